@@ -1,0 +1,37 @@
+#!/bin/bash
+# Builds a Debian root file system from a recipe. Needs root.
+#
+#   rootfs.sh RECIPE TARGET [MIRROR]
+#
+# A recipe is a folder. Its recipe.conf sets suite and packages, and may set
+# variant, enable and mask (systemd units), and finish (a command to run inside
+# the result). Its files/ folder, if any, is copied over the result.
+set -euo pipefail
+umask 022
+
+recipe=$1 target=$2 mirror=${3:-}
+suite='' packages='' variant=essential enable='' mask='' finish=''
+# shellcheck source=/dev/null
+. "$recipe/recipe.conf"
+
+mmdebstrap --mode=root --architectures=amd64 --variant="$variant" --include="$packages" \
+	--keyring=/usr/share/keyrings/debian-archive-keyring.gpg \
+	--dpkgopt='path-exclude=/usr/share/doc/*' \
+	--dpkgopt='path-exclude=/usr/share/info/*' \
+	--dpkgopt='path-exclude=/usr/share/locale/*' \
+	--dpkgopt='path-exclude=/usr/share/man/*' \
+	"$suite" "$target" ${mirror:+"$mirror"}
+[ "$variant" != extract ] || exit 0
+
+# mmdebstrap copies the first two from the build machine. An empty machine id
+# gives each copy its own, without the presets of a first boot undoing the recipe.
+rm -f "$target"/etc/{hostname,resolv.conf,machine-id} "$target/var/lib/dbus/machine-id"
+touch "$target/etc/machine-id"
+
+[ ! -d "$recipe/files" ] || cp -r --no-preserve=mode "$recipe/files/." "$target"
+for unit in $enable; do chroot "$target" systemctl enable "$unit"; done
+for unit in $mask; do ln -sf /dev/null "$target/etc/systemd/system/$unit"; done
+[ -z "$finish" ] || chroot "$target" sh -ec "$finish"
+
+# Saves every boot from rebuilding caches that are already current.
+touch -r "$target/usr" "$target/etc/.updated" "$target/var/.updated"
