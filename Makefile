@@ -1,0 +1,41 @@
+# Set here so that they win over an environment that pins another toolchain.
+export GOTOOLCHAIN := go1.27.3
+export CGO_ENABLED := 0
+
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+SCRIPTS = .ci/run $(shell find . -name '*.sh' -not -path './.git/*' -not -path './dist/*')
+
+# The lab runs this binary instead of building its own.
+LAB = TOKENJOIN_BINARY=$(CURDIR)/bin/tokenjoin
+
+.PHONY: build test demo bench lint test-vm clean
+
+build:
+	go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' -o bin/tokenjoin ./cmd/tokenjoin
+
+# Narrow it with TEST, as in: make test TEST='-run Contract/incus ./test/e2e'
+TEST ?= ./...
+test: build
+	scripts/setup-lab.sh
+	$(LAB) go test -count=1 -timeout 20m $(TEST)
+
+demo: build
+	scripts/setup-lab.sh lxd
+	$(LAB) go run ./test/demo
+
+# Narrow it with BENCH, as in: make bench BENCH='-rounds 50 join'
+bench: build
+	scripts/setup-lab.sh lxd
+	$(LAB) go run ./test/bench $(BENCH)
+
+lint:
+	linter=$$(scripts/setup-lint.sh) && "$$linter" run ./...
+	go vet -tags vm ./...
+	shellcheck -x $(SCRIPTS)
+
+test-vm: build
+	test/vm/setup.sh
+	go test -tags vm -count=1 -timeout 40m ./test/vm/...
+
+clean:
+	rm -rf bin dist

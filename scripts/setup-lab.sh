@@ -1,0 +1,28 @@
+#!/bin/bash
+# Fetches the named servers (default: all) for test/lab. Does nothing when they are there.
+set -euo pipefail
+# shellcheck source=scripts/debian.sh
+. "$(dirname "$0")/debian.sh"
+
+# Everything but libc comes along, so that the daemons run on Ubuntu as well.
+runtime=(attr rsync squashfs-tools xz-utils liblxc1 libuv1 libsqlite3-0 libacl1 libattr1 libcap2 libudev1
+	libseccomp2 libapparmor1 libselinux1 libpcre2-8-0 libssl3 liblz4-1 libpopt0 libxxhash0 libzstd1 liblzma5)
+
+install_missing iproute2
+[ "$(id -u)" -eq 0 ] || install_missing uidmap
+
+[ $# -gt 0 ] || set -- lxd incus
+for server; do
+	case $server in
+	lxd)
+		unpack lxd bookworm lxd lxd-client libdqlite0 libraft2 "${runtime[@]}"
+		;;
+	incus)
+		unpack incus "bookworm bookworm-backports" incus-base incus-client libcowsql0 libraft0 "${runtime[@]}"
+		;;
+	*)
+		echo "usage: $0 [lxd] [incus]" >&2
+		exit 2
+		;;
+	esac
+done
