@@ -1,0 +1,105 @@
+//go:build vm
+
+package vm
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+	"testing"
+)
+
+// The container images, each named after its folder in recipes/containers.
+const (
+	Plain       = "plain"
+	CloudInit22 = "cloud-init-22"
+	CloudInit25 = "cloud-init-25"
+)
+
+// HostAddress is the guest's address on the bridge of its containers.
+const HostAddress = "192.0.2.1"
+
+// Spec describes a container. Only Name is required.
+type Spec struct {
+	Name     string
+	Project  string
+	Image    string   // Plain, if empty
+	Profiles []string // applied after the default profile
+	Config   map[string]string
+}
+
+// Container is an unprivileged LXD container in the guest.
+type Container struct {
+	Shell
+
+	Name, Project string
+}
+
+// Launch creates a container and starts it.
+func (g *Guest) Launch(t testing.TB, spec Spec) *Container {
+	t.Helper()
+	c := g.Create(t, spec)
+	c.Boot(t)
+	return c
+}
+
+// Create makes a stopped container, which is deleted when the test ends.
+func (g *Guest) Create(t testing.TB, spec Spec) *Container {
+	t.Helper()
+	c := &Container{Name: spec.Name, Project: cmp.Or(spec.Project, "default")}
+	c.Shell = Shell{guest: g, prefix: []string{"lxc", "--project", c.Project, "exec", c.Name, "--"}}
+
+	args := []string{"init", cmp.Or(spec.Image, Plain), c.Name, "--profile", "default"}
+	for _, profile := range spec.Profiles {
+		args = append(args, "--profile", profile)
+	}
+	for key, value := range spec.Config {
+		args = append(args, "--config", key+"="+value)
+	}
+	c.LXC(t, args...)
+	t.Cleanup(func() { c.LXC(t, "delete", "--force", c.Name) })
+	return c
+}
+
+// Boot starts the container, and returns once systemd has finished starting and
+// the network is up. A failed unit fails the test.
+func (c *Container) Boot(t testing.TB) {
+	t.Helper()
+	c.LXC(t, "start", c.Name)
+	c.Must(t, "sh", "-c", `
+		until [ -S /run/systemd/private ]; do sleep 0.3; done
+		systemctl is-system-running --wait || { systemctl --failed; exit 1; }
+		until [ -n "$(ip route show default)" ]; do sleep 0.3; done`)
+}
+
+// LXC runs the host's lxc in the container's project, like [Shell.Must].
+func (c *Container) LXC(t testing.TB, args ...string) string {
+	t.Helper()
+	return c.guest.Must(t, slices.Concat([]string{"lxc", "--project", c.Project}, args)...)
+}
+
+// Instance is the part of a container's record that an operator can edit,
+// without what its profiles add.
+type Instance struct {
+	Description string
+	Ephemeral   bool
+	Profiles    []string
+	Config      map[string]string
+	Devices     map[string]map[string]string
+}
+
+// Instance reads the container's record from the host.
+func (c *Container) Instance(t testing.TB) Instance {
+	t.Helper()
+	var instance Instance
+	c.guest.Query(t, "/1.0/instances/"+c.Name+"?project="+c.Project, &instance)
+	return instance
+}
+
+// Query decodes the answer of the host's LXD to a GET of path.
+func (g *Guest) Query(t testing.TB, path string, into any) {
+	t.Helper()
+	if err := json.Unmarshal([]byte(g.Must(t, "lxc", "query", path)), into); err != nil {
+		t.Fatalf("GET %s: %v", path, err)
+	}
+}
