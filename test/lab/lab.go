@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 )
@@ -185,4 +186,11 @@ func execute(name string, args ...string) error {
 		return fmt.Errorf("%s %s: %w: %s", name, strings.Join(args, " "), err, output)
 	}
 	return nil
+}
+
+var namesGiven atomic.Int32
+
+// UniqueName returns a name that the lab has not given out before.
+func UniqueName(prefix string) string {
+	return fmt.Sprintf("%s%d", prefix, namesGiven.Add(1))
 }

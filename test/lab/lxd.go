@@ -1,0 +1,243 @@
+package lab
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+)
+
+// Flavor is one of the servers that speak LXD's API.
+type Flavor struct {
+	Name       string
+	TokenField string // where POST /1.0/certificates takes the token
+
+	daemon, client string
+	variables      string // the prefix of its environment variables
+	metaDataHead   string
+}
+
+// The flavors that scripts/setup-lab.sh unpacks.
+var (
+	LXD   = Flavor{Name: "lxd", TokenField: "password", daemon: "usr/bin/lxd", client: "usr/bin/lxc", variables: "LXD"}
+	Incus = Flavor{
+		Name: "incus", TokenField: "trust_token", daemon: "usr/libexec/incus/incusd", client: "usr/bin/incus",
+		variables: "INCUS", metaDataHead: "#cloud-config\n",
+	}
+)
+
+// Client returns the flavor's stock client, reading its settings from the folder conf.
+// It has no daemon to fall back on: only the remotes in conf can answer.
+func (f Flavor) Client(t T, conf string, args ...string) *exec.Cmd {
+	t.Helper()
+	cmd := exec.Command(filepath.Join(Unpacked(t, f.Name), f.client), args...)
+	cmd.Env = []string{"PATH=" + systemPath, "HOME=" + os.Getenv("HOME"), f.variables + "_CONF=" + conf}
+	return cmd
+}
+
+// Server is a real LXD or Incus daemon.
+type Server struct {
+	Flavor
+	Address string // where it serves HTTPS
+
+	dir     string
+	process *Process
+	socket  *http.Client
+}
+
+// StartServer starts a daemon that listens on a free address and can hold empty instances.
+func StartServer(t T, flavor Flavor) *Server {
+	t.Helper()
+	s := newServer(t, flavor)
+	s.Start(t)
+	s.initialize(t)
+	return s
+}
+
+// StartTwin starts a second daemon with the same certificate, which knows none of the first one's tokens.
+func (s *Server) StartTwin(t T) *Server {
+	t.Helper()
+	twin, identity := newServer(t, s.Flavor), s.Identity(t)
+	WriteFile(t, filepath.Join(twin.dir, "server.crt"), identity.Certificate)
+	WriteFile(t, filepath.Join(twin.dir, "server.key"), identity.Key)
+	twin.Start(t)
+	twin.initialize(t)
+	return twin
+}
+
+// StartCluster starts a real cluster of two members.
+func StartCluster(t T, flavor Flavor) (first, second *Server) {
+	t.Helper()
+	first, second = newServer(t, flavor), newServer(t, flavor)
+	first.Start(t)
+	first.Configure(t, "core.https_address", first.Address)
+	first.Admin(t, "cluster", "enable", "first")
+	token := lastLine(first.Admin(t, "cluster", "add", "second"))
+
+	second.Start(t)
+	second.Call(t, http.MethodPut, "/1.0/cluster", map[string]any{
+		"enabled":             true,
+		"server_name":         "second",
+		"server_address":      second.Address,
+		"cluster_address":     first.Address,
+		"cluster_certificate": ReadFile(t, filepath.Join(first.dir, "cluster.crt")),
+		"cluster_password":    token,
+		"cluster_token":       token,
+	}, nil)
+	return first, second
+}
+
+func newServer(t T, flavor Flavor) *Server {
+	t.Helper()
+	s := &Server{Flavor: flavor, Address: FreeAddress(), dir: Dir(t)}
+	s.socket = &http.Client{Timeout: Patience, Transport: &http.Transport{
+		DisableKeepAlives: true,
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "unix", filepath.Join(s.dir, "unix.socket"))
+		},
+	}}
+	return s
+}
+
+func (s *Server) initialize(t T) {
+	t.Helper()
+	s.Configure(t, "core.https_address", s.Address)
+	s.Call(t, http.MethodPost, "/1.0/storage-pools", map[string]any{"name": "default", "driver": "dir"}, nil)
+	s.Call(t, http.MethodPatch, "/1.0/profiles/default", map[string]any{
+		// The lab has too few ids to map an unprivileged instance. None is ever started.
+		"config":  map[string]string{"security.privileged": "true"},
+		"devices": map[string]any{"root": map[string]string{"type": "disk", "path": "/", "pool": "default"}},
+	}, nil)
+}
+
+// Start starts a stopped daemon on its old data, and waits until it is ready.
+func (s *Server) Start(t T) {
+	t.Helper()
+	root := Unpacked(t, s.Name)
+	libraries, err := filepath.Glob(filepath.Join(root, "lib", "*-linux-*"))
+	Must(t, err)
+	more, err := filepath.Glob(filepath.Join(root, "usr", "lib", "*-linux-*"))
+	Must(t, err)
+	cmd := exec.Command(filepath.Join(root, s.daemon))
+	cmd.Env = []string{
+		s.variables + "_DIR=" + s.dir,
+		"PATH=" + systemPath + ":" + filepath.Join(root, "usr", "bin"),
+		"LD_LIBRARY_PATH=" + strings.Join(append(libraries, more...), ":"),
+	}
+	s.process = Start(t, cmd)
+	Eventually(t, func() error {
+		if !s.process.Running() {
+			t.Fatalf("%s ended at start-up: %v", s.Name, s.process.Wait(t))
+		}
+		return s.call(http.MethodGet, "/internal/ready", nil, nil)
+	})
+}
+
+// Stop ends the daemon as a crash would.
+func (s *Server) Stop() { s.process.Kill() }
+
+// Identity returns the daemon's own certificate and key.
+func (s *Server) Identity(t T) KeyPair {
+	t.Helper()
+	return KeyPair{ReadFile(t, filepath.Join(s.dir, "server.crt")), ReadFile(t, filepath.Join(s.dir, "server.key"))}
+}
+
+// AdminCommand returns the stock client as the host's operator runs it.
+func (s *Server) AdminCommand(t T, args ...string) *exec.Cmd {
+	t.Helper()
+	cmd := s.Client(t, filepath.Join(s.dir, "operator"), args...)
+	cmd.Env = append(cmd.Env, s.variables+"_DIR="+s.dir)
+	return cmd
+}
+
+// Admin runs AdminCommand, which must succeed, and returns its output.
+func (s *Server) Admin(t T, args ...string) string {
+	t.Helper()
+	return Exec(t, s.AdminCommand(t, args...)).Expect(t, 0).Stdout
+}
+
+// Configure sets one of the server's own keys.
+func (s *Server) Configure(t T, key, value string) {
+	t.Helper()
+	s.Call(t, http.MethodPatch, "/1.0", map[string]any{"config": map[string]string{key: value}}, nil)
+}
+
+// NewProject makes a project that shares the default profile, and returns its name.
+func (s *Server) NewProject(t T) string {
+	t.Helper()
+	name := UniqueName("project")
+	s.Call(t, http.MethodPost, "/1.0/projects", map[string]any{
+		"name": name, "config": map[string]string{"features.profiles": "false", "features.images": "false"},
+	}, nil)
+	return name
+}
+
+// Call makes a request as the operator, waits for any task it starts, and decodes the answer into result.
+func (s *Server) Call(t T, method, path string, body, result any) {
+	t.Helper()
+	Must(t, s.call(method, path, body, result))
+}
+
+func (s *Server) call(method, path string, body, result any) error {
+	answer, err := exchange(s.socket, method, "http://daemon"+path, body)
+	if err == nil && answer.Error != "" {
+		err = errors.New(answer.Error)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %s %s: %w", s.Name, method, path, err)
+	}
+	var operation struct{ ID, Class, Err string }
+	if answer.Type == "async" && json.Unmarshal(answer.Metadata, &operation) == nil && operation.Class == "task" {
+		if err := s.call(http.MethodGet, "/1.0/operations/"+operation.ID+"/wait", nil, &operation); err != nil {
+			return err
+		}
+		if operation.Err != "" {
+			return fmt.Errorf("%s: %s %s: %s", s.Name, method, path, operation.Err)
+		}
+	}
+	if result == nil {
+		return nil
+	}
+	return json.Unmarshal(answer.Metadata, result)
+}
+
+// Answer is the envelope of every reply in LXD's API.
+type Answer struct {
+	HTTPStatus int `json:"-"`
+	Type       string
+	Error      string
+	Metadata   json.RawMessage
+}
+
+func exchange(client *http.Client, method, url string, body any) (answer Answer, err error) {
+	var encoded []byte
+	if body != nil {
+		if encoded, err = json.Marshal(body); err != nil {
+			return answer, err
+		}
+	}
+	request, err := http.NewRequest(method, url, bytes.NewReader(encoded))
+	if err != nil {
+		return answer, err
+	}
+	response, err := client.Do(request)
+	if err != nil {
+		return answer, err
+	}
+	defer response.Body.Close()
+	answer.HTTPStatus = response.StatusCode
+	err = json.NewDecoder(response.Body).Decode(&answer)
+	return answer, err
+}
+
+func lastLine(text string) string {
+	text = strings.TrimSpace(text)
+	return text[strings.LastIndexByte(text, '\n')+1:]
+}
