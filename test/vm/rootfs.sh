@@ -3,16 +3,23 @@
 #
 #   rootfs.sh RECIPE TARGET [MIRROR]
 #
-# A recipe is a folder. Its recipe.conf sets suite and packages, and may set
-# variant, enable and mask (systemd units), and finish (a command to run inside
-# the result). Its files/ folder, if any, is copied over the result.
+# A recipe is a folder. Its recipe.conf sets suite, and any of packages, variant,
+# enable and mask (systemd units), finish (a command to run inside the result)
+# and layers (partial recipes from recipes/layers, which add to those lists).
+# Its files/ folder, if any, is copied over the result.
 set -euo pipefail
 umask 022
 
 recipe=$1 target=$2 mirror=${3:-}
-suite='' packages='' variant=essential enable='' mask='' finish=''
+suite='' packages='' variant=essential enable='' mask='' finish='' layers=''
 # shellcheck source=/dev/null
 . "$recipe/recipe.conf"
+folders=()
+for layer in $layers; do
+	folders+=("$(dirname "$0")/recipes/layers/$layer")
+	# shellcheck source=/dev/null
+	. "${folders[-1]}/recipe.conf"
+done
 
 mmdebstrap --mode=root --architectures=amd64 --variant="$variant" --include="$packages" \
 	--keyring=/usr/share/keyrings/debian-archive-keyring.gpg \
@@ -28,7 +35,9 @@ mmdebstrap --mode=root --architectures=amd64 --variant="$variant" --include="$pa
 rm -f "$target"/etc/{hostname,resolv.conf,machine-id} "$target/var/lib/dbus/machine-id"
 touch "$target/etc/machine-id"
 
-[ ! -d "$recipe/files" ] || cp -r --no-preserve=mode "$recipe/files/." "$target"
+for folder in "${folders[@]}" "$recipe"; do
+	[ ! -d "$folder/files" ] || cp -r "$folder/files/." "$target"
+done
 for unit in $enable; do chroot "$target" systemctl enable "$unit"; done
 for unit in $mask; do ln -sf /dev/null "$target/etc/systemd/system/$unit"; done
 [ -z "$finish" ] || chroot "$target" sh -ec "$finish"

@@ -50,7 +50,7 @@ quietly() {
 # Prints the path of a recipe's root file system, as a tar file.
 rootfs() {
 	local recipe=$1 tarball
-	tarball=$cache/$(basename "$recipe")-$(digest rootfs.sh "$recipe").tar
+	tarball=$cache/$(basename "$recipe")-$(digest rootfs.sh recipes/layers "$recipe").tar
 	if [ ! -e "$tarball" ]; then
 		say "building $recipe"
 		quietly as_root unshare --mount ./rootfs.sh "$recipe" "$work/tree" "${TOKENJOIN_DEBIAN_MIRROR:-$(debian_mirror)}"
