@@ -63,6 +63,7 @@ rootfs() {
 
 assemble_disk() {
 	local root=$work/root recipe tarball
+	CGO_ENABLED=0 GOOS=linux GOARCH=amd64 go build -tags vm -o "$work/vm-agent" ./agent
 	as_root mkdir -p "$root/var/tmp/images"
 	tarball=$(rootfs recipes/guest)
 	as_root tar -C "$root" --numeric-owner -xf "$tarball"
@@ -72,7 +73,6 @@ assemble_disk() {
 		tarball=$(rootfs "$recipe")
 		as_root cp "$tarball" "$root/var/tmp/images/$(basename "$recipe").tar"
 	done
-	CGO_ENABLED=0 GOOS=linux GOARCH=amd64 go build -tags vm -o "$work/vm-agent" ./agent
 	as_root install "$work/vm-agent" provision.sh "$root/usr/local/sbin/"
 
 	cp "$root"/boot/vmlinuz-* "$work/guest/vmlinuz"
