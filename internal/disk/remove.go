@@ -1,0 +1,64 @@
+package disk
+
+import (
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// Remove durably deletes a regular file, and the symbolic link through which path reaches it. A file that is
+// already gone is no error.
+func (d *FS) Remove(path string) error {
+	return explain("remove", path, d.remove(path))
+}
+
+func (d *FS) remove(path string) error {
+	p, err := d.resolve(path)
+	if err != nil {
+		return err
+	}
+	defer p.close()
+	if p.existing != nil {
+		if err := p.unlink(); err != nil {
+			return err
+		}
+	}
+	d.removeLink(path)
+	return p.sync(p.dir())
+}
+
+func (p *place) unlink() error {
+	if !p.existing.Regular() {
+		return ErrNotRegular
+	}
+	if p.existing.Links > 1 {
+		// The content would live on under its other names.
+		fd, _, err := p.open(unix.O_WRONLY)
+		if err != nil {
+			return err
+		}
+		defer p.fs.k.Close(fd)
+		if err := p.fs.k.Truncate(fd); err != nil {
+			return err
+		}
+		if err := p.fs.k.Fsync(fd); err != nil {
+			return err
+		}
+	}
+	return p.fs.k.Unlinkat(p.dir().fd, p.name, 0)
+}
+
+// removeLink tidies away a link that now leads nowhere. It holds no secret, so a failure does not matter.
+func (d *FS) removeLink(path string) {
+	p, err := d.resolve(filepath.Dir(path))
+	if err != nil {
+		return
+	}
+	defer p.close()
+	if p.existing == nil || p.descend(p.dir().fd, p.name) != nil {
+		return
+	}
+	if info, err := d.k.Stat(p.dir().fd, filepath.Base(path)); err == nil && info.is(unix.S_IFLNK) {
+		_ = d.k.Unlinkat(p.dir().fd, filepath.Base(path), 0)
+	}
+}

@@ -1,0 +1,60 @@
+// Package paste undoes what terminals, editors, shells and chat windows do to text on its way to a machine.
+package paste
+
+import (
+	"bytes"
+	"encoding/binary"
+	"strings"
+	"unicode"
+	"unicode/utf16"
+)
+
+// Text returns a file's content as UTF-8 with Unix line ends and no byte order mark. Windows PowerShell
+// redirects output as UTF-16.
+func Text(data []byte) string {
+	var text string
+	switch {
+	case bytes.HasPrefix(data, []byte{0xff, 0xfe}):
+		text = fromUTF16(data, binary.LittleEndian)
+	case bytes.HasPrefix(data, []byte{0xfe, 0xff}):
+		text = fromUTF16(data, binary.BigEndian)
+	default:
+		text = string(data)
+	}
+	text = strings.TrimLeft(text, "\ufeff")
+	return strings.ReplaceAll(strings.ReplaceAll(text, "\r\n", "\n"), "\r", "\n")
+}
+
+func fromUTF16(data []byte, order binary.ByteOrder) string {
+	units := make([]uint16, len(data)/2)
+	for i := range units {
+		units[i] = order.Uint16(data[2*i:])
+	}
+	return string(utf16.Decode(units))
+}
+
+// heading ends the line that `lxc` and `incus` print above a token. An unquoted $(...) puts both on one line.
+const heading = "token:"
+
+// wrapping is never part of a token: quotes of any style, a line continuation, and DOS's end-of-file mark.
+const wrapping = "\"'`\\‘’“”\x00\x1a"
+
+// Token returns the token in text, without headings, comment lines, quotes, blanks and line breaks.
+// What follows a second heading is kept, so that two tokens are refused instead of one being picked.
+func Token(text string) string {
+	var token strings.Builder
+	for line := range strings.Lines(Text([]byte(text))) {
+		if strings.HasPrefix(strings.TrimSpace(line), "#") {
+			continue
+		}
+		if _, after, found := strings.Cut(line, heading); found {
+			line = after
+		}
+		for _, r := range line {
+			if !unicode.IsSpace(r) && !unicode.Is(unicode.Cf, r) && !strings.ContainsRune(wrapping, r) {
+				token.WriteRune(r)
+			}
+		}
+	}
+	return token.String()
+}

@@ -1,0 +1,46 @@
+package pinned
+
+import (
+	"errors"
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// ErrAddress means that some text is not a server's address.
+var ErrAddress = errors.New("is not HOST:PORT")
+
+// Address puts a server's address in the form HOST:PORT. It takes an https URL or a bare host too.
+func Address(text, defaultPort string) (string, error) {
+	text = strings.TrimSuffix(strings.TrimPrefix(strings.TrimSpace(text), "https://"), "/")
+	host, port, err := net.SplitHostPort(text)
+	if err != nil {
+		host, port = strings.TrimSuffix(strings.TrimPrefix(text, "["), "]"), defaultPort
+	}
+	if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 {
+		return "", ErrAddress
+	}
+	if _, err := netip.ParseAddr(host); err != nil && !isHostName(host) {
+		return "", ErrAddress
+	}
+	return net.JoinHostPort(host, port), nil
+}
+
+func isHostName(host string) bool {
+	return host != "" && len(host) <= 253 && !strings.ContainsFunc(strings.ToLower(host), func(r rune) bool {
+		return (r < 'a' || r > 'z') && (r < '0' || r > '9') && r != '.' && r != '-' && r != '_'
+	})
+}
+
+// Addresses merges lists in order, without repeats and without entries that are not addresses.
+func Addresses(defaultPort string, lists ...[]string) []string {
+	var all []string
+	for _, text := range slices.Concat(lists...) {
+		if address, err := Address(text, defaultPort); err == nil && !slices.Contains(all, address) {
+			all = append(all, address)
+		}
+	}
+	return all
+}

@@ -1,0 +1,190 @@
+// Package pinned speaks HTTP only to servers that have proven who they are.
+package pinned
+
+import (
+	"context"
+	"crypto/sha256"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+)
+
+// MaxReply bounds the body of any reply.
+const MaxReply = 4 << 20
+
+// Errors that callers and tests tell apart.
+var (
+	ErrUnproven = errors.New("not the expected server")
+	ErrRedirect = errors.New("the server answered with a redirect, which is never followed")
+	ErrTooLarge = errors.New("the reply is over the limit of 4 MiB")
+)
+
+// Dialer opens a TCP connection.
+type Dialer func(ctx context.Context, network, address string) (net.Conn, error)
+
+// Network is how servers are reached.
+type Network struct {
+	Dial Dialer
+	// Proxy is as in [http.Transport]. A proxy only ever sees the TLS stream.
+	Proxy func(*http.Request) (*url.URL, error)
+}
+
+// System is the machine's own network, with its proxy variables honoured.
+func System() Network {
+	return Network{Dial: new(net.Dialer).DialContext, Proxy: http.ProxyFromEnvironment}
+}
+
+// Trust is what the two sides prove to each other.
+type Trust struct {
+	// Verify judges the server's chain, leaf first. It runs before the client sends anything of its own.
+	Verify func(chain []*x509.Certificate) error
+	// Certificate is optional, and supplies the client's certificate.
+	Certificate func(*tls.CertificateRequestInfo) (*tls.Certificate, error)
+}
+
+// Fingerprint is the SHA-256 of a certificate, in hex.
+func Fingerprint(cert *x509.Certificate) string {
+	sum := sha256.Sum256(cert.Raw)
+	return hex.EncodeToString(sum[:])
+}
+
+// Leaf accepts only the certificate with the given fingerprint. Dates and names add nothing to that, and a
+// boot clock could not judge the dates.
+func Leaf(fingerprint string) func([]*x509.Certificate) error {
+	return func(chain []*x509.Certificate) error {
+		if got := Fingerprint(chain[0]); got != fingerprint {
+			return fmt.Errorf("its certificate is %.12s, not %.12s", got, fingerprint)
+		}
+		return nil
+	}
+}
+
+// Client reaches one address, whichever host a request names. It follows no redirect and never sends a POST
+// or PUT twice.
+type Client struct {
+	Address   string
+	transport *http.Transport
+
+	mu   sync.Mutex
+	seen Seen
+}
+
+// Seen is what the latest reply showed of the server.
+type Seen struct {
+	Chain []*x509.Certificate
+	// Time is the server's clock, or zero if it gave none.
+	Time time.Time
+}
+
+// Client returns a client for HOST:PORT. It connects on first use.
+func (n Network) Client(address string, trust Trust) *Client {
+	transport := &http.Transport{
+		DialContext:            n.Dial,
+		DisableCompression:     true,
+		MaxResponseHeaderBytes: 64 << 10,
+		TLSHandshakeTimeout:    probeLimit,
+		TLSClientConfig: &tls.Config{
+			MinVersion:           tls.VersionTLS12,
+			InsecureSkipVerify:   true, //nolint:gosec // VerifyConnection takes the place of the system's roots.
+			GetClientCertificate: trust.Certificate,
+			VerifyConnection: func(state tls.ConnectionState) error {
+				if err := trust.Verify(state.PeerCertificates); err != nil {
+					return fmt.Errorf("%w: %w", ErrUnproven, err)
+				}
+				return nil
+			},
+		},
+	}
+	if n.Proxy != nil {
+		proxy, err := n.Proxy(&http.Request{URL: &url.URL{Scheme: "https", Host: address}})
+		transport.Proxy = func(*http.Request) (*url.URL, error) { return proxy, err }
+		if proxy != nil && proxy.Scheme == "https" {
+			// This dials the hop to the proxy, which answers to the system's roots and not to the pin.
+			transport.DialTLSContext = new(tls.Dialer).DialContext
+		}
+	}
+	return &Client{Address: address, transport: transport}
+}
+
+// HTTP returns c as a standard client.
+func (c *Client) HTTP() *http.Client { return &http.Client{Transport: c} }
+
+// Seen returns what the latest reply showed of the server.
+func (c *Client) Seen() Seen {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.seen
+}
+
+// Hangup drops the connection. The next request makes a new one.
+func (c *Client) Hangup() { c.transport.CloseIdleConnections() }
+
+// RoundTrip implements [http.RoundTripper]. A reply that says "not now" comes back as a temporary error.
+func (c *Client) RoundTrip(req *http.Request) (*http.Response, error) {
+	req = req.Clone(req.Context())
+	req.URL.Scheme, req.URL.Host, req.Host = "https", c.Address, ""
+	req.GetBody = nil // with it, net/http may send the request again by itself
+	resp, err := c.transport.RoundTrip(req)
+	if err != nil {
+		return nil, err
+	}
+	now, _ := http.ParseTime(resp.Header.Get("Date"))
+	c.mu.Lock()
+	c.seen = Seen{Chain: resp.TLS.PeerCertificates, Time: now}
+	c.mu.Unlock()
+
+	switch code := resp.StatusCode; {
+	case code >= 300 && code < 400:
+		err = ErrRedirect
+	case code == http.StatusTooManyRequests, code == http.StatusServiceUnavailable:
+		busy := fault.New(fault.Unreachable, "the server is busy (HTTP %d)", code)
+		busy.RetryAfter = retryAfter(resp.Header.Get("Retry-After"), now)
+		err = busy
+	default:
+		resp.Body = &limited{resp.Body, MaxReply}
+		return resp, nil
+	}
+	_ = resp.Body.Close()
+	return nil, err
+}
+
+// retryAfter measures a date against the server's clock, not ours.
+func retryAfter(header string, now time.Time) time.Duration {
+	if seconds, err := strconv.ParseUint(header, 10, 31); err == nil {
+		return time.Duration(seconds) * time.Second
+	}
+	if when, err := http.ParseTime(header); err == nil && !now.IsZero() {
+		return max(when.Sub(now), 0)
+	}
+	return 0
+}
+
+type limited struct {
+	io.ReadCloser
+	left int
+}
+
+func (l *limited) Read(p []byte) (int, error) {
+	n, err := l.ReadCloser.Read(p)
+	if l.left -= n; l.left < 0 {
+		return 0, ErrTooLarge
+	}
+	return n, err
+}
+
+// Close reads the newline that a JSON decoder leaves, without which the connection could not be used again.
+func (l *limited) Close() error {
+	_, _ = io.CopyN(io.Discard, l.ReadCloser, 512)
+	return l.ReadCloser.Close()
+}

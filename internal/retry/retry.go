@@ -1,0 +1,33 @@
+// Package retry spaces out attempts, so that a fleet that boots before its server does not arrive in step.
+package retry
+
+import (
+	"context"
+	"math/rand/v2"
+	"time"
+)
+
+const (
+	first   = 200 * time.Millisecond
+	longest = 15 * time.Second
+)
+
+// Backoff yields growing pauses. The zero value is ready.
+type Backoff struct{ ceiling time.Duration }
+
+// Next returns a pause drawn from the upper half of a ceiling that doubles each time. It comes on top of
+// atLeast, so that machines that were all told the same Retry-After still spread out.
+func (b *Backoff) Next(atLeast time.Duration) time.Duration {
+	b.ceiling = min(max(2*b.ceiling, first), longest)
+	return atLeast + b.ceiling/2 + rand.N(b.ceiling/2) //nolint:gosec // Jitter is no secret.
+}
+
+// Sleep waits for d, and reports false if ctx ended first.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
