@@ -67,7 +67,8 @@ func (s Shell) Feed(t testing.TB, stdin []byte, args ...string) string {
 // Push writes a file, and makes the folders above it.
 func (s Shell) Push(t testing.TB, path string, mode fs.FileMode, content []byte) {
 	t.Helper()
-	s.Feed(t, content, "install", "-D", "-m", fmt.Sprintf("%o", mode), "/dev/stdin", path)
+	const script = `mkdir -p "$(dirname "$1")"; cat >"$1"; chmod "$2" "$1"`
+	s.Feed(t, content, "sh", "-ec", script, "push", path, fmt.Sprintf("%o", mode))
 }
 
 // Until repeats a command until it succeeds.
