@@ -10,10 +10,12 @@ set -euo pipefail
 guest=$1 disk=$2 console=$3
 shift 3
 
-case ${TOKENJOIN_VM_ACCEL:-auto} in
-auto) accel=(-accel kvm -accel tcg) ;;
-tcg) accel=(-accel tcg) ;;
-*) echo "TOKENJOIN_VM_ACCEL must be auto or tcg" >&2 && exit 2 ;;
+# KVM is not probed for: on some nested machines it opens, and then hangs the
+# guest's kernel.
+accel=${TOKENJOIN_VM_ACCEL:-tcg}
+case $accel in
+tcg | kvm) ;;
+*) echo "TOKENJOIN_VM_ACCEL must be tcg or kvm" >&2 && exit 2 ;;
 esac
 
 kernel=(
@@ -34,7 +36,7 @@ hide_vsock='for d in /dev/vsock /dev/vhost-vsock; do [ ! -e $d ] || mount --bind
 exec unshare --map-root-user --net --mount --ipc --pid --fork --kill-child --mount-proc \
 	sh -ec "$hide_vsock" sh \
 	qemu-system-x86_64 -nodefaults -no-user-config -no-reboot -display none -nic none -sandbox on \
-	-machine q35,sata=off,smbus=off "${accel[@]}" -cpu qemu64,+rdrand -smp 2 -m 2G \
+	-machine q35,sata=off,smbus=off -accel "$accel" -cpu qemu64,+rdrand -smp 2 -m 2G \
 	-kernel "$guest/vmlinuz" -initrd "$guest/initrd" -append "${kernel[*]}" \
 	-drive "file=${disk//,/,,},format=qcow2,if=virtio,cache=unsafe" \
 	-serial "file:$console" \
