@@ -19,7 +19,12 @@ type Backoff struct{ ceiling time.Duration }
 // atLeast, so that machines that were all told the same Retry-After still spread out.
 func (b *Backoff) Next(atLeast time.Duration) time.Duration {
 	b.ceiling = min(max(2*b.ceiling, first), longest)
-	return atLeast + b.ceiling/2 + rand.N(b.ceiling/2) //nolint:gosec // Jitter is no secret.
+	return atLeast + Jitter(b.ceiling)
+}
+
+// Jitter returns a time between half of d and d.
+func Jitter(d time.Duration) time.Duration {
+	return d/2 + rand.N(d/2+1) //nolint:gosec // Jitter is no secret.
 }
 
 // Sleep waits for d, and reports false if ctx ended first.

@@ -1,0 +1,49 @@
+package activate
+
+import (
+	"context"
+	"strings"
+
+	"github.com/coreos/go-systemd/v22/dbus"
+	"github.com/coreos/go-systemd/v22/util"
+
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+)
+
+// restart queues a restart of each unit, and does not wait for it. A unit may be ordered after the very
+// service that this runs in, and could then never start.
+func (s System) restart(ctx context.Context, units []string) error {
+	if len(units) == 0 {
+		return nil
+	}
+	if !util.IsRunningSystemd() {
+		return fault.New(fault.Local, "cannot restart %s: systemd is not running", strings.Join(units, ", ")).
+			Next("use `run` in place of `restart` on this machine, then run again")
+	}
+	// The private socket is there before the bus is, and on machines that have no bus.
+	conn, err := dbus.NewSystemdConnectionContext(ctx)
+	if err != nil {
+		if conn, err = dbus.NewSystemConnectionContext(ctx); err != nil {
+			return fault.New(fault.Local, "cannot reach systemd: %w", err).Next("run again as root")
+		}
+	}
+	defer conn.Close()
+	for _, unit := range units {
+		unit = withType(unit)
+		if _, err := conn.RestartUnitContext(ctx, unit, "replace", nil); err != nil {
+			return fault.New(fault.Local, "cannot restart %s: %w", unit, err).Next("install the unit or correct its name, then run again")
+		}
+		s.Log.Info("restarting " + unit)
+	}
+	return nil
+}
+
+// withType completes a name as systemctl does.
+func withType(unit string) string {
+	for _, kind := range []string{"service", "socket", "target", "timer", "path", "mount", "automount", "swap", "slice", "scope", "device"} {
+		if strings.HasSuffix(unit, "."+kind) {
+			return unit
+		}
+	}
+	return unit + ".service"
+}

@@ -1,0 +1,84 @@
+package cli
+
+import (
+	"path/filepath"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tokenjoin/tokenjoin/internal/config"
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/journal"
+	"github.com/tokenjoin/tokenjoin/internal/pinned"
+	"github.com/tokenjoin/tokenjoin/internal/secret"
+	"github.com/tokenjoin/tokenjoin/internal/source/file"
+)
+
+// guestFlags are shared by the commands that run on the machine that joins, so that one can be swapped for
+// another in the same command line.
+type guestFlags struct {
+	config, tokenFile, out, stateDir, lxdSocket string
+	addresses                                   []string
+	timeout                                     time.Duration
+	ifPresent                                   bool
+}
+
+func addGuestFlags(cmd *cobra.Command, timeout time.Duration) *guestFlags {
+	f, set := new(guestFlags), cmd.Flags()
+	set.SortFlags = false
+	set.StringVar(&f.tokenFile, "token-file", "", "take the token from `FILE` (- is stdin) instead of searching for it")
+	set.StringVar(&f.config, "config", "", "read `FILE` instead of "+config.Dir+"/config.yaml and config.d/*.yaml")
+	set.StringVar(&f.out, "out", "", "write the credentials to `DIR` instead of where the server's client looks")
+	set.StringArrayVar(&f.addresses, "address", nil, "try `HOST:PORT` ahead of the token's own addresses (repeatable)")
+	set.DurationVar(&f.timeout, "timeout", timeout, "wait at most this `DURATION`; 0 tries once")
+	set.BoolVar(&f.ifPresent, "if-present", false, "with no token, succeed at once")
+	set.StringVar(&f.stateDir, "state-dir", journal.DefaultDir, "keep the journal in `DIR`")
+	set.StringVar(&f.lxdSocket, "lxd-socket", "", "read instance keys from the guest socket at `PATH`")
+	return f
+}
+
+// request checks the flags and reads the config files.
+func (a *app) request(f *guestFlags, names []string) (req join.Request, err error) {
+	req = join.Request{Names: names, Addresses: f.addresses, Timeout: f.timeout, IfPresent: f.ifPresent}
+	for _, name := range names {
+		if err := config.CheckName(name); err != nil {
+			return req, err
+		}
+	}
+	for i, address := range f.addresses {
+		if _, err := pinned.Address(address, "1"); err != nil {
+			return req, fault.New(fault.Usage, "--address number %d %w", i+1, err).Next("write it as 10.0.0.1:8443 or [fd00::1]:8443")
+		}
+	}
+	if f.timeout < 0 {
+		return req, fault.New(fault.Usage, "--timeout is negative").Next("give a duration such as 90s or 5m")
+	}
+	if f.stateDir == "" {
+		return req, fault.New(fault.Usage, "--state-dir is empty").Next("name a folder, or leave the flag out")
+	}
+	// The journal outlives the working directory, so it is given whole paths.
+	if f.out != "" {
+		if req.Out, err = filepath.Abs(f.out); err != nil {
+			return req, err
+		}
+	}
+	if f.tokenFile != "" {
+		if req.Token, err = tokenFile(f.tokenFile); err != nil {
+			return req, err
+		}
+	}
+	req.Config, err = config.Files(a.fs, f.config)
+	return req, err
+}
+
+func tokenFile(path string) (place *config.Place, err error) {
+	if secret.Scrub(path) != path {
+		return nil, fault.New(fault.Usage, "that is a token, where the name of a file belongs").
+			Next("put it in a file, or pipe it to `--token-file -`; other users can read a command's arguments")
+	}
+	if path != file.Stdin {
+		path, err = filepath.Abs(path)
+	}
+	return &config.Place{Source: file.Kind, Key: path}, err
+}

@@ -1,0 +1,81 @@
+package cli
+
+import (
+	"context"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tokenjoin/tokenjoin/internal/join"
+)
+
+// How long each command waits unless --timeout says otherwise.
+const (
+	joinTimeout = 5 * time.Minute
+	lookTimeout = 10 * time.Second
+)
+
+// guestCommand completes a command that reports on joins.
+func (a *app) guestCommand(cmd *cobra.Command, timeout time.Duration, run func(*join.Engine, context.Context, join.Request) ([]join.Report, error)) *cobra.Command {
+	flags := addGuestFlags(cmd, timeout)
+	cmd.Args = cobra.ArbitraryArgs
+	cmd.RunE = func(cmd *cobra.Command, names []string) error {
+		req, err := a.request(flags, names)
+		if err != nil {
+			return a.report(nil, err, false)
+		}
+		reports, err := run(a.engine(flags), cmd.Context(), req)
+		return a.report(reports, err, cmd.Name() == "join" || !cmd.HasParent())
+	}
+	return cmd
+}
+
+func (a *app) joinCommand() *cobra.Command {
+	return a.guestCommand(&cobra.Command{
+		Use:   "join [NAME...]",
+		Short: "Spend each token on offer, write the credentials, and erase the token",
+		Long: `Runs every join that is configured or has a token on offer, or only those named.
+
+Tokens are looked for in the instance keys user.tokenjoin.token and
+user.tokenjoin.NAME.token, and in the files token and NAME.token under
+/etc/tokenjoin and /run/tokenjoin. Inside an LXD instance, a key that is not set
+yet is waited for. So is a server that cannot be reached yet.
+
+Everything that can fail on this machine is tried before the token is sent.
+A machine that has already joined exits 0 without touching the network.`,
+		Example: `  tokenjoin join
+  tokenjoin join --token-file /root/token --out /srv/lxc
+  ssh host lxc config trust add --name ci | tokenjoin join --token-file - --address 203.0.113.7:8443`,
+	}, joinTimeout, (*join.Engine).Join)
+}
+
+func (a *app) statusCommand() *cobra.Command {
+	var verify bool
+	cmd := a.guestCommand(&cobra.Command{
+		Use:   "status [NAME...]",
+		Short: "Show each join's state, files, expiry and token copies",
+		Long: `Shows each join's state, its files, when its credentials expire, and what has
+become of each copy of its token. It changes nothing.
+
+It exits 0 whatever the state. With --verify it exits 0 only if every join's
+server accepts the installed credentials.`,
+		Example: "  tokenjoin status --verify --json",
+	}, lookTimeout, func(e *join.Engine, ctx context.Context, req join.Request) ([]join.Report, error) {
+		return e.Status(ctx, req, verify)
+	})
+	cmd.Flags().BoolVar(&verify, "verify", false, "ask each server whether the credentials work")
+	return cmd
+}
+
+func (a *app) checkCommand() *cobra.Command {
+	return a.guestCommand(&cobra.Command{
+		Use:   "check [NAME...]",
+		Short: "Find what would stop a join, with nothing spent or written",
+		Long: `Does all that "join" does before it sends a token: reads the config and the token,
+tries the owner, the folders and the room on disk, and proves the server. It exits
+with the code that "join" would have for the same fault.
+
+Whether the server still honours the token cannot be learnt without spending it.`,
+		Example: "  tokenjoin check --token-file /root/token",
+	}, lookTimeout, (*join.Engine).Check)
+}

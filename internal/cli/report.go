@@ -1,0 +1,160 @@
+package cli
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/journal"
+)
+
+// result is what --json prints for the commands that report on joins. Fields may be added, and never removed.
+type result struct {
+	Joins []joinResult `json:"joins"`
+	// Error is the one that decides the exit code.
+	Error *problem `json:"error,omitempty"`
+}
+
+type joinResult struct {
+	Name     string            `json:"name"`
+	Kind     string            `json:"kind,omitempty"`
+	State    join.State        `json:"state"`
+	Changed  bool              `json:"changed"`
+	Verified bool              `json:"verified,omitempty"`
+	Expires  time.Time         `json:"expires,omitzero"`
+	Files    []string          `json:"files"`
+	Copies   []copyResult      `json:"copies"`
+	Details  map[string]string `json:"details,omitempty"`
+	Notes    []string          `json:"notes,omitempty"`
+	Error    *problem          `json:"error,omitempty"`
+}
+
+type copyResult struct {
+	Place   string            `json:"place"`
+	State   journal.CopyState `json:"state"`
+	Reason  string            `json:"reason,omitempty"`
+	Command string            `json:"command,omitempty"`
+}
+
+func newJoinResult(r join.Report) joinResult {
+	j := joinResult{
+		Name: r.Name, Kind: r.Kind, State: r.State, Changed: r.Changed, Verified: r.Verified, Expires: r.Expires.UTC(),
+		Files: append([]string{}, r.Files...), Copies: []copyResult{}, Details: r.Details, Error: describe(r.Err),
+	}
+	for _, c := range r.Copies {
+		j.Copies = append(j.Copies, copyResult{c.Place.String(), c.State, clean(c.Reason), c.Command})
+	}
+	for _, note := range r.Notes {
+		j.Notes = append(j.Notes, clean(note))
+	}
+	return j
+}
+
+// report prints the outcome of a command, and returns an error that carries its exit code. For a join, what
+// has not changed takes one line.
+func (a *app) report(reports []join.Report, err error, joining bool) error {
+	out := result{Joins: []joinResult{}, Error: describe(err)}
+	var problems []*problem
+	if out.Error != nil {
+		problems = append(problems, out.Error)
+	}
+	for _, r := range reports {
+		j := newJoinResult(r)
+		out.Joins = append(out.Joins, j)
+		if j.Error != nil {
+			named := *j.Error
+			named.Message = about(j.Name, named.Message)
+			problems, out.Error = append(problems, &named), worse(out.Error, &named)
+		}
+		if !a.json && (!joining || j.State == join.Joined) {
+			j.print(a.stdout, joining)
+		}
+	}
+	if a.json {
+		if err := a.printJSON(out); err != nil && !joining {
+			return err
+		}
+	}
+	for _, p := range problems {
+		a.complain(p)
+	}
+	if out.Error != nil {
+		return shownError(out.Error.Code)
+	}
+	return nil
+}
+
+func (j joinResult) print(w io.Writer, joining bool) {
+	brief := joining && !j.Changed
+	headline := string(j.State)
+	if brief {
+		headline = "already joined"
+	}
+	if j.Verified {
+		headline += " and verified"
+	}
+	if j.Kind != "" {
+		headline += " (" + j.Kind + ")"
+	}
+	fmt.Fprintf(w, "%s: %s\n", j.Name, headline)
+	var t table
+	if !brief {
+		t.addSorted(j.Details)
+		if !j.Expires.IsZero() {
+			t.add("expires", j.Expires.Format(time.RFC3339))
+		}
+		for _, path := range j.Files {
+			t.add("file", path)
+		}
+	}
+	for _, c := range j.Copies {
+		if brief && c.State == journal.Erased {
+			continue
+		}
+		t.add("token", fmt.Sprintf("%s: %s", c.Place, c.State))
+		t.add("", c.Reason)
+		if c.Command != "" {
+			t.add("", "to remove it: "+c.Command)
+		}
+	}
+	for _, note := range j.Notes {
+		t.add("note", note)
+	}
+	t.print(w, "  ")
+}
+
+func (a *app) printJSON(v any) error {
+	encoder := json.NewEncoder(a.stdout)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(v)
+}
+
+// table is rows of a label and a value.
+type table [][2]string
+
+func (t *table) add(label, value string) {
+	if value != "" {
+		*t = append(*t, [2]string{label, value})
+	}
+}
+
+func (t *table) addSorted(rows map[string]string) {
+	for _, label := range slices.Sorted(maps.Keys(rows)) {
+		t.add(label, rows[label])
+	}
+}
+
+func (t table) print(w io.Writer, indent string) {
+	width := 0
+	for _, row := range t {
+		width = max(width, len(row[0]))
+	}
+	for _, row := range t {
+		fmt.Fprintf(w, "%s%-*s  %s\n", indent, width, row[0], clean(row[1]))
+	}
+}

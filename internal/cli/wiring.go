@@ -1,0 +1,35 @@
+package cli
+
+import (
+	"os"
+
+	"github.com/tokenjoin/tokenjoin/internal/activate"
+	"github.com/tokenjoin/tokenjoin/internal/config"
+	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/journal"
+	"github.com/tokenjoin/tokenjoin/internal/pinned"
+	"github.com/tokenjoin/tokenjoin/internal/source/file"
+	lxdsource "github.com/tokenjoin/tokenjoin/internal/source/lxd"
+	"github.com/tokenjoin/tokenjoin/internal/target/lxd"
+)
+
+// engine is the table of every source and target.
+func (a *app) engine(f *guestFlags) *join.Engine {
+	sockets := lxdsource.DefaultSockets()
+	if f.lxdSocket != "" {
+		sockets = []string{f.lxdSocket}
+	}
+	return &join.Engine{
+		FS:      a.fs,
+		Journal: journal.Store{FS: a.fs, Dir: f.stateDir},
+		Sources: []join.Source{
+			file.New(a.fs, a.stdin, config.Dir, "/run/tokenjoin"),
+			lxdsource.New(sockets...),
+		},
+		Targets: []join.Target{
+			lxd.Target{FS: a.fs, Network: pinned.System(), Getenv: os.Getenv},
+		},
+		Activator: activate.System{Output: a.stderr, Log: a.log},
+		Log:       a.log,
+	}
+}

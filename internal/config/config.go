@@ -1,0 +1,93 @@
+// Package config reads the YAML that changes a join's defaults.
+package config
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+)
+
+// Limits on what is read.
+const (
+	MaxSize  = 1 << 20
+	MaxJoins = 256
+)
+
+// DefaultJoin is the name of the join that a token belongs to when nothing names one.
+const DefaultJoin = "default"
+
+// Join is one join's settings. The journal stores it, so its JSON form is part of the state format.
+type Join struct {
+	Name string `json:"-" yaml:"-"`
+	// Source is the one place to take the token from. Without it the sources are searched.
+	Source    *Place     `json:"source,omitempty"    yaml:"-"`
+	Addresses []string   `json:"addresses,omitempty" yaml:"addresses"`
+	Out       string     `json:"out,omitempty"       yaml:"out"`
+	Owner     string     `json:"owner,omitempty"     yaml:"owner"`
+	After     []string   `json:"after,omitempty"     yaml:"after"`
+	Restart   []string   `json:"restart,omitempty"   yaml:"restart"`
+	Run       [][]string `json:"run,omitempty"       yaml:"run"`
+	// Target names the join's target section, if it has one, and Options holds that section.
+	Target  string          `json:"target,omitempty"  yaml:"-"`
+	Options json.RawMessage `json:"options,omitempty" yaml:"-"`
+}
+
+// DecodeOptions fills a target's own options from its section.
+func (j Join) DecodeOptions(into any) error {
+	if len(j.Options) == 0 {
+		return nil
+	}
+	return json.Unmarshal(j.Options, into)
+}
+
+// Place is somewhere that a token can be: a kind of source, and that source's own name for it.
+type Place struct {
+	Source string `json:"source"`
+	Key    string `json:"key"`
+}
+
+func (p Place) String() string { return p.Source + ":" + p.Key }
+
+// Document is YAML text and where it came from.
+type Document struct {
+	Origin string
+	Data   []byte
+}
+
+// Schema is what the sources and targets add to the language.
+type Schema struct {
+	// Sources maps each kind that `source:` may name to a check of the key given for it.
+	Sources map[string]func(key string) error
+	// Targets maps each section's name to a maker of the struct behind it.
+	Targets map[string]func() Options
+}
+
+// Options is a pointer to a target's section. Its fields need both yaml and json tags.
+type Options interface {
+	// Validate rejects values that can never work. It must not quote them.
+	Validate() error
+}
+
+// Config is every configured join, in the order declared.
+type Config []Join
+
+// Find returns the named join.
+func (c Config) Find(name string) (Join, bool) {
+	if i := slices.IndexFunc(c, func(j Join) bool { return j.Name == name }); i >= 0 {
+		return c[i], true
+	}
+	return Join{Name: name}, false
+}
+
+// CheckName accepts a name that is safe as a file name and as one part of an instance key.
+func CheckName(name string) error {
+	if name != "" && len(name) <= 64 && name[0] != '-' && !strings.ContainsFunc(name, func(r rune) bool {
+		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && r != '-' && r != '_'
+	}) {
+		return nil
+	}
+	return fault.New(fault.Usage, "%s is not a name for a join", quote(name)).
+		Next("use up to 64 letters, digits, '-' and '_'; a token goes in a file or on stdin, never in an argument")
+}

@@ -1,0 +1,50 @@
+package config
+
+import (
+	"errors"
+	"io/fs"
+	"path/filepath"
+	"strings"
+
+	"github.com/tokenjoin/tokenjoin/internal/disk"
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+)
+
+// Dir holds the machine's own configuration.
+const Dir = "/etc/tokenjoin"
+
+// Files reads the file that was asked for or, when path is empty, config.yaml and then config.d/*.yaml.
+func Files(d *disk.FS, path string) ([]Document, error) {
+	paths := []string{path}
+	if path == "" {
+		paths[0] = filepath.Join(Dir, "config.yaml")
+		names, err := d.List(filepath.Join(Dir, "config.d"))
+		if err != nil {
+			return nil, err
+		}
+		for _, name := range names {
+			if ext := filepath.Ext(name); (ext == ".yaml" || ext == ".yml") && !strings.HasPrefix(name, ".") {
+				paths = append(paths, filepath.Join(Dir, "config.d", name))
+			}
+		}
+	}
+	var docs []Document
+	for _, p := range paths {
+		data, err := d.Read(p, MaxSize)
+		switch {
+		case err == nil:
+			docs = append(docs, Document{Origin: p, Data: data})
+		case errors.Is(err, disk.ErrTooLarge):
+			return nil, tooLarge(p)
+		case !errors.Is(err, fs.ErrNotExist):
+			return nil, err
+		case path != "":
+			return nil, fault.New(fault.Usage, "%w", err).Next("check the path given to --config")
+		}
+	}
+	return docs, nil
+}
+
+func tooLarge(origin string) error {
+	return fault.New(fault.Usage, "%s: %w: a config may be 1 MiB at most", origin, ErrLimit).Next("check that it is the right file")
+}

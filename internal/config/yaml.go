@@ -1,0 +1,213 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+
+	"gopkg.in/yaml.v3"
+
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/paste"
+)
+
+// Errors that callers and tests tell apart.
+var (
+	ErrSyntax     = errors.New("not valid YAML")
+	ErrUnknownKey = errors.New("unknown key")
+	ErrInvalid    = errors.New("invalid value")
+	ErrLimit      = errors.New("over a limit")
+)
+
+// Bounds on a document once its aliases are expanded.
+const (
+	maxNodes = 100_000
+	maxDepth = 32
+	maxText  = 4 * MaxSize
+)
+
+// reader checks one document. Its errors give a line and never a value, which may be a misplaced secret;
+// the YAML library's own would quote it.
+type reader struct{ origin string }
+
+func (r reader) errorAt(n *yaml.Node, kind error, format string, args ...any) *fault.Error {
+	return fault.New(fault.Usage, "%s, line %d: %w: %s", r.origin, n.Line, kind, fmt.Sprintf(format, args...)).
+		Next("correct it, then run again")
+}
+
+// parse returns the root of each YAML document in data.
+func (r reader) parse(data []byte) ([]*yaml.Node, error) {
+	if len(data) > MaxSize {
+		return nil, tooLarge(r.origin)
+	}
+	var roots []*yaml.Node
+	decoder := yaml.NewDecoder(strings.NewReader(paste.Text(data)))
+	for {
+		var doc yaml.Node
+		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
+			return roots, nil
+		} else if err != nil {
+			return nil, fault.New(fault.Usage, "%s: %w: %s", r.origin, ErrSyntax, strings.TrimPrefix(err.Error(), "yaml: ")).
+				Next("correct it, then run again; YAML is indented with spaces, never tabs")
+		}
+		roots = append(roots, doc.Content...)
+	}
+}
+
+// budget is what is left of the bounds.
+type budget struct{ nodes, text int }
+
+// bound refuses a tree that is too deep, or that its aliases blow up.
+func (r reader) bound(n *yaml.Node, depth int, left *budget) error {
+	left.nodes--
+	left.text -= len(n.Value)
+	switch {
+	case depth > maxDepth:
+		return r.errorAt(n, ErrLimit, "nested more than %d deep", maxDepth)
+	case left.nodes < 0, left.text < 0:
+		return r.errorAt(n, ErrLimit, "more than %d values or %d MiB once aliases are expanded", maxNodes, maxText>>20)
+	case n.Kind == yaml.AliasNode:
+		return r.bound(n.Alias, depth+1, left)
+	}
+	for _, child := range n.Content {
+		if err := r.bound(child, depth+1, left); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func unalias(n *yaml.Node) *yaml.Node {
+	if n.Kind == yaml.AliasNode {
+		return n.Alias
+	}
+	return n
+}
+
+func isNull(n *yaml.Node) bool { return unalias(n).ShortTag() == "!!null" }
+
+type entry struct{ key, value *yaml.Node }
+
+// entries lists a mapping in order, with `<<` merges applied. An empty value counts as an empty mapping.
+func (r reader) entries(n *yaml.Node, what string) ([]entry, error) {
+	if n = unalias(n); isNull(n) {
+		return nil, nil
+	}
+	if n.Kind != yaml.MappingNode {
+		return nil, r.errorAt(n, ErrInvalid, "%s must be a mapping of `key: value` lines", what)
+	}
+	var own, merged []entry
+	lines := map[string]int{}
+	for pair := range slices.Chunk(n.Content, 2) {
+		key, value := unalias(pair[0]), unalias(pair[1])
+		if line, twice := lines[key.Value]; twice {
+			return nil, r.errorAt(key, ErrInvalid, "%s is already set on line %d", quote(key.Value), line)
+		}
+		lines[key.Value] = key.Line
+		if key.ShortTag() != "!!merge" {
+			own = append(own, entry{key, value})
+			continue
+		}
+		bases := []*yaml.Node{value}
+		if value.Kind == yaml.SequenceNode {
+			bases = value.Content
+		}
+		for _, base := range bases {
+			inherited, err := r.entries(base, "a merged value")
+			if err != nil {
+				return nil, err
+			}
+			merged = append(merged, inherited...)
+		}
+	}
+	for _, e := range merged {
+		if _, set := lines[e.key.Value]; !set {
+			lines[e.key.Value] = e.key.Line
+			own = append(own, e)
+		}
+	}
+	return own, nil
+}
+
+// fields maps the keys of a struct to its fields.
+func fields(v reflect.Value) map[string]reflect.Value {
+	byKey := map[string]reflect.Value{}
+	for field, value := range v.Fields() {
+		if key, _, _ := strings.Cut(field.Tag.Get("yaml"), ","); key != "" && key != "-" {
+			byKey[key] = value
+		}
+	}
+	return byKey
+}
+
+// decode stores n in v. A struct keeps the fields that n leaves out; anything else is replaced.
+func (r reader) decode(n *yaml.Node, v reflect.Value, what string) error {
+	n = unalias(n)
+	switch kind := v.Kind(); {
+	case kind == reflect.Struct:
+		return r.decodeStruct(n, v, what)
+	case isNull(n):
+		v.SetZero()
+	case kind == reflect.Slice:
+		return r.decodeList(n, v, what)
+	case n.Kind != yaml.ScalarNode:
+		return r.errorAt(n, ErrInvalid, "%s must be a single value", what)
+	case kind == reflect.String:
+		v.SetString(n.Value)
+	case n.Decode(v.Addr().Interface()) != nil:
+		return r.errorAt(n, ErrInvalid, "%s must be of type %s", what, v.Type())
+	}
+	return nil
+}
+
+func (r reader) decodeStruct(n *yaml.Node, v reflect.Value, what string) error {
+	entries, err := r.entries(n, what)
+	if err != nil {
+		return err
+	}
+	known := fields(v)
+	for _, e := range entries {
+		field, ok := known[e.key.Value]
+		if !ok {
+			return r.unknown(e.key, slices.Sorted(maps.Keys(known)))
+		}
+		if err := r.decode(e.value, field, e.key.Value); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r reader) decodeList(n *yaml.Node, v reflect.Value, what string) error {
+	if n.Kind != yaml.SequenceNode {
+		return r.errorAt(n, ErrInvalid, "%s must be a list, such as [a, b]", what)
+	}
+	v.Set(reflect.MakeSlice(v.Type(), len(n.Content), len(n.Content)))
+	for i, item := range n.Content {
+		if err := r.decode(item, v.Index(i), "each item of "+what); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r reader) unknown(key *yaml.Node, valid []string) error {
+	e := fault.New(fault.Usage, "%s, line %d: %w %s", r.origin, key.Line, ErrUnknownKey, quote(key.Value))
+	if len(valid) == 1 {
+		return e.Next("did you mean %q? It is the only key here", valid[0])
+	}
+	return e.Next("did you mean %q? The keys here are %s", nearest(key.Value, valid), strings.Join(valid, ", "))
+}
+
+// quote holds back text that is long enough to be a secret.
+func quote(text string) string {
+	if len(text) > 30 {
+		return fmt.Sprintf("(%d characters, not shown)", len(text))
+	}
+	return strconv.Quote(text)
+}

@@ -1,0 +1,158 @@
+package join
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"reflect"
+	"slices"
+
+	"github.com/tokenjoin/tokenjoin/internal/config"
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/journal"
+)
+
+// task is one join as it stands: its record, its settings and its tokens.
+type task struct {
+	*survey
+	found
+	name   string
+	record *journal.Record
+	spec   config.Join
+	log    *slog.Logger
+	// unread is set when the record could not be read.
+	unread bool
+	// damage is why the record could not be read, when a fresh token allows starting anew.
+	damage error
+	// writer is set while the lock is held.
+	writer  *journal.Writer
+	changed bool
+}
+
+func (s *survey) task(ctx context.Context, name string) (*task, error) {
+	t := &task{survey: s, name: name, log: s.Log.With("join", name)}
+	var err error
+	if t.record, err = s.Journal.Load(name); err != nil {
+		t.record, t.unread = &journal.Record{}, true
+	}
+	t.spec = s.spec(name, t.record)
+	t.found = s.find(ctx, t.spec, t.record)
+	if errors.Is(err, journal.ErrDamaged) && t.fresh != nil {
+		t.damage, err = err, nil
+	}
+	return t, err
+}
+
+// attempt takes one join as far as it will go.
+func (r *run) attempt(ctx context.Context, s *survey, name string) Report {
+	t, err := s.task(ctx, name)
+	if err != nil {
+		return t.report(err)
+	}
+	// Most boots end here, with no lock, no write and no connection.
+	if !t.unfinished() && t.redeemable() == nil {
+		return t.report(t.idle())
+	}
+	if err := r.blocked(t.spec.After); err != nil {
+		return t.report(err)
+	}
+	writer, err := r.lock(ctx)
+	if err != nil {
+		return t.report(err)
+	}
+	defer writer.Unlock()
+	// Another run may have moved on since the record was read.
+	if now, err := writer.Load(name); err == nil && !reflect.DeepEqual(now, t.record) {
+		if s, err = r.survey(ctx, r.req); err != nil {
+			return t.report(err)
+		}
+		if t, err = s.task(ctx, name); err != nil {
+			return t.report(err)
+		}
+	}
+	t.writer = writer
+	return t.report(t.advance(ctx))
+}
+
+func (t *task) advance(ctx context.Context) error {
+	if t.damage != nil {
+		path, err := t.writer.SetAside(t.name)
+		if err != nil {
+			return err
+		}
+		t.log.Warn(t.damage.Error() + "; starting a new one, and keeping that as " + path)
+	}
+	target := t.redeemable()
+	// An answer that is not installed yet may be all there is to show for a token, so it goes before a new one.
+	if t.unfinished() && (target == nil || t.record.Current.Todo.Install) {
+		err := t.resume(ctx)
+		if err != nil && (target == nil || !fault.Is(err, fault.Pending)) {
+			return err
+		}
+	}
+	if target == nil {
+		return t.idle()
+	}
+	return t.join(ctx, target)
+}
+
+// redeemable returns the target to approach, or nil if there is no reason to approach any.
+func (t *task) redeemable() Target {
+	for _, target := range t.Targets {
+		switch next := t.record.Next; {
+		case t.err != nil:
+		case t.fresh != nil:
+			if t.fresh.Kind == target.Kind() {
+				return target
+			}
+		case next != nil && next.Refusal == "":
+			// The token is gone, but its claim may have won.
+			if next.Kind == target.Kind() {
+				return target
+			}
+		case t.record.Current == nil && slices.Contains([]string{"", target.Kind()}, t.spec.Target):
+			if target.Tokenless(t.spec) {
+				return target
+			}
+		}
+	}
+	return nil
+}
+
+// idle is the outcome of a join that has nothing to do.
+func (t *task) idle() error {
+	if t.err == nil && t.record.Current == nil {
+		return t.noToken(t.spec)
+	}
+	return t.err
+}
+
+func (t *task) save() error { return t.writer.Save(t.name, t.record) }
+
+// open starts a session for what the journal holds.
+func (t *task) open(attempt *journal.Attempt) (Session, error) {
+	target, err := t.target(attempt.Kind)
+	if err != nil {
+		return nil, err
+	}
+	return target.Open(Job{Spec: t.spec, Token: t.token(attempt.Token), Known: t.known(attempt.Kind), Log: t.log})
+}
+
+// known lists the attempts of all joins at one kind of target. A record that cannot be read is its own
+// join's problem.
+func (t *task) known(kind string) []Known {
+	var known []Known
+	names, _ := t.Journal.Names()
+	for _, name := range names {
+		record, err := t.Journal.Load(name)
+		if err != nil {
+			continue
+		}
+		for _, a := range []*journal.Attempt{record.Current, record.Next} {
+			if a != nil && a.Kind == kind {
+				known = append(known, Known{name, a.Claim, a.Answer, t.instance.Differs(a.Instance)})
+			}
+		}
+	}
+	return known
+}

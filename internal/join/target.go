@@ -1,0 +1,94 @@
+package join
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/tokenjoin/tokenjoin/internal/config"
+	"github.com/tokenjoin/tokenjoin/internal/disk"
+	"github.com/tokenjoin/tokenjoin/internal/journal"
+	"github.com/tokenjoin/tokenjoin/internal/secret"
+)
+
+// ErrOtherKind is a target's answer to text that is not shaped like its tokens.
+var ErrOtherKind = errors.New("not this kind of token")
+
+// Target is a kind of server that can be joined.
+type Target interface {
+	// Kind is the target's name, and the name of its section in the config.
+	Kind() string
+	NewOptions() config.Options
+	// Parse reads text from which blanks and quotes are gone. Errors other than ErrOtherKind are final.
+	Parse(text secret.Value) (*Token, error)
+	// Tokenless reports whether spec is worth an attempt with no token at all.
+	Tokenless(spec config.Join) bool
+	// Open touches neither the disk nor the network.
+	Open(job Job) (Session, error)
+}
+
+// Session is one attempt at one join. A temporary error from any method ends it, and the engine later opens
+// another from the journal. Every method but Redeem must therefore be safe to repeat.
+type Session interface {
+	// Prepare does all that can fail without spending the token, proves the server, and writes nothing.
+	Prepare(ctx context.Context) (Plan, error)
+	// Ask returns the answer if the claim has already won, or else nil. It comes before every Redeem, and
+	// after every refusal.
+	Ask(ctx context.Context) (*journal.Answer, error)
+	// Redeem spends the token. The plan's claim is durable by now.
+	Redeem(ctx context.Context) (*journal.Answer, error)
+	// Files returns the credentials, in the order in which they should appear.
+	Files(answer *journal.Answer) ([]disk.File, error)
+	// Settle makes sure that the token yields nothing more. The files are durable by now.
+	Settle(ctx context.Context, answer *journal.Answer) error
+	// Verify asks the server whether the installed credentials work.
+	Verify(ctx context.Context, answer *journal.Answer) error
+	Close()
+}
+
+// Token is a token that a target has recognised.
+type Token struct {
+	Kind string `json:"kind"`
+	// Text is the same however the token was pasted.
+	Text secret.Value `json:"-"`
+	// Details and Expires are not secret.
+	Details   map[string]string `json:"details"`
+	Addresses []string          `json:"addresses"`
+	Expires   time.Time         `json:"expires,omitzero"`
+}
+
+// Job is all that a session is told.
+type Job struct {
+	Spec config.Join
+	// Token is nil when there is none, or it is gone from its source.
+	Token *Token
+	// Claim is from an earlier attempt that may have reached the server. Resumed says that it was for this
+	// very token.
+	Claim   json.RawMessage
+	Resumed bool
+	// Known is every attempt at this kind of target that the journal holds, this join's included.
+	Known []Known
+	// Reserve proves that files can be written, and holds room for them. Prepare calls it with as much of
+	// their content as is known, before it waits for any server.
+	Reserve func(files ...disk.File) error
+	Log     *slog.Logger
+}
+
+// Known is an attempt from the journal.
+type Known struct {
+	Join   string
+	Claim  json.RawMessage
+	Answer *journal.Answer
+	// Inherited is set when it was made by the machine that this one was copied from.
+	Inherited bool
+}
+
+// Plan is the outcome of Prepare.
+type Plan struct {
+	// Claim is saved before the token is sent, and lets a later session ask whether it won.
+	Claim json.RawMessage
+	// Details are for `check` to show.
+	Details map[string]string
+}

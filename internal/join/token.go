@@ -1,0 +1,52 @@
+package join
+
+import (
+	"errors"
+	"strings"
+
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/paste"
+	"github.com/tokenjoin/tokenjoin/internal/secret"
+)
+
+// MaxToken bounds the text that a token is read from.
+const MaxToken = 64 << 10
+
+// Errors that callers and tests tell apart.
+var (
+	ErrNotAToken     = errors.New("this is no kind of token that tokenjoin knows")
+	ErrTokenTooLarge = errors.New("over the limit of 64 KiB for a token")
+)
+
+// TooLarge is the error for text beyond [MaxToken].
+func TooLarge() error {
+	return fault.New(fault.Usage, "%w", ErrTokenTooLarge).Next("check that it holds the token and nothing else")
+}
+
+// Parse reads a token as a person pasted it, and tells its kind from its shape. Blank text gives nil.
+func (e *Engine) Parse(text secret.Value) (*Token, error) {
+	if len(text.Reveal()) > MaxToken {
+		return nil, TooLarge()
+	}
+	clean := secret.New(paste.Token(text.Reveal()))
+	if clean.Empty() {
+		return nil, nil
+	}
+	var kinds []string
+	for _, target := range e.Targets {
+		if token, err := target.Parse(clean); !errors.Is(err, ErrOtherKind) {
+			return token, err
+		}
+		kinds = append(kinds, target.Kind())
+	}
+	return nil, fault.New(fault.Usage, "%w (%s)", ErrNotAToken, strings.Join(kinds, ", ")).
+		Next("copy the token again, from its first character to its last, with nothing else")
+}
+
+// digest identifies a token in the journal. It is empty for none.
+func (t *Token) digest() string {
+	if t == nil {
+		return ""
+	}
+	return t.Text.Digest()
+}

@@ -1,0 +1,76 @@
+// Package journal keeps what each join has done so far, so that any run can carry on from there.
+package journal
+
+import (
+	"encoding/json"
+	"time"
+
+	"github.com/tokenjoin/tokenjoin/internal/config"
+	"github.com/tokenjoin/tokenjoin/internal/machine"
+)
+
+// Record is one join's state. It holds credentials, and digests of tokens, but never a token.
+type Record struct {
+	// Current is the attempt that the server has accepted.
+	Current *Attempt `json:"current,omitempty"`
+	// Next is an attempt whose token may have been sent. It replaces Current only once it is known to have won.
+	Next *Attempt `json:"next,omitempty"`
+	// Spent and Refused are the digests of recent tokens. A copy that cannot be erased is offered on every boot.
+	Spent   []string `json:"spent,omitempty"`
+	Refused []string `json:"refused,omitempty"`
+}
+
+// Attempt is the work done for one token.
+type Attempt struct {
+	Kind string `json:"kind"`
+	// Token is a digest. It is empty for a join that needed no token.
+	Token    string           `json:"token,omitempty"`
+	Instance machine.Identity `json:"instance,omitempty"`
+	Spec     config.Join      `json:"spec"`
+	// Claim is the target's proof that a spent token was spent by this machine, such as a private key.
+	Claim  json.RawMessage `json:"claim,omitempty"`
+	Answer *Answer         `json:"answer,omitempty"`
+	// Refusal is the server's reason, when its last word was no.
+	Refusal string `json:"refusal,omitempty"`
+
+	Files  []string `json:"files,omitempty"`
+	Copies []Copy   `json:"copies,omitempty"`
+	// Todo is what is left after the answer. Each step is safe to repeat, so it may lag behind the truth.
+	Todo Todo `json:"todo,omitzero"`
+}
+
+// Todo is the steps that an accepted attempt has yet to finish. Erasing is tracked by each [Copy].
+type Todo struct {
+	Install  bool `json:"install,omitempty"`
+	Settle   bool `json:"settle,omitempty"`
+	Activate bool `json:"activate,omitempty"`
+}
+
+// Answer is what a join got for its token.
+type Answer struct {
+	// Data is the target's own, and is secret.
+	Data json.RawMessage `json:"data"`
+	// Details, Notes and Expires are shown to anyone who asks.
+	Details map[string]string `json:"details,omitempty"`
+	Notes   []string          `json:"notes,omitempty"`
+	Expires time.Time         `json:"expires,omitzero"`
+}
+
+// CopyState is what has become of one copy of a token.
+type CopyState string
+
+// The states of a copy.
+const (
+	Erased   CopyState = "erased"
+	Pending  CopyState = "pending"   // still there, and tried again on the next run
+	ReadOnly CopyState = "read-only" // still there, and beyond this machine's reach
+)
+
+// Copy is one place where a token was found.
+type Copy struct {
+	Place  config.Place `json:"place"`
+	State  CopyState    `json:"state"`
+	Reason string       `json:"reason,omitempty"`
+	// Command removes a read-only copy from outside.
+	Command string `json:"command,omitempty"`
+}

@@ -1,0 +1,156 @@
+// Package file finds tokens in files and on standard input.
+package file
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/tokenjoin/tokenjoin/internal/config"
+	"github.com/tokenjoin/tokenjoin/internal/disk"
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/quote"
+	"github.com/tokenjoin/tokenjoin/internal/secret"
+)
+
+// Kind is this source's name.
+const Kind = "file"
+
+// Stdin is the key for standard input.
+const Stdin = "-"
+
+// Source reads `token` and `NAME.token` in some folders, and any file that is named.
+type Source struct {
+	fs    *disk.FS
+	dirs  []string
+	stdin io.Reader
+	// streams remembers what can be read only once.
+	streams map[string]secret.Value
+}
+
+// New returns a source that searches dirs.
+func New(fs *disk.FS, stdin io.Reader, dirs ...string) *Source {
+	return &Source{fs: fs, dirs: dirs, stdin: stdin, streams: map[string]secret.Value{}}
+}
+
+// Kind implements [join.Source].
+func (*Source) Kind() string { return Kind }
+
+// CheckKey implements [join.Source].
+func (*Source) CheckKey(path string) error {
+	if !filepath.IsAbs(path) {
+		return errors.New("file must be an absolute path")
+	}
+	return nil
+}
+
+// Search implements [join.Source].
+func (s *Source) Search(ctx context.Context) (join.Findings, error) {
+	var found join.Findings
+	var patterns []string
+	for _, dir := range s.dirs {
+		patterns = append(patterns, filepath.Join(dir, "[NAME.]token"))
+		names, err := s.fs.List(dir)
+		if err != nil && !errors.Is(err, fs.ErrPermission) { // they are root's, and a user may have a token of their own
+			return found, err
+		}
+		for _, name := range names {
+			joinName, ok := strings.CutSuffix(name, ".token")
+			if name == "token" {
+				joinName, ok = config.DefaultJoin, true
+			}
+			if ok {
+				path := filepath.Join(dir, name)
+				text, err := s.Read(ctx, path)
+				found.Offers = append(found.Offers, join.Offer{Join: joinName, Key: path, Text: text, Err: err})
+			}
+		}
+	}
+	found.Searched = strings.Join(patterns, " or ")
+	return found, nil
+}
+
+// IsStream implements [join.Streamer].
+func (s *Source) IsStream(path string) bool {
+	if path == Stdin || path == "/dev/stdin" || strings.HasPrefix(path, "/dev/fd/") || strings.HasPrefix(path, "/proc/self/fd/") {
+		return true
+	}
+	info, err := s.fs.Stat(path)
+	return err == nil && info.Mode&syscall.S_IFMT == syscall.S_IFIFO
+}
+
+// Read implements [join.Source].
+func (s *Source) Read(ctx context.Context, path string) (secret.Value, error) {
+	if s.IsStream(path) {
+		return s.readStream(ctx, path)
+	}
+	data, err := s.fs.ReadIfPresent(path, join.MaxToken)
+	switch {
+	case errors.Is(err, disk.ErrTooLarge):
+		err = join.TooLarge()
+	case errors.Is(err, disk.ErrNotRegular), errors.Is(err, syscall.ENAMETOOLONG):
+		err = fault.New(fault.Usage, "%w", err).Next("give the path of a file that holds the token, or - for stdin")
+	}
+	return secret.New(string(data)), err
+}
+
+func (s *Source) readStream(ctx context.Context, path string) (secret.Value, error) {
+	if text, ok := s.streams[path]; ok {
+		return text, nil
+	}
+	var data []byte
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		data, err = s.drain(path)
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		if err != nil {
+			return secret.Value{}, fault.New(fault.Local, "cannot read the token: %w", err).Next("pass it again")
+		}
+		s.streams[path] = secret.New(string(data))
+		return s.streams[path], nil
+	case <-ctx.Done():
+		return secret.Value{}, fault.New(fault.NoToken, "the input did not end in time").Next("pipe the token in, then close the pipe")
+	}
+}
+
+func (s *Source) drain(path string) ([]byte, error) {
+	in := s.stdin
+	if path != Stdin {
+		f, err := os.Open(path) //nolint:gosec // The user named it, and it is only read.
+		if err != nil {
+			return nil, err
+		}
+		defer f.Close()
+		in = f
+	}
+	return io.ReadAll(io.LimitReader(in, join.MaxToken+1))
+}
+
+// Erase implements [join.Source].
+func (s *Source) Erase(_ context.Context, e join.Erasure) error {
+	data, err := s.fs.Read(e.Key, join.MaxToken)
+	switch {
+	case errors.Is(err, disk.ErrTooLarge), errors.Is(err, disk.ErrNotRegular), err == nil && !e.Spent(string(data)):
+		return nil // something else has taken its place
+	case err != nil && !errors.Is(err, fs.ErrNotExist):
+		return err
+	}
+	err = s.fs.Remove(e.Key)
+	if errors.Is(err, syscall.EROFS) || errors.Is(err, syscall.EBUSY) {
+		return &join.ReadOnlyError{
+			Reason:  "the file is mounted from elsewhere or read-only; remove it where it is writable",
+			Command: quote.Shell("rm", e.Key),
+		}
+	}
+	return err
+}

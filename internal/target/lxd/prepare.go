@@ -1,0 +1,204 @@
+package lxd
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/pinned"
+)
+
+// Errors that callers and tests tell apart.
+var (
+	ErrNoAddress   = errors.New("the token lists no address for its server")
+	ErrRemoteTaken = errors.New("already names another server")
+	ErrKeyPair     = errors.New("are not a usable key pair")
+)
+
+// Prepare implements [join.Session].
+func (s *session) Prepare(ctx context.Context) (join.Plan, error) {
+	claim := new(membership)
+	var err error
+	if s.Claim != nil {
+		if claim, err = decodeMembership(s.Claim); err != nil {
+			return join.Plan{}, err
+		}
+	}
+	if s.out, err = s.folder(claim.Dir); err != nil {
+		return join.Plan{}, err
+	}
+	if s.member, err = s.destination(claim); err != nil {
+		return join.Plan{}, err
+	}
+	m := s.member
+	drafts, err := s.out.files(m, "")
+	if err != nil {
+		return join.Plan{}, err
+	}
+	if err := s.Reserve(drafts...); err != nil {
+		return join.Plan{}, err
+	}
+	if err := s.introduce(ctx, claim.keyPair); err != nil {
+		return join.Plan{}, err
+	}
+	m.ServerCert, m.Incus = toPEM("CERTIFICATE", s.link.Seen().Chain[0].Raw), s.link.incus()
+	m.Spare = s.token != nil && s.link.trusted() && (!s.Resumed || m.keyPair != claim.keyPair)
+
+	data, err := json.Marshal(m)
+	return join.Plan{Claim: data, Details: s.details()}, err
+}
+
+// destination settles which server is meant, and where to look for it.
+func (s *session) destination(claim *membership) (*membership, error) {
+	remotes, err := s.out.remotes()
+	if err != nil {
+		return nil, err
+	}
+	stored, err := s.out.serverFingerprint()
+	if err != nil {
+		return nil, err
+	}
+	m := &membership{Dir: s.out.dir}
+	switch {
+	case s.token != nil:
+		m.Fingerprint, m.Addresses = s.token.fingerprint, s.token.addresses
+	case s.Resumed:
+		m.Fingerprint, m.Addresses = claim.Fingerprint, claim.Addresses
+	default:
+		m.Fingerprint = cmp.Or(s.options.Fingerprint, stored)
+	}
+	if stored == m.Fingerprint {
+		m.Addresses = append(slices.Clone(m.Addresses), remotes.address(s.out.remote))
+	}
+	m.Addresses = s.addresses(m)
+
+	switch want := s.options.Fingerprint; {
+	case s.token == nil && (m.Fingerprint == "" || len(m.Addresses) == 0):
+		return nil, fault.New(fault.NoToken, "no token found, and without one nothing says which server to trust").
+			Next("mint a token, or set addresses and lxd.fingerprint for a certificate that is trusted already")
+	case want != "" && want != m.Fingerprint:
+		return nil, fault.New(fault.Unproven, "the token is for the server %.12s, but lxd.fingerprint is %.12s", m.Fingerprint, want).
+			Next("mint the token on the right server, or correct lxd.fingerprint")
+	case len(m.Addresses) == 0:
+		return nil, fault.New(fault.Usage, "%w", ErrNoAddress).Next("give one with --address HOST:PORT, or `addresses` in the config")
+	case s.remoteTaken(remotes.address(s.out.remote), stored, m):
+		return nil, fault.New(fault.Usage, "the remote %q in %s %w", s.out.remote, s.out.path(configFile), ErrRemoteTaken).
+			Next("choose another name with lxd.remote, or run `lxc remote remove %s`", s.out.remote)
+	}
+	return m, nil
+}
+
+// remoteTaken reports whether writing the remote would cost the user one of their own. This join's earlier
+// server may be replaced, and so may a server that was reinstalled at the same address.
+func (s *session) remoteTaken(address, fingerprint string, m *membership) bool {
+	if address == "" || fingerprint == m.Fingerprint {
+		return false
+	}
+	if address, err := pinned.Address(address, defaultPort); err == nil && slices.Contains(m.Addresses, address) {
+		return false
+	}
+	return !slices.ContainsFunc(s.Known, func(k join.Known) bool {
+		return k.Join == s.Spec.Name && k.Answer != nil && k.Answer.Details["fingerprint"] == fingerprint
+	})
+}
+
+// introduce chooses the client's key pair and connects with it.
+func (s *session) introduce(ctx context.Context, claimed keyPair) error {
+	pairs, err := s.candidates(claimed)
+	if err != nil {
+		return err
+	}
+	made := len(pairs) == 0
+	if made {
+		pair, err := newKeyPair(time.Now())
+		if err != nil {
+			return err
+		}
+		pairs = append(pairs, pair)
+	}
+	for _, pair := range pairs {
+		if err := s.present(ctx, pair); err != nil || s.link.trusted() {
+			return err
+		}
+	}
+	// A clock that is years out has made a certificate that will not last. The server's clock is the one that counts.
+	if now := s.link.Seen().Time; made && s.link.cert.Leaf.NotAfter.Before(now.AddDate(validYears-2, 0, 0)) {
+		pair, err := newKeyPair(now)
+		if err != nil {
+			return err
+		}
+		if err := s.present(ctx, pair); err != nil {
+			return err
+		}
+	}
+	if s.token == nil {
+		return nil
+	}
+	return fit(s.link.cert.Leaf, s.link.Seen().Time, s.link.wantsCA.Load())
+}
+
+func (s *session) present(ctx context.Context, pair keyPair) (err error) {
+	s.Close()
+	s.member.keyPair = pair
+	s.link, err = s.connect(ctx, s.member.Addresses, s.member.Fingerprint, pair)
+	return err
+}
+
+// candidates lists the pairs that the server may trust already. If it trusts none, the last is the one to
+// join with. lxc has one pair for all its remotes, so joins that share a folder must agree on it.
+func (s *session) candidates(claimed keyPair) ([]keyPair, error) {
+	there, err := s.out.keyPair()
+	if err != nil {
+		return nil, err
+	}
+	var pairs []keyPair
+	add := func(pair keyPair) {
+		if pair != (keyPair{}) && !slices.Contains(pairs, pair) {
+			pairs = append(pairs, pair)
+		}
+	}
+	add(claimed)
+	if _, err := there.parse(); err == nil && (s.token == nil || !s.inherited(there)) {
+		add(there)
+		return pairs, nil
+	}
+	for _, m := range s.memberships(false) {
+		if m.Dir == s.out.dir && len(pairs) == 0 {
+			add(m.keyPair)
+		}
+	}
+	if there != (keyPair{}) && !s.inherited(there) && !slices.ContainsFunc(pairs, there.overlaps) {
+		return nil, fault.New(fault.Local, "%s and %s in %s %w", certFile, keyFile, s.out.dir, ErrKeyPair).
+			Next("supply both, matching and with no passphrase, or remove them to have a new pair made")
+	}
+	return pairs, nil
+}
+
+// overlaps reports whether k is at least half of other, as after an install that was cut short.
+func (k keyPair) overlaps(other keyPair) bool { return k.Key == other.Key || k.Cert == other.Cert }
+
+// inherited reports whether a pair is the identity of the machine that this one was copied from.
+func (s *session) inherited(pair keyPair) bool {
+	has := func(m *membership) bool { return pair.overlaps(m.keyPair) }
+	return slices.ContainsFunc(s.memberships(true), has) && !slices.ContainsFunc(s.memberships(false), has)
+}
+
+// memberships lists what the journal knows, of this machine or of the one that it was copied from.
+func (s *session) memberships(inherited bool) []*membership {
+	var all []*membership
+	for _, k := range s.Known {
+		data := k.Claim
+		if k.Answer != nil {
+			data = k.Answer.Data
+		}
+		if m, err := decodeMembership(data); err == nil && k.Inherited == inherited {
+			all = append(all, m)
+		}
+	}
+	return all
+}

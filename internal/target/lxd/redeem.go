@@ -1,0 +1,172 @@
+package lxd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/canonical/lxd/shared/api"
+
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/journal"
+	"github.com/tokenjoin/tokenjoin/internal/pinned"
+	"github.com/tokenjoin/tokenjoin/internal/secret"
+)
+
+// Errors that callers and tests tell apart.
+var (
+	ErrUnknownToken = errors.New("the server does not know the token: it is spent, was cancelled, or was lost when the server restarted")
+	ErrExpired      = errors.New("the token has expired")
+)
+
+const (
+	// draws is how often a token is offered before "unknown" is believed. Behind a cluster's virtual address
+	// each connection may reach another member, and only one of them knows the token.
+	draws = 16
+	// straggle is how long the other addresses get to answer once one has said "unknown". A host lists
+	// addresses that no guest can reach, and a spent token should not wait for those.
+	straggle = 2 * time.Second
+
+	mintAnother = "mint another with `lxc config trust add --name NAME` on the host"
+)
+
+// Redeem implements [join.Session].
+func (s *session) Redeem(ctx context.Context) (*journal.Answer, error) {
+	if s.token == nil {
+		return nil, fault.New(fault.NoToken, "no token found, and %w", ErrNotTrusted).
+			Next("mint a token, or add %s on the host with `lxc config trust add`", s.out.path(certFile))
+	}
+	s.stale = true
+	if err := s.link.offer(ctx, s.token); err != nil {
+		return nil, err
+	}
+	return s.answer(ctx)
+}
+
+// offer sends the token to one member at a time until one knows it. It moves on only after a clear "no".
+func (l *link) offer(ctx context.Context, t *token) error {
+	members := []*server{l.server}
+	racing := true
+	for sent := 1; ; sent++ {
+		err := l.send(ctx, t)
+		if !errors.Is(err, ErrUnknownToken) {
+			return err
+		}
+		if racing {
+			wait, cancel := context.WithTimeout(ctx, straggle)
+			next, _ := l.race.Next(wait)
+			cancel()
+			if racing = next != nil; racing {
+				l.server, members = next, append(members, next)
+				continue
+			}
+		}
+		if sent >= draws {
+			return l.unknown(err)
+		}
+		l.server = members[sent%len(members)]
+		l.Hangup()
+	}
+}
+
+func (l *link) unknown(err error) error {
+	if silent := l.race.Silent(); silent > 0 {
+		return fault.New(fault.Refused, "%w (%d of its addresses did not answer)", err, silent).
+			Next("%s; or, if the cluster member that minted it is down, run again when it is back", mintAnother)
+	}
+	return err
+}
+
+// send makes the one request that can spend the token.
+func (l *link) send(ctx context.Context, t *token) error {
+	text, err := t.wire(l.Address)
+	if err != nil {
+		return err
+	}
+	lxd := call(ctx, l.Client)
+	switch {
+	case t.identity():
+		err = lxd.CreateIdentityTLS(api.IdentitiesTLSPost{TrustToken: text})
+	case l.has("explicit_trust_token") || l.incus():
+		err = lxd.CreateCertificate(api.CertificatesPost{Type: api.CertificateTypeClient, TrustToken: text})
+	default:
+		err = lxd.CreateCertificate(api.CertificatesPost{Type: api.CertificateTypeClient, Password: text}) //nolint:staticcheck // All that LXD 5.0 takes.
+	}
+	if err == nil {
+		return nil
+	}
+	return l.verdict(err)
+}
+
+// verdict classifies the answer to a token. The text has to be read: both "expired" and, for an identity,
+// "unknown" come as a 500, which would otherwise be waited out.
+func (l *link) verdict(err error) error {
+	code, text := status(err), strings.ToLower(err.Error())
+	switch {
+	case code == 0:
+		return l.failure(err)
+	case strings.Contains(text, "token has expired"):
+		return fault.New(fault.Refused, "%w", ErrExpired).Next(mintAnother)
+	case strings.Contains(text, "no matching certificate add operation"),
+		strings.Contains(text, "matching pending identity") && (strings.Contains(text, "not found") || strings.Contains(text, "no pending")):
+		return fault.New(fault.Refused, "%w", ErrUnknownToken).Next(mintAnother)
+	case code >= http.StatusInternalServerError && code != http.StatusNotImplemented:
+		return l.failure(err)
+	}
+	return fault.New(fault.Refused, "%s refused the token: %w", l.Address, api.NewStatusError(code, secret.Scrub(err.Error()))).Next(mintAnother)
+}
+
+// Settle implements [join.Session]. It cancels a token that was not needed.
+func (s *session) Settle(ctx context.Context, answer *journal.Answer) error {
+	m, err := decodeMembership(answer.Data)
+	if err != nil || !m.Spare {
+		return err
+	}
+	if s.token == nil {
+		answer.Notes = append(answer.Notes, "the token was gone before it could be cancelled; look for it in `lxc config trust list-tokens` on the host")
+		return nil
+	}
+	if s.token.identity() {
+		return s.cancelIdentity(ctx, m, answer)
+	}
+	// Every version cancels a token before it looks at the client's certificate. Offered with none, the token
+	// is therefore used up and lets nobody in. That takes no rights, which a restricted client would lack.
+	anonymous, err := s.connect(ctx, s.addresses(m), m.Fingerprint, keyPair{})
+	if err != nil {
+		return err
+	}
+	defer anonymous.race.Close()
+	err = anonymous.offer(ctx, s.token)
+	if errors.Is(err, ErrUnknownToken) || errors.Is(err, ErrExpired) || status(err) == http.StatusBadRequest {
+		return nil
+	}
+	return err
+}
+
+// cancelIdentity spends the token on a key that never leaves memory, and has that identity delete itself. A
+// server checks the certificate of an identity first, and ignores the token of a client that it trusts.
+func (s *session) cancelIdentity(ctx context.Context, m *membership, answer *journal.Answer) error {
+	pair, err := newKeyPair(time.Now())
+	if err != nil {
+		return err
+	}
+	throwaway, err := s.connect(ctx, s.addresses(m), m.Fingerprint, pair)
+	if err != nil {
+		return err
+	}
+	defer throwaway.race.Close()
+	err = throwaway.offer(ctx, s.token)
+	if errors.Is(err, ErrUnknownToken) || errors.Is(err, ErrExpired) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	fingerprint := pinned.Fingerprint(throwaway.cert.Leaf)
+	if call(ctx, throwaway.Client).DeleteIdentity(api.AuthenticationMethodTLS, fingerprint) != nil {
+		answer.Notes = append(answer.Notes, fmt.Sprintf("cancelling the token left an identity that nobody can use; remove it with `lxc auth identity delete tls/%s`", fingerprint))
+	}
+	return nil
+}

@@ -1,0 +1,106 @@
+package lxd
+
+import (
+	"errors"
+	"slices"
+	"strings"
+
+	"gopkg.in/yaml.v3"
+
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/paste"
+)
+
+// ErrClientConfig means that an existing config.yml cannot be added to.
+var ErrClientConfig = errors.New("is not a config file that lxc could read")
+
+// remotes is a config.yml. It is edited as a tree, which keeps its comments and the keys that only newer
+// clients know.
+type remotes struct {
+	doc    *yaml.Node
+	mode   uint32
+	fields struct {
+		Default string `yaml:"default-remote"`
+		Remotes map[string]struct {
+			Addr string `yaml:"addr"`
+		} `yaml:"remotes"`
+	}
+}
+
+func (f *folder) remotes() (*remotes, error) {
+	text, err := f.read(configFile)
+	if err != nil {
+		return nil, err
+	}
+	r := &remotes{doc: new(yaml.Node), mode: 0o644}
+	if info, err := f.fs.Stat(f.path(configFile)); err == nil {
+		r.mode = info.Mode & 0o777
+	}
+	text = paste.Text([]byte(text))
+	if yaml.Unmarshal([]byte(text), r.doc) != nil || !r.doc.IsZero() && r.doc.Decode(&r.fields) != nil {
+		return nil, fault.New(fault.Local, "%s %w", f.path(configFile), ErrClientConfig).Next("repair it or move it away, then run again")
+	}
+	if r.doc.IsZero() { // empty, or only comments
+		r.doc = &yaml.Node{Kind: yaml.DocumentNode, HeadComment: strings.TrimSpace(text), Content: []*yaml.Node{{}}}
+	}
+	return r, nil
+}
+
+// address returns a remote's address, or "" if there is no such remote.
+func (r *remotes) address(name string) string { return r.fields.Remotes[name].Addr }
+
+// with returns the file's text with one remote added or brought up to date.
+func (r *remotes) with(name, address, project string, incus bool) (string, error) {
+	root := r.doc.Content[0]
+	if r.fields.Default == "" {
+		set(child(root, "default-remote"), name)
+	}
+	protocol := "lxd"
+	if incus {
+		protocol = "incus"
+	}
+	remote := child(child(root, "remotes"), name)
+	set(child(remote, "addr"), "https://"+address)
+	set(child(remote, "auth_type"), "tls")
+	set(child(remote, "project"), project)
+	set(child(remote, "protocol"), protocol)
+	set(child(remote, "public"), false)
+
+	var out strings.Builder
+	encoder := yaml.NewEncoder(&out)
+	encoder.SetIndent(2)
+	if err := errors.Join(encoder.Encode(r.doc), encoder.Close()); err != nil {
+		return "", err
+	}
+	return out.String(), nil
+}
+
+// child returns the value of key in a mapping, and makes either if it is not there.
+func child(n *yaml.Node, key string) *yaml.Node {
+	switch n.Kind {
+	case yaml.MappingNode:
+		if len(n.Content) == 0 {
+			n.Style = 0 // `remotes: {}` becomes a block
+		}
+	case yaml.AliasNode: // whatever else shares it must not change
+		*n = yaml.Node{Kind: yaml.MappingNode, Content: []*yaml.Node{{Kind: yaml.ScalarNode, Value: "<<"}, new(*n)}}
+	default:
+		n.Kind, n.Tag, n.Value, n.Style = yaml.MappingNode, "", "", 0
+	}
+	for pair := range slices.Chunk(n.Content, 2) {
+		if pair[0].Value == key {
+			return pair[1]
+		}
+	}
+	name, value := new(yaml.Node), new(yaml.Node)
+	set(name, key)
+	n.Content = append(n.Content, name, value)
+	return value
+}
+
+// set stores a value, quoted wherever some YAML reader would take it for something else.
+func set[T string | bool](n *yaml.Node, value T) {
+	var encoded yaml.Node
+	_ = encoded.Encode(value) // cannot fail for these types
+	n.Kind, n.Tag, n.Value, n.Style, n.Alias, n.Content = encoded.Kind, encoded.Tag, encoded.Value, encoded.Style, nil, nil
+}

@@ -1,0 +1,219 @@
+package lxd
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/tokenjoin/tokenjoin/internal/disk"
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/journal"
+	"github.com/tokenjoin/tokenjoin/internal/pinned"
+)
+
+// ErrNotTrusted means that the server does not know the client's certificate.
+var ErrNotTrusted = errors.New("the server does not trust this machine's certificate")
+
+// membership is both the claim and the answer: the key is all that a join needs, and the server only comes
+// to trust it. Its JSON form is part of the state format.
+type membership struct {
+	keyPair
+	Dir         string `json:"dir"`
+	Fingerprint string `json:"fingerprint"`
+	ServerCert  string `json:"server_cert"`
+	// Addresses starts with the one that answered.
+	Addresses []string `json:"addresses"`
+	Incus     bool     `json:"incus,omitempty"`
+	Project   string   `json:"project,omitempty"`
+	// Spare is set when the key was trusted without this token, which is therefore still live.
+	Spare bool `json:"spare,omitempty"`
+}
+
+func decodeMembership(data json.RawMessage) (*membership, error) {
+	m := new(membership)
+	if json.Unmarshal(data, m) != nil || len(m.Addresses) == 0 {
+		return nil, fault.New(fault.Local, "the journal's LXD record %w", journal.ErrDamaged).Next("move it away and join with a fresh token")
+	}
+	return m, nil
+}
+
+type session struct {
+	Target
+	join.Job
+	options Options
+	token   *token
+
+	// Prepare sets these.
+	member *membership
+	out    *folder
+	link   *link
+	// stale is set once the token has been sent, after which what the server last said of us may not hold.
+	stale    bool
+	projects []string
+}
+
+// Close implements [join.Session].
+func (s *session) Close() {
+	if s.link != nil {
+		s.link.race.Close()
+		s.link = nil
+	}
+}
+
+// Ask implements [join.Session].
+func (s *session) Ask(ctx context.Context) (*journal.Answer, error) {
+	if s.stale {
+		if err := s.link.refresh(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if !s.link.trusted() {
+		return nil, nil
+	}
+	return s.answer(ctx)
+}
+
+// answer describes a membership that the server trusts.
+func (s *session) answer(ctx context.Context) (*journal.Answer, error) {
+	m := s.member
+	m.Addresses = pinned.Addresses(defaultPort, []string{s.link.Address}, m.Addresses)
+	projects, err := s.visibleProjects(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var notes []string
+	m.Project, notes = chooseProject(s.options.Project, projects)
+	if m.Spare {
+		notes = append(notes, "this machine was trusted already, so it keeps its rights and the token is cancelled")
+	}
+	data, err := json.Marshal(m)
+	return &journal.Answer{Data: data, Details: s.details(), Notes: notes, Expires: s.link.cert.Leaf.NotAfter}, err
+}
+
+func (s *session) details() map[string]string {
+	details := map[string]string{
+		"remote":      s.out.remote,
+		"address":     s.link.Address,
+		"project":     cmp.Or(s.member.Project, s.options.Project, "default"),
+		"fingerprint": s.member.Fingerprint,
+		"certificate": pinned.Fingerprint(s.link.cert.Leaf),
+		"out":         s.out.dir,
+	}
+	if s.token != nil {
+		details["name"] = s.token.fields.ClientName
+	}
+	return details
+}
+
+func (s *session) visibleProjects(ctx context.Context) ([]string, error) {
+	if s.projects == nil {
+		names, err := call(ctx, s.link.Client).GetProjectNames()
+		if err != nil && !denied(err) {
+			return nil, s.link.failure(err)
+		}
+		s.projects = slices.Sorted(slices.Values(names))
+	}
+	return s.projects, nil
+}
+
+// chooseProject keeps a restricted client from landing in a project that it may not use.
+func chooseProject(wanted string, usable []string) (project string, notes []string) {
+	project = cmp.Or(wanted, "default")
+	switch {
+	case slices.Contains(usable, project):
+	case len(usable) == 0:
+		notes = []string{"this certificate may use no project yet; grant it one on the host"}
+	case wanted != "":
+		notes = []string{fmt.Sprintf("the project %q does not exist or is closed to this certificate, which may use: %s", wanted, strings.Join(usable, ", "))}
+	default:
+		project = usable[0]
+		if len(usable) > 1 {
+			notes = []string{fmt.Sprintf("chose the project %q out of %s; set lxd.project for another", project, strings.Join(usable, ", "))}
+		}
+	}
+	return project, notes
+}
+
+// Files implements [join.Session].
+func (s *session) Files(answer *journal.Answer) ([]disk.File, error) {
+	m, err := decodeMembership(answer.Data)
+	if err != nil {
+		return nil, err
+	}
+	out, err := s.folder(m.Dir)
+	if err != nil {
+		return nil, err
+	}
+	project := cmp.Or(s.options.Project, m.Project)
+	answer.Details["remote"], answer.Details["project"], answer.Details["out"] = out.remote, project, out.dir
+	files, err := out.files(m, project)
+	if err != nil {
+		return nil, err
+	}
+	displaced, err := s.displaced(out, m)
+	return append(displaced, files...), err
+}
+
+// displaced keeps a pair that somebody else has put in the folder since the claim was made. Other remotes may
+// depend on it, and nothing else holds a copy.
+func (s *session) displaced(out *folder, m *membership) ([]disk.File, error) {
+	there, err := out.keyPair()
+	if err != nil || there.Key == "" || there.Key == m.Key || s.inherited(there) {
+		return nil, err
+	}
+	cert, err := there.parse()
+	if err != nil {
+		return nil, nil //nolint:nilerr // Not a pair, so of no use to anyone.
+	}
+	suffix := "." + pinned.Fingerprint(cert.Leaf)[:12]
+	s.Log.Warn("keeping the key pair that was in " + out.dir + " as " + keyFile + suffix + " and " + certFile + suffix)
+	return []disk.File{
+		{Path: out.path(keyFile + suffix), Data: []byte(there.Key), Mode: 0o600, Owner: out.owner},
+		{Path: out.path(certFile + suffix), Data: []byte(there.Cert), Mode: 0o644, Owner: out.owner},
+	}, nil
+}
+
+// rejoin connects with an installed membership, unless this session is the one that made it.
+func (s *session) rejoin(ctx context.Context, answer *journal.Answer) (*membership, error) {
+	m, err := decodeMembership(answer.Data)
+	if err == nil && s.link == nil {
+		s.link, err = s.connect(ctx, s.addresses(m), m.Fingerprint, m.keyPair)
+	}
+	return m, err
+}
+
+func (s *session) addresses(m *membership) []string {
+	return pinned.Addresses(defaultPort, s.Spec.Addresses, m.Addresses)
+}
+
+// Verify implements [join.Session]. It tries the pair that lxc would use, not the journal's copy.
+func (s *session) Verify(ctx context.Context, answer *journal.Answer) error {
+	m, err := decodeMembership(answer.Data)
+	if err != nil {
+		return err
+	}
+	out, err := s.folder(m.Dir)
+	if err != nil {
+		return err
+	}
+	pair, err := out.keyPair()
+	if err != nil {
+		return err
+	}
+	if _, err := pair.parse(); err != nil {
+		return fault.New(fault.Local, "%s holds no usable key pair", out.dir).
+			Next("remove %s and %s there, and run `tokenjoin` to restore them", certFile, keyFile)
+	}
+	if s.link, err = s.connect(ctx, s.addresses(m), m.Fingerprint, pair); err != nil {
+		return err
+	}
+	if !s.link.trusted() {
+		return fault.New(fault.Refused, "%s: %w", s.link.Address, ErrNotTrusted).Next("it was removed on the host; mint a token and join again")
+	}
+	return nil
+}
