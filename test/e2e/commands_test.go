@@ -92,8 +92,8 @@ func TestInspect(t *testing.T) {
 func TestStatusOfANewMachine(t *testing.T) {
 	t.Parallel()
 	m := lab.NewMachine(t)
-	if result := m.Status(t, "--json"); len(parseReport(t, result).Joins) != 0 || exists(m.State) {
-		t.Errorf("want no join and no state from %v", result)
+	if result := m.Status(t, "--json"); onlyJoin(t, result).State != "no-token" || exists(m.State) {
+		t.Errorf("want no token and no state from %v", result)
 	}
 }
 

@@ -71,12 +71,26 @@ func TestAddressesOfEveryForm(t *testing.T) {
 func TestRealCluster(t *testing.T) {
 	onEachFlavor(t, func(t *testing.T, flavor lab.Flavor) {
 		issuer, other := lab.StartCluster(t, flavor)
-		virtual := lab.NewProxy(t, lab.FreeAddress(), other.Address, issuer.Address)
-		for _, addresses := range [][]string{{other.Address, issuer.Address}, {virtual.Address}} {
-			m, token := lab.NewMachine(t), issuer.Mint(t).At(addresses...)
-			m.GiveToken(t, token.Text())
-			m.Join(t).Expect(t, 0)
-			wantTrusted(t, issuer, token, m.Out)
+		m, token := lab.NewMachine(t), issuer.Mint(t)
+		m.GiveToken(t, token.Text())
+		m.Join(t).Expect(t, 0)
+		wantTrusted(t, issuer, token, m.Out)
+
+		m, token = lab.NewMachine(t), issuer.Mint(t)
+		m.GiveToken(t, token.At(other.Address).Text())
+		result := m.Join(t)
+		if flavor == lab.Incus {
+			result.Expect(t, 0)
+			wantTrusted(t, other, token, m.Out)
+			return
+		}
+		// LXD 5.0.2 cancels a token that another member minted, and then fails to read it. A client cannot
+		// tell the members apart beforehand, so all that it can do is name the cause.
+		wantFailure(t, result, exitRefused, "member")
+		probe := issuer.Mint(t)
+		wantAnswer(t, other.Redeem(t, newPair(t), probe), http.StatusInternalServerError, "Bad certificate add operation data")
+		if issuer.Pending(t, probe) {
+			t.Error("another member no longer burns the token")
 		}
 	})
 }

@@ -189,7 +189,7 @@ func TestWaitsForAKeySetAfterBoot(t *testing.T) {
 func TestNoKey(t *testing.T) {
 	onEach(t, func(t *testing.T, s *lab.Server, m *lab.Machine) {
 		inInstance(t, s, m)
-		wantFailure(t, m.Join(t, briefly), exitNoToken, tokenKey)
+		wantFailure(t, m.Join(t, briefly), exitNoToken, "user.tokenjoin.")
 		m.Join(t, "--if-present", "--timeout=1h").Expect(t, 0)
 		if exists(m.Out) {
 			t.Error("wrote credentials with no token")
@@ -228,10 +228,12 @@ func TestTwoServersShareOneClientFolder(t *testing.T) {
 	instance := inInstance(t, lxd, m)
 	instance.Set(t, tokenKey, lxd.Mint(t).Text())
 	instance.Set(t, "user.tokenjoin.other.token", incus.Mint(t).Text())
+	out := m.Out
+	m.Out, m.Env = "", []string{"LXD_CONF=" + out}
 
 	m.Join(t).Expect(t, 0)
-	wantClientWorks(t, lxd, m.Out, "host:")
-	wantClientWorks(t, incus, m.Out, "other:")
+	wantClientWorks(t, lxd, out, "host:")
+	wantClientWorks(t, incus, out, "other:")
 	wantKeyGone(t, instance, tokenKey)
 }
 

@@ -18,9 +18,9 @@ func TestFilesAreAsTheStockClientKeepsThem(t *testing.T) {
 		token := s.Mint(t)
 		m.GiveToken(t, token.Text())
 		join := onlyJoin(t, m.Join(t, "--json").Expect(t, 0))
+		files := tree(t, m.Out)
 		wantTrusted(t, s, token, m.Out)
 
-		files := tree(t, m.Out)
 		var names []string
 		for _, path := range slices.Sorted(maps.Keys(files)) {
 			names = append(names, strings.TrimPrefix(path, m.Out))

@@ -165,7 +165,7 @@ func readClientConfig(t *testing.T, out string) (config clientConfig) {
 	return config
 }
 
-// clientTrusting returns an HTTPS client that holds pair, and accepts only the given server.
+// clientTrusting returns a transport that holds pair, and accepts only the given server.
 func clientTrusting(t *testing.T, server, pair lab.KeyPair) *http.Transport {
 	leaf := server.TLS(t).Leaf
 	roots := x509.NewCertPool()

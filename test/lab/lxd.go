@@ -143,16 +143,22 @@ func (s *Server) Start(t T) {
 // Stop ends the daemon as a crash would.
 func (s *Server) Stop() { s.process.Kill() }
 
-// Identity returns the daemon's own certificate and key.
+// Identity returns the certificate and key with which the daemon serves HTTPS.
 func (s *Server) Identity(t T) KeyPair {
 	t.Helper()
-	return KeyPair{ReadFile(t, filepath.Join(s.dir, "server.crt")), ReadFile(t, filepath.Join(s.dir, "server.key"))}
+	base := filepath.Join(s.dir, "cluster")
+	if _, err := os.Stat(base + ".crt"); err != nil {
+		base = filepath.Join(s.dir, "server")
+	}
+	return KeyPair{ReadFile(t, base+".crt"), ReadFile(t, base+".key")}
 }
 
 // AdminCommand returns the stock client as the host's operator runs it.
 func (s *Server) AdminCommand(t T, args ...string) *exec.Cmd {
 	t.Helper()
-	cmd := s.Client(t, filepath.Join(s.dir, "operator"), args...)
+	// With no config.yml the client greets a new user.
+	conf := filepath.Dir(WriteFile(t, filepath.Join(s.dir, "operator", "config.yml"), ""))
+	cmd := s.Client(t, conf, args...)
 	cmd.Env = append(cmd.Env, s.variables+"_DIR="+s.dir)
 	return cmd
 }

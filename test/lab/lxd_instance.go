@@ -52,7 +52,8 @@ func (s *Server) NewInstanceIn(t T, project, name string) *Instance {
 	s.Call(t, http.MethodPost, "/1.0/instances?project="+project, map[string]any{
 		"name": name, "source": map[string]string{"type": "none"},
 	}, nil)
-	i := &Instance{Name: name, Project: project, server: s, Socket: filepath.Join(Dir(t), "sock")}
+	// The real paths are /dev/lxd/sock and /dev/incus/sock, which is how a guest tells the two apart.
+	i := &Instance{Name: name, Project: project, server: s, Socket: filepath.Join(Dir(t), s.Name, "sock")}
 	i.ServeAt(t, i.Socket)
 	return i
 }
