@@ -22,7 +22,9 @@ func TestKeyFromAProfileIsReadOnly(t *testing.T) {
 	seesItself(t, c)
 	onlyRemoved(t, c, before)
 	equal(t, "the profile's key", guest.Must(t, "lxc", "profile", "get", "joining", tokenKey), token)
-	contains(t, "command", left.Command, "lxc profile unset joining "+tokenKey)
+	if want := "lxc profile unset joining " + tokenKey; left.Command != want {
+		t.Fatalf("want the command %q, got %+v", want, left)
+	}
 
 	again := c.Run(t, "tokenjoin")
 	equal(t, "exit code with the spent token still in place", again.Code, 0)
@@ -60,6 +62,8 @@ func TestErasesInItsOwnProjectOnly(t *testing.T) {
 	for _, project := range []string{"default", "zoo"} {
 		config := map[string]string{tokenKey: mint(t, "twin-"+project)}
 		namesake := guest.Create(t, vm.Spec{Name: "twin", Project: project, Config: config})
+		// LXD allows a name only once on a network.
+		namesake.LXC(t, "config", "device", "add", "twin", "eth0", "none")
 		namesakes[namesake] = namesake.Instance(t)
 	}
 	c := launch(t, vm.Spec{Name: "twin", Project: "tenant", Config: map[string]string{tokenKey: mint(t, "twin-tenant")}})
