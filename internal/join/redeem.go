@@ -112,7 +112,7 @@ func (t *task) join(ctx context.Context, target Target) error {
 	}
 	p.release()
 	t.accept(p.attempt, answer)
-	return t.finish(ctx, p)
+	return t.finish(ctx, p.Session)
 }
 
 // withoutToken lets a machine that is joined stay so when a later token has vanished unspent.

@@ -51,6 +51,8 @@ type Trust struct {
 	Verify func(chain []*x509.Certificate) error
 	// Certificate is optional, and supplies the client's certificate.
 	Certificate func(*tls.CertificateRequestInfo) (*tls.Certificate, error)
+	// Resume is optional, and is offered in every handshake. See [Seen].
+	Resume *tls.ClientSessionState
 }
 
 // Fingerprint is the SHA-256 of a certificate, in hex.
@@ -85,6 +87,24 @@ type Seen struct {
 	Chain []*x509.Certificate
 	// Time is the server's clock, or zero if it gave none.
 	Time time.Time
+	// Ticket can be offered at another address. Only the process that issued it can resume it, so Resumed
+	// there proves that both addresses lead to one server, and not to two that share a certificate.
+	Ticket  *tls.ClientSessionState
+	Resumed bool
+}
+
+// tickets is a [tls.ClientSessionCache] that never reuses what it is given.
+type tickets struct {
+	client *Client
+	offer  *tls.ClientSessionState
+}
+
+func (t tickets) Get(string) (*tls.ClientSessionState, bool) { return t.offer, t.offer != nil }
+
+func (t tickets) Put(_ string, ticket *tls.ClientSessionState) {
+	t.client.mu.Lock()
+	defer t.client.mu.Unlock()
+	t.client.seen.Ticket = ticket
 }
 
 // Client returns a client for HOST:PORT. It connects on first use.
@@ -114,7 +134,9 @@ func (n Network) Client(address string, trust Trust) *Client {
 			transport.DialTLSContext = new(tls.Dialer).DialContext
 		}
 	}
-	return &Client{Address: address, transport: transport}
+	c := &Client{Address: address, transport: transport}
+	transport.TLSClientConfig.ClientSessionCache = tickets{c, trust.Resume}
+	return c
 }
 
 // HTTP returns c as a standard client.
@@ -141,7 +163,7 @@ func (c *Client) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	now, _ := http.ParseTime(resp.Header.Get("Date"))
 	c.mu.Lock()
-	c.seen = Seen{Chain: resp.TLS.PeerCertificates, Time: now}
+	c.seen.Chain, c.seen.Time, c.seen.Resumed = resp.TLS.PeerCertificates, now, resp.TLS.DidResume
 	c.mu.Unlock()
 
 	switch code := resp.StatusCode; {

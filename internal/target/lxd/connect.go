@@ -19,7 +19,9 @@ type server = pinned.Entrant[*api.Server]
 
 // link is the connections of one client identity to one server or cluster.
 type link struct {
-	race *pinned.Race[*api.Server]
+	race    *pinned.Race[*api.Server]
+	network pinned.Network
+	trust   pinned.Trust
 	// server is the address in use.
 	*server
 	cert *tls.Certificate
@@ -29,14 +31,15 @@ type link struct {
 
 // connect races the addresses. With an empty pair it presents no certificate.
 func (t Target) connect(ctx context.Context, addresses []string, fingerprint string, pair keyPair) (*link, error) {
-	l := &link{cert: new(tls.Certificate)}
+	l := &link{network: t.Network, cert: new(tls.Certificate)}
 	var err error
 	if pair != (keyPair{}) {
 		if l.cert, err = pair.parse(); err != nil {
 			return nil, err
 		}
 	}
-	l.race = pinned.NewRace(t.Network, addresses, pinned.Trust{Verify: pinned.Leaf(fingerprint), Certificate: l.certificate}, describe)
+	l.trust = pinned.Trust{Verify: pinned.Leaf(fingerprint), Certificate: l.certificate}
+	l.race = pinned.NewRace(t.Network, addresses, l.trust, describe)
 	if l.server, err = l.race.Next(ctx); err != nil {
 		l.race.Close()
 		return nil, err
@@ -77,6 +80,9 @@ func (l *link) refresh(ctx context.Context) error {
 func (l *link) trusted() bool { return l.Reply.Auth == "trusted" }
 
 func (l *link) has(extension string) bool { return slices.Contains(l.Reply.APIExtensions, extension) }
+
+// legacy reports whether the server wants a token in `password`, as LXD 5.0 does.
+func (l *link) legacy() bool { return !l.has("explicit_trust_token") && !l.incus() }
 
 // incus tells the two servers apart. An untrusted client is not told the name, but is told the extensions.
 func (l *link) incus() bool {

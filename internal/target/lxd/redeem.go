@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -19,6 +20,7 @@ import (
 // Errors that callers and tests tell apart.
 var (
 	ErrUnknownToken = errors.New("the server does not know the token: it is spent, was cancelled, or was lost when the server restarted")
+	ErrWrongMember  = errors.New("this cluster member did not mint the token, and has cancelled it, as LXD 5.0 does")
 	ErrExpired      = errors.New("the token has expired")
 )
 
@@ -29,6 +31,10 @@ const (
 	// straggle is how long the other addresses get to answer once one has said "unknown". A host lists
 	// addresses that no guest can reach, and a spent token should not wait for those.
 	straggle = 2 * time.Second
+
+	// detour is how long the token's own addresses get when one that the user gave has answered. Behind NAT
+	// they never will.
+	detour = 400 * time.Millisecond
 
 	mintAnother = "mint another with `lxc config trust add --name NAME` on the host"
 )
@@ -48,6 +54,11 @@ func (s *session) Redeem(ctx context.Context) (*journal.Answer, error) {
 
 // offer sends the token to one member at a time until one knows it. It moves on only after a clear "no".
 func (l *link) offer(ctx context.Context, t *token) error {
+	if issuer := l.issuer(ctx, t); issuer != nil {
+		// Only the token takes the detour. The address that the user chose is the one to keep.
+		defer func(chosen *server) { issuer.Hangup(); l.server = chosen }(l.server)
+		l.server = issuer
+	}
 	members := []*server{l.server}
 	racing := true
 	for sent := 1; ; sent++ {
@@ -72,6 +83,26 @@ func (l *link) offer(ctx context.Context, t *token) error {
 	}
 }
 
+// issuer returns the cluster member that minted the token, if the address in use may lead to another and the
+// token's own addresses can be reached. Any other member of an LXD 5.0 cluster cancels the token and then fails.
+func (l *link) issuer(ctx context.Context, t *token) *server {
+	own := pinned.Addresses(defaultPort, t.addresses)
+	if !l.legacy() || slices.Contains(own, l.Address) {
+		return nil
+	}
+	trust := l.trust
+	trust.Resume = l.Seen().Ticket
+	race := pinned.NewRace(l.network, own, trust, describe)
+	ctx, cancel := context.WithTimeout(ctx, detour)
+	defer cancel()
+	issuer, err := race.Next(ctx)
+	race.Close()
+	if err != nil || issuer.Seen().Resumed {
+		return nil
+	}
+	return issuer
+}
+
 func (l *link) unknown(err error) error {
 	if silent := l.race.Silent(); silent > 0 {
 		return fault.New(fault.Refused, "%w (%d of its addresses did not answer)", err, silent).
@@ -90,7 +121,7 @@ func (l *link) send(ctx context.Context, t *token) error {
 	switch {
 	case t.identity():
 		err = lxd.CreateIdentityTLS(api.IdentitiesTLSPost{TrustToken: text})
-	case l.has("explicit_trust_token") || l.incus():
+	case !l.legacy():
 		err = lxd.CreateCertificate(api.CertificatesPost{Type: api.CertificateTypeClient, TrustToken: text})
 	default:
 		err = lxd.CreateCertificate(api.CertificatesPost{Type: api.CertificateTypeClient, Password: text}) //nolint:staticcheck // All that LXD 5.0 takes.
@@ -113,6 +144,9 @@ func (l *link) verdict(err error) error {
 	case strings.Contains(text, "no matching certificate add operation"),
 		strings.Contains(text, "matching pending identity") && (strings.Contains(text, "not found") || strings.Contains(text, "no pending")):
 		return fault.New(fault.Refused, "%w", ErrUnknownToken).Next(mintAnother)
+	case strings.Contains(text, "bad certificate add operation data"):
+		return fault.New(fault.Refused, "%s: %w", l.Address, ErrWrongMember).
+			Next("mint another, and give --address an address of the very member that mints it")
 	case code >= http.StatusInternalServerError && code != http.StatusNotImplemented:
 		return l.failure(err)
 	}
@@ -140,7 +174,7 @@ func (s *session) Settle(ctx context.Context, answer *journal.Answer) error {
 	}
 	defer anonymous.race.Close()
 	err = anonymous.offer(ctx, s.token)
-	if errors.Is(err, ErrUnknownToken) || errors.Is(err, ErrExpired) || status(err) == http.StatusBadRequest {
+	if errors.Is(err, ErrUnknownToken) || errors.Is(err, ErrExpired) || errors.Is(err, ErrWrongMember) || status(err) == http.StatusBadRequest {
 		return nil
 	}
 	return err
