@@ -214,11 +214,11 @@ func (c contract) killedAtEachStep(t *testing.T) {
 }
 
 func (c contract) cutAtEachPoint(t *testing.T) {
-	for _, direction := range []lab.Direction{lab.Request, lab.Reply} {
+	for _, moment := range []lab.Moment{lab.BeforeRequest, lab.AfterRequest, lab.BeforeReply} {
 		for piece := int32(1); ; piece++ {
 			proxy := lab.NewProxy(t, lab.FreeAddress(), c.target.address())
 			var seen atomic.Int32
-			proxy.DropWhen(func(d lab.Direction) bool { return d == direction && seen.Add(1) == piece })
+			proxy.DropWhen(func(now lab.Moment) bool { return now == moment && seen.Add(1) == piece })
 			a := c.attempt(t, proxy.Address)
 			result := a.Join(t)
 			proxy.DropWhen(nil)
@@ -239,7 +239,7 @@ func (c contract) cutAtEachPoint(t *testing.T) {
 func (c contract) replyLost(t *testing.T) {
 	proxy := lab.NewProxy(t, lab.FreeAddress(), c.target.address())
 	a := c.attempt(t, proxy.Address)
-	proxy.DropWhen(func(lab.Direction) bool { return a.grants(t) > 0 })
+	proxy.DropWhen(func(lab.Moment) bool { return a.grants(t) > 0 })
 
 	lost := a.Join(t, "--timeout=4s")
 	proxy.DropWhen(nil)

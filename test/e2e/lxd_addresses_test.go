@@ -106,8 +106,8 @@ func TestOnlyOneMemberKnowsTheToken(t *testing.T) {
 			first := lab.NewProxy(t, lab.FreeAddress(), other.Address)
 			last := lab.NewProxy(t, lab.FreeAddress(), issuer.Address)
 			var replies atomic.Int32
-			first.DropWhen(func(d lab.Direction) bool { return d == lab.Reply && replies.Add(1) < 0 })
-			last.DropWhen(func(lab.Direction) bool { return replies.Load() < 2 })
+			first.DropWhen(func(now lab.Moment) bool { return now == lab.BeforeReply && replies.Add(1) < 0 })
+			last.DropWhen(func(lab.Moment) bool { return replies.Load() < 2 })
 
 			m, token := lab.NewMachine(t), issuer.Mint(t).At(first.Address, last.Address)
 			m.GiveToken(t, token.Text())

@@ -156,7 +156,7 @@ func TestInterruptedEraseIsPendingAndResumes(t *testing.T) {
 		instance, proxy := inInstance(t, s, m), lab.NewProxy(t, lab.FreeAddress(), s.Address)
 		token := s.Mint(t).At(proxy.Address)
 		instance.Set(t, tokenKey, token.Text())
-		proxy.DropWhen(func(lab.Direction) bool { return exists(filepath.Join(m.Out, "config.yml")) })
+		proxy.DropWhen(func(lab.Moment) bool { return exists(filepath.Join(m.Out, "config.yml")) })
 		wantCopy(t, m.Join(t, "--json", "--timeout=4s").Expect(t, exitPending), "pending")
 		wantCopy(t, m.Status(t, "--json"), "pending")
 

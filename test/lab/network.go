@@ -49,13 +49,14 @@ func BlackHole(t T) string {
 	return listener.Addr().String()
 }
 
-// Direction tells a client's bytes from a server's.
-type Direction int
+// Moment is a point at which a proxy can cut a connection.
+type Moment int
 
-// The two directions.
+// The moments, each of which comes once for every piece of data.
 const (
-	Request Direction = iota
-	Reply
+	BeforeRequest Moment = iota // the server never gets the piece
+	AfterRequest                // the server gets it, and at once sees the client hang up
+	BeforeReply                 // the client never gets the piece
 )
 
 // Proxy forwards TCP connections without reading them, as NAT or a load balancer does.
@@ -64,7 +65,7 @@ type Proxy struct {
 
 	mu          sync.Mutex
 	connections int
-	drop        func(Direction) bool
+	drop        func(Moment) bool
 }
 
 // NewProxy listens on address, and gives each new connection to the next of the backends in turn.
@@ -84,9 +85,8 @@ func NewProxy(t T, address string, backends ...string) *Proxy {
 	return p
 }
 
-// DropWhen asks drop, one call at a time, before each piece of data is forwarded. If it answers true, the
-// piece is lost and its connection is cut. With nil, everything is forwarded.
-func (p *Proxy) DropWhen(drop func(Direction) bool) {
+// DropWhen asks drop at every Moment, one call at a time, whether to cut the connection. With nil, none is cut.
+func (p *Proxy) DropWhen(drop func(Moment) bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.drop = drop
@@ -99,10 +99,10 @@ func (p *Proxy) Connections() int {
 	return p.connections
 }
 
-func (p *Proxy) drops(direction Direction) bool {
+func (p *Proxy) drops(moment Moment) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.drop != nil && p.drop(direction)
+	return p.drop != nil && p.drop(moment)
 }
 
 // ConnectProxy is an HTTP proxy of the kind that HTTPS_PROXY names.
@@ -132,7 +132,7 @@ func NewConnectProxy(t T, routes map[string]string) *ConnectProxy {
 			return
 		}
 		_, _ = io.WriteString(client, "HTTP/1.1 200 OK\r\n\r\n")
-		splice(client, server, func(Direction) bool { return false })
+		splice(client, server, func(Moment) bool { return false })
 	})
 	return p
 }
@@ -157,21 +157,21 @@ func accept(listener net.Listener, serve func(net.Conn)) {
 	}
 }
 
-func splice(client, server net.Conn, drop func(Direction) bool) {
-	forward := func(to, from net.Conn, direction Direction) {
+func splice(client, server net.Conn, drop func(Moment) bool) {
+	forward := func(to, from net.Conn, moment Moment) {
 		defer client.Close()
 		defer server.Close()
 		buffer := make([]byte, 64<<10)
 		for {
 			n, err := from.Read(buffer)
-			if err != nil || drop(direction) {
+			if err != nil || drop(moment) {
 				return
 			}
-			if _, err := to.Write(buffer[:n]); err != nil {
+			if _, err := to.Write(buffer[:n]); err != nil || moment == BeforeRequest && drop(AfterRequest) {
 				return
 			}
 		}
 	}
-	go forward(server, client, Request)
-	forward(client, server, Reply)
+	go forward(server, client, BeforeRequest)
+	forward(client, server, BeforeReply)
 }
