@@ -46,6 +46,7 @@ func TestRestrictedCertificateLeavesTheKeyReadOnly(t *testing.T) {
 	// With no --project, this passes only if the remote is set to the one project it may use.
 	c.Must(t, "lxc", "list")
 	onlyRemoved(t, c, before)
+	contains(t, "reason", left.Reason, "certificate may not edit")
 	contains(t, "command", left.Command, "lxc config unset restricted "+tokenKey)
 	status := joins(t, c.Run(t, "tokenjoin", "status", "--json"), "default")["default"]
 	equal(t, "the copy in status", status.onlyCopy(t, "read-only"), left)
