@@ -56,9 +56,9 @@ func (l *link) certificate(request *tls.CertificateRequestInfo) (*tls.Certificat
 
 // call returns LXD's own client over a pinned connection. The client's usual transport would dial anew for
 // each request and judge the server's certificate by our clock.
-func call(ctx context.Context, c *pinned.Client) client.InstanceServer {
+func call(ctx context.Context, transport http.RoundTripper) client.InstanceServer {
 	// It fails only on a request, and is told to make none.
-	lxd, _ := client.ConnectLXDHTTPWithContext(ctx, &client.ConnectionArgs{SkipGetServer: true, UserAgent: "tokenjoin"}, c.HTTP())
+	lxd, _ := client.ConnectLXDHTTPWithContext(ctx, &client.ConnectionArgs{SkipGetServer: true, UserAgent: "tokenjoin"}, &http.Client{Transport: transport})
 	return lxd
 }
 

@@ -117,7 +117,7 @@ func (l *link) send(ctx context.Context, t *token) error {
 	if err != nil {
 		return err
 	}
-	lxd := call(ctx, l.Client)
+	lxd := call(ctx, padded{l.Client})
 	switch {
 	case t.identity():
 		err = lxd.CreateIdentityTLS(api.IdentitiesTLSPost{TrustToken: text})
