@@ -56,7 +56,10 @@ func (d *FS) write(files []File, ancestors bool) (changed bool, err error) {
 			return false, explain("write", f.Path, err)
 		}
 		if u.staged >= 0 {
+			changed = true
 			contents = append(contents, func() error { return explain("write", f.Path, d.k.Fsync(u.staged)) })
+		} else if ancestors {
+			contents = append(contents, func() error { return explain("sync", f.Path, u.syncExisting()) })
 		}
 	}
 	if err := together(contents); err != nil {
@@ -67,7 +70,7 @@ func (d *FS) write(files []File, ancestors bool) (changed bool, err error) {
 			return true, explain("write", u.Path, err)
 		}
 	}
-	return len(contents) > 0, together(folderSyncs(updates, ancestors))
+	return changed, together(folderSyncs(updates, ancestors))
 }
 
 // together runs syncs at once, which lets the file system serve them all with one commit.
@@ -142,6 +145,7 @@ func (p *place) ownerFor(f File) *Owner {
 
 func (u *update) stage() error {
 	if u.holds(u.File) {
+		_ = u.fs.k.Unlinkat(u.dir().fd, temporary(u.name), 0) // what a crash left may hold a secret
 		return nil
 	}
 	if err := u.replaceable(); err != nil {
@@ -159,6 +163,19 @@ func (u *update) stage() error {
 		return err
 	}
 	return u.fs.grant(fd, u.ownerFor(u.File), u.Mode)
+}
+
+// syncExisting covers a file that some other program wrote, which need not have synced it.
+func (p *place) syncExisting() error {
+	fd, _, err := p.open(unix.O_RDONLY)
+	if err != nil {
+		return err
+	}
+	defer p.fs.k.Close(fd)
+	if err := p.fs.k.Fsync(fd); !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.EROFS) {
+		return err
+	}
+	return nil
 }
 
 // create makes a new private file, in place of any leftover.
