@@ -110,7 +110,9 @@ func (k *kernel) change(fd int, unsynced bool, call func() error) error {
 
 func (k *kernel) dead() bool { return k.dieAt > 0 && k.calls >= k.dieAt }
 
-func (k *kernel) durable() bool { return !slices.Contains(slices.Collect(maps.Values(k.unsynced)), true) }
+func (k *kernel) durable() bool {
+	return !slices.Contains(slices.Collect(maps.Values(k.unsynced)), true)
+}
 
 func (k *kernel) Fsync(fd int) error { return k.change(fd, false, func() error { return nil }) }
 

@@ -89,11 +89,12 @@ func (s Store) Load(name string) (*Record, error) {
 func decode(data []byte) (*Record, error) {
 	var e envelope
 	var record Record
+	err := json.Unmarshal(data, &e)
 	switch {
-	case json.Unmarshal(data, &e) != nil || e.Format < 1:
-		return nil, fmt.Errorf("%w: it is not a whole record", ErrDamaged)
-	case e.Format > format:
+	case e.Format > format: // whose other fields may have other types
 		return nil, ErrNewer
+	case err != nil || e.Format < 1:
+		return nil, fmt.Errorf("%w: it is not a whole record", ErrDamaged)
 	case e.SHA256 != checksum(e.Record):
 		return nil, fmt.Errorf("%w: its checksum does not match", ErrDamaged)
 	case json.Unmarshal(e.Record, &record) != nil || record.Current != nil && record.Current.Answer == nil:
