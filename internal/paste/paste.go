@@ -39,11 +39,11 @@ const heading = "token:"
 // wrapping is never part of a token: quotes of any style, a line continuation, and DOS's end-of-file mark.
 const wrapping = "\"'`\\‘’“”\x00\x1a"
 
-// Token returns the token in text, without headings, comment lines, quotes, blanks and line breaks.
+// Token returns the token in text, without headings, comment lines, colours, quotes, blanks and line breaks.
 // What follows a second heading is kept, so that two tokens are refused instead of one being picked.
 func Token(text string) string {
 	var token strings.Builder
-	for line := range strings.Lines(Text([]byte(text))) {
+	for line := range strings.Lines(withoutColour(Text([]byte(text)))) {
 		if strings.HasPrefix(strings.TrimSpace(line), "#") {
 			continue
 		}
@@ -57,4 +57,15 @@ func Token(text string) string {
 		}
 	}
 	return token.String()
+}
+
+// withoutColour drops the control sequences that a terminal's log or a CI job's output keeps.
+func withoutColour(text string) string {
+	parts := strings.Split(text, "\x1b[")
+	for i := 1; i < len(parts); i++ {
+		if rest := strings.TrimLeft(parts[i], "0123456789;:?"); rest != "" && rest[0] >= '@' && rest[0] <= '~' {
+			parts[i] = rest[1:]
+		}
+	}
+	return strings.Join(parts, "")
 }

@@ -16,11 +16,12 @@ func TestText(t *testing.T) {
 
 func TestToken(t *testing.T) {
 	for text, want := range map[string]string{
-		" \n# only a comment\n":                      "",
-		"Client a certificate add token:\nAB\nCD\n":  "ABCD",
-		"  “AB\u200b\\\n\u00a0CD”\x1a":               "ABCD",
-		"Client a token:\nAB\nClient b token:\nCD\n": "ABCD",
-		"Client a token: AB Client b token: CD":      "ABClientbtoken:CD",
+		" \n# only a comment\n":                               "",
+		"Client a certificate add token:\nAB\nCD\n":           "ABCD",
+		"  “AB\u200b\\\n\u00a0CD”\x1a":                        "ABCD",
+		"Client a token:\nAB\nClient b token:\nCD\n":          "ABCD",
+		"\x1b[1;32mClient a token:\x1b[0m\n\x1b[200~AB\x1b[K": "AB",
+		"Client a token: AB Client b token: CD":               "ABClientbtoken:CD",
 	} {
 		if got := paste.Token(text); got != want {
 			t.Errorf("%q gives %q, want %q", text, got, want)
