@@ -46,7 +46,7 @@ func (s System) Activate(parent context.Context, spec config.Join, details map[s
 			cancel()
 		}
 	})()
-	if err := s.restart(ctx, spec.Restart); err != nil {
+	if err := errors.Join(s.restart(ctx, spec.Usual, true), s.restart(ctx, spec.Restart, false)); err != nil {
 		return err
 	}
 	for _, argv := range spec.Run {

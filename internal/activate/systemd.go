@@ -2,6 +2,7 @@ package activate
 
 import (
 	"context"
+	"os"
 	"strings"
 
 	"github.com/coreos/go-systemd/v22/dbus"
@@ -12,8 +13,8 @@ import (
 
 // restart queues a restart of each unit, and does not wait for it. A unit may be ordered after the very
 // service that this runs in, and could then never start.
-func (s System) restart(ctx context.Context, units []string) error {
-	if len(units) == 0 {
+func (s System) restart(ctx context.Context, units []string, ifPresent bool) error {
+	if len(units) == 0 || ifPresent && (os.Geteuid() != 0 || !util.IsRunningSystemd()) {
 		return nil
 	}
 	if !util.IsRunningSystemd() {
@@ -30,6 +31,11 @@ func (s System) restart(ctx context.Context, units []string) error {
 	defer conn.Close()
 	for _, unit := range units {
 		unit = withType(unit)
+		if ifPresent {
+			if state, err := conn.GetUnitPropertyContext(ctx, unit, "LoadState"); err == nil && state.Value.Value() != "loaded" {
+				continue
+			}
+		}
 		if _, err := conn.RestartUnitContext(ctx, unit, "replace", nil); err != nil {
 			return fault.New(fault.Local, "cannot restart %s: %w", unit, err).Next("install the unit or correct its name, then run again")
 		}

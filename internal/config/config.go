@@ -27,8 +27,10 @@ type Join struct {
 	Out       string     `json:"out,omitempty"       yaml:"out"`
 	Owner     string     `json:"owner,omitempty"     yaml:"owner"`
 	After     []string   `json:"after,omitempty"     yaml:"after"`
-	Restart   []string   `json:"restart,omitempty"   yaml:"restart"`
-	Run       [][]string `json:"run,omitempty"       yaml:"run"`
+	Restart   []string   `json:"restart,omitzero"    yaml:"restart"`
+	Run       [][]string `json:"run,omitzero"        yaml:"run"`
+	// Usual are units that the target would have restarted, if the machine has them. It is never read from YAML.
+	Usual []string `json:"-" yaml:"-"`
 	// Target names the join's target section, if it has one, and Options holds that section.
 	Target  string          `json:"target,omitempty"  yaml:"-"`
 	Options json.RawMessage `json:"options,omitempty" yaml:"-"`

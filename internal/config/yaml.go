@@ -52,7 +52,11 @@ func (r reader) parse(data []byte) ([]*yaml.Node, error) {
 		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
 			return roots, nil
 		} else if err != nil {
-			return nil, fault.New(fault.Usage, "%s: %w: %s", r.origin, ErrSyntax, strings.TrimPrefix(err.Error(), "yaml: ")).
+			cause := strings.TrimPrefix(err.Error(), "yaml: ")
+			if strings.Contains(cause, "anchor '") { // the one syntax error that quotes the text
+				cause = "a value that starts with * names no anchor; put it in quotes"
+			}
+			return nil, fault.New(fault.Usage, "%s: %w: %s", r.origin, ErrSyntax, cause).
 				Next("correct it, then run again; YAML is indented with spaces, never tabs")
 		}
 		roots = append(roots, doc.Content...)

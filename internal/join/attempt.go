@@ -1,6 +1,7 @@
 package join
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -71,7 +72,12 @@ func (r *run) attempt(ctx context.Context, s *survey, name string) Report {
 		}
 	}
 	t.writer = writer
-	return t.report(t.advance(ctx))
+	err = t.advance(ctx)
+	if t.more && (err == nil || fault.Is(err, fault.Refused)) {
+		t.found = t.find(ctx, t.spec, t.record)
+		err = t.advance(ctx)
+	}
+	return t.report(err)
 }
 
 func (t *task) advance(ctx context.Context) error {
@@ -82,18 +88,18 @@ func (t *task) advance(ctx context.Context) error {
 		}
 		t.log.Warn(t.damage.Error() + "; starting a new one, and keeping that as " + path)
 	}
-	target := t.redeemable()
-	// An answer that is not installed yet may be all there is to show for a token, so it goes before a new one.
-	if t.unfinished() && (target == nil || t.record.Current.Todo.Install) {
-		err := t.resume(ctx)
-		if err != nil && (target == nil || !fault.Is(err, fault.Pending)) {
-			return err
+	// What is owed to the last token comes before the next, but only an answer that is not installed yet, and
+	// may be all there is to show for that token, can hold the next one up.
+	var unfinished error
+	if t.unfinished() {
+		if unfinished = t.resume(ctx); t.record.Current.Todo.Install {
+			return unfinished
 		}
 	}
-	if target == nil {
-		return t.idle()
+	if target := t.redeemable(); target != nil {
+		return t.join(ctx, target)
 	}
-	return t.join(ctx, target)
+	return cmp.Or(unfinished, t.idle())
 }
 
 // redeemable returns the target to approach, or nil if there is no reason to approach any.

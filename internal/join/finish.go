@@ -46,18 +46,28 @@ func (t *task) finish(ctx context.Context, session Session) error {
 	if err := t.install(session); err != nil {
 		return err
 	}
-	step, cancel := outlive(ctx, replyGrace, stepLimit)
-	defer cancel()
-	// Settling may need the token, so the token stays until that is done.
-	tidy := t.settle(step, session)
-	if tidy == nil {
-		tidy = t.erase(step, session)
+	var early, late error
+	if current.Answer.Deferred {
+		early = t.activate(ctx)
 	}
-	activation := t.activate(ctx)
+	tidy := t.tidy(ctx, session)
+	if !current.Answer.Deferred {
+		late = t.activate(ctx)
+	}
 	if err := t.save(); err != nil {
 		return err
 	}
-	return cmp.Or(tidy, activation)
+	return cmp.Or(early, tidy, late)
+}
+
+// tidy kills the token and then erases it. Settling may need the token, so that stays until it is done.
+func (t *task) tidy(ctx context.Context, session Session) error {
+	ctx, cancel := outlive(ctx, replyGrace, stepLimit)
+	defer cancel()
+	if err := t.settle(ctx, session); err != nil {
+		return err
+	}
+	return t.erase(ctx, session)
 }
 
 // install makes the answer durable, and then the files. When only restoring, it leaves alone the files that
@@ -70,15 +80,17 @@ func (t *task) install(session Session) error {
 		// The run that wrote this record may have died before syncing it, and the token is about to go.
 		return t.save()
 	}
-	// The answer goes first, whatever else is wrong: it may be all that there is to show for the token.
+	// The answer goes first, whatever else is wrong: it may be all that there is to show for the token. If it
+	// cannot be saved, the files are the next best place for it.
+	var unsaved error
 	if current.Todo.Install {
-		if err := t.save(); err != nil {
-			return err
+		if unsaved = t.save(); unsaved != nil {
+			unsaved = t.save()
 		}
 	}
 	files, err := session.Files(current.Answer)
 	if err != nil {
-		return err
+		return cmp.Or(unsaved, err)
 	}
 	paths := make([]string, len(files))
 	for i, f := range files {
@@ -94,8 +106,8 @@ func (t *task) install(session Session) error {
 			return err
 		}
 	}
-	if _, err := t.FS.Write(files...); err != nil {
-		return err
+	if _, err := t.FS.Write(files...); err != nil || unsaved != nil {
+		return cmp.Or(unsaved, err)
 	}
 	current.Files, current.Spec, current.Todo.Install = paths, t.spec, false
 	t.changed = true
@@ -108,6 +120,9 @@ func (t *task) settle(ctx context.Context, session Session) error {
 		return nil
 	}
 	if err := session.Settle(ctx, current.Answer); err != nil {
+		if current.Answer.Deferred {
+			return err
+		}
 		return pending("the token is not yet dead on the server", err)
 	}
 	current.Todo.Settle = false
@@ -116,12 +131,16 @@ func (t *task) settle(ctx context.Context, session Session) error {
 
 func (t *task) activate(ctx context.Context) error {
 	current := t.record.Current
-	if current.Todo.Activate && activates(t.spec) {
+	if current.Todo.Activate && activates(t.spec, current.Answer) {
 		// A hook may take long, or ask for the status, or reboot.
 		if err := t.save(); err != nil {
 			return err
 		}
-		if err := t.Activator.Activate(ctx, t.spec, current.Answer.Details); err != nil {
+		spec := t.spec
+		if spec.Restart == nil && spec.Run == nil {
+			spec.Usual = current.Answer.Units
+		}
+		if err := t.Activator.Activate(ctx, spec, current.Answer.Details); err != nil {
 			return pending("activation failed", err)
 		}
 	}
@@ -129,7 +148,9 @@ func (t *task) activate(ctx context.Context) error {
 	return nil
 }
 
-func activates(spec config.Join) bool { return len(spec.Restart)+len(spec.Run) > 0 }
+func activates(spec config.Join, answer *journal.Answer) bool {
+	return len(spec.Restart)+len(spec.Run)+len(answer.Units) > 0
+}
 
 // pending reports a failure that came after the credentials were installed.
 func pending(what string, err error) error {

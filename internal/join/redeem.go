@@ -134,6 +134,9 @@ func (t *task) redeem(ctx context.Context, p *prepared) (*journal.Answer, error)
 			return nil, err
 		}
 	}
+	if ctx.Err() != nil {
+		return nil, fault.New(fault.Unreachable, "stopped before the token was sent").Next("run again")
+	}
 	ctx, cancel := outlive(ctx, replyGrace, stepLimit)
 	defer cancel()
 	answer, refusal := p.Redeem(ctx)

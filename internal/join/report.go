@@ -63,6 +63,11 @@ func (t *task) report(err error) Report {
 	return r
 }
 
+// installed reports whether an accepted attempt has its credentials in place.
+func installed(a *journal.Attempt) bool {
+	return a != nil && !a.Todo.Install && (!a.Answer.Deferred || !a.Todo.Settle)
+}
+
 // left lists the copies of a token that this machine has not spent, as far as it knows.
 func (t *task) left(digest string) []journal.Copy {
 	copies, _ := t.copies(nil, digest)
@@ -80,7 +85,7 @@ func (t *task) describe(r *Report, current *journal.Attempt) {
 	if t.writer == nil {
 		r.Copies, _ = t.copies(current.Copies, t.record.Spent...)
 	}
-	if current.Todo.Install {
+	if !installed(current) {
 		r.State = Interrupted
 	}
 	for _, path := range current.Files {
@@ -88,7 +93,7 @@ func (t *task) describe(r *Report, current *journal.Attempt) {
 			r.Notes = append(r.Notes, path+" is missing; `tokenjoin` restores it")
 		}
 	}
-	if current.Todo.Activate && activates(current.Spec) {
+	if current.Todo.Activate && activates(current.Spec, current.Answer) {
 		r.Notes = append(r.Notes, "activation is pending; `tokenjoin` tries it again")
 	}
 	if t.instance.Differs(current.Instance) {

@@ -95,7 +95,7 @@ func (s *survey) ordered() []string {
 func (r *run) blocked(after []string) error {
 	for _, name := range after {
 		record, err := r.Journal.Load(name)
-		if err == nil && record.Current != nil && !record.Current.Todo.Install {
+		if err == nil && installed(record.Current) {
 			continue
 		}
 		cause := &fault.Error{Class: fault.NoToken}

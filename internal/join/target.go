@@ -85,6 +85,14 @@ type Known struct {
 	Inherited bool
 }
 
+// Data is the target's own part of the attempt: its answer, or else its claim.
+func (k Known) Data() json.RawMessage {
+	if k.Answer != nil {
+		return k.Answer.Data
+	}
+	return k.Claim
+}
+
 // Plan is the outcome of Prepare.
 type Plan struct {
 	// Claim is saved before the token is sent, and lets a later session ask whether it won.

@@ -43,6 +43,20 @@ func (e *Engine) Parse(text secret.Value) (*Token, error) {
 		Next("copy the token again, from its first character to its last, with nothing else")
 }
 
+// Bare is the kind of a token whose shape does not tell which server it is for, such as a JWT.
+const Bare = "bare"
+
+// forTarget lets the join's config say what a bare token does not.
+func (t *Token) forTarget(kind string) (*Token, error) {
+	if kind == "" {
+		return nil, fault.New(fault.Usage, "the token does not say which server it is for").
+			Next("give the join a section for its target, and `addresses`, in the config")
+	}
+	told := *t
+	told.Kind = kind
+	return &told, nil
+}
+
 // digest identifies a token in the journal. It is empty for none.
 func (t *Token) digest() string {
 	if t == nil {

@@ -54,6 +54,11 @@ type Answer struct {
 	Details map[string]string `json:"details,omitempty"`
 	Notes   []string          `json:"notes,omitempty"`
 	Expires time.Time         `json:"expires,omitzero"`
+	// Units are restarted, where the machine has them, for a join that configures no activation of its own.
+	Units []string `json:"units,omitempty"`
+	// Deferred is set when the files only let another program redeem the token. Activation then comes first,
+	// and settling waits for that program.
+	Deferred bool `json:"deferred,omitempty"`
 }
 
 // CopyState is what has become of one copy of a token.

@@ -47,7 +47,8 @@ func (s *session) Prepare(ctx context.Context) (join.Plan, error) {
 		return join.Plan{}, err
 	}
 	m.ServerCert, m.Incus = toPEM("CERTIFICATE", s.link.Seen().Chain[0].Raw), s.link.incus()
-	m.Spare = s.token != nil && s.link.trusted() && (!s.Resumed || m.keyPair != claim.keyPair)
+	// A key that only this token's claim has ever held can have become trusted only through this token.
+	m.Sole = m.Sole || s.Resumed && claim.Sole && m.keyPair == claim.keyPair && !s.shared(m.keyPair)
 
 	data, err := json.Marshal(m)
 	return join.Plan{Claim: data, Details: s.details()}, err
@@ -114,6 +115,7 @@ func (s *session) introduce(ctx context.Context, claimed keyPair) error {
 		return err
 	}
 	made := len(pairs) == 0
+	s.member.Sole = made
 	if made {
 		pair, err := newKeyPair(time.Now())
 		if err != nil {
@@ -188,15 +190,19 @@ func (s *session) inherited(pair keyPair) bool {
 	return slices.ContainsFunc(s.memberships(true), has) && !slices.ContainsFunc(s.memberships(false), has)
 }
 
+// shared reports whether another join has taken up the pair.
+func (s *session) shared(pair keyPair) bool {
+	return slices.ContainsFunc(s.Known, func(k join.Known) bool {
+		m, err := decodeMembership(k.Data())
+		return err == nil && k.Join != s.Spec.Name && m.keyPair == pair
+	})
+}
+
 // memberships lists what the journal knows, of this machine or of the one that it was copied from.
 func (s *session) memberships(inherited bool) []*membership {
 	var all []*membership
 	for _, k := range s.Known {
-		data := k.Claim
-		if k.Answer != nil {
-			data = k.Answer.Data
-		}
-		if m, err := decodeMembership(data); err == nil && k.Inherited == inherited {
+		if m, err := decodeMembership(k.Data()); err == nil && k.Inherited == inherited {
 			all = append(all, m)
 		}
 	}

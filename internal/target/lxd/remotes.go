@@ -52,6 +52,16 @@ func (r *remotes) address(name string) string { return r.fields.Remotes[name].Ad
 // with returns the file's text with one remote added or brought up to date.
 func (r *remotes) with(name, address, project string, incus bool) (string, error) {
 	root := r.doc.Content[0]
+	if shares(root) {
+		// An edit to one value would reach all that share it. lxc too writes them out in full when it saves.
+		var expanded any
+		if err := root.Decode(&expanded); err != nil {
+			return "", err
+		}
+		if err := root.Encode(expanded); err != nil {
+			return "", err
+		}
+	}
 	if r.fields.Default == "" {
 		set(child(root, "default-remote"), name)
 	}
@@ -75,6 +85,10 @@ func (r *remotes) with(name, address, project string, incus bool) (string, error
 	return out.String(), nil
 }
 
+func shares(n *yaml.Node) bool {
+	return n.Kind == yaml.AliasNode || n.Tag == "!!merge" || slices.ContainsFunc(n.Content, shares)
+}
+
 // child returns the value of key in a mapping, and makes either if it is not there.
 func child(n *yaml.Node, key string) *yaml.Node {
 	switch n.Kind {
@@ -82,8 +96,6 @@ func child(n *yaml.Node, key string) *yaml.Node {
 		if len(n.Content) == 0 {
 			n.Style = 0 // `remotes: {}` becomes a block
 		}
-	case yaml.AliasNode: // whatever else shares it must not change
-		*n = yaml.Node{Kind: yaml.MappingNode, Content: []*yaml.Node{{Kind: yaml.ScalarNode, Value: "<<"}, new(*n)}}
 	default:
 		n.Kind, n.Tag, n.Value, n.Style = yaml.MappingNode, "", "", 0
 	}
@@ -102,5 +114,8 @@ func child(n *yaml.Node, key string) *yaml.Node {
 func set[T string | bool](n *yaml.Node, value T) {
 	var encoded yaml.Node
 	_ = encoded.Encode(value) // cannot fail for these types
+	if encoded.Tag == "!!merge" {
+		encoded.Tag, encoded.Style = "!!str", yaml.DoubleQuotedStyle
+	}
 	n.Kind, n.Tag, n.Value, n.Style, n.Alias, n.Content = encoded.Kind, encoded.Tag, encoded.Value, encoded.Style, nil, nil
 }

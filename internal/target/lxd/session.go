@@ -30,7 +30,9 @@ type membership struct {
 	Addresses []string `json:"addresses"`
 	Incus     bool     `json:"incus,omitempty"`
 	Project   string   `json:"project,omitempty"`
-	// Spare is set when the key was trusted without this token, which is therefore still live.
+	// Sole is set while the key has been offered with one token only.
+	Sole bool `json:"sole,omitempty"`
+	// Spare is set when the key may have been trusted without this token, which would then still be live.
 	Spare bool `json:"spare,omitempty"`
 }
 
@@ -75,6 +77,7 @@ func (s *session) Ask(ctx context.Context) (*journal.Answer, error) {
 	if !s.link.trusted() {
 		return nil, nil
 	}
+	s.member.Spare = s.token != nil && !s.member.Sole
 	return s.answer(ctx)
 }
 
@@ -88,7 +91,7 @@ func (s *session) answer(ctx context.Context) (*journal.Answer, error) {
 	}
 	var notes []string
 	m.Project, notes = chooseProject(s.options.Project, projects)
-	if m.Spare {
+	if m.Spare && !s.Resumed {
 		notes = append(notes, "this machine was trusted already, so it keeps its rights and the token is cancelled")
 	}
 	data, err := json.Marshal(m)
