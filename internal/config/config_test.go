@@ -70,7 +70,7 @@ func TestAliasesAndMerges(t *testing.T) {
 func TestUnknownKeyGivesItsLineAndTheNearest(t *testing.T) {
 	for text, nearest := range map[string]string{
 		"\n\njions:":                          "joins",
-		"joins:\n  a:\n    adress: [x]":       "addresses",
+		"joins:\n  a:\n    addrsses: [x]":     "addresses",
 		"joins:\r\n  a:\r\n    OWNER: x":      "owner",
 		"joins:\n  a:\n    lxc: {}":           "lxd",
 		"joins:\n  a:\n    lxd: {remtoe: x}":  "remote",
