@@ -20,12 +20,12 @@ test: build
 	$(LAB) go test -count=1 -timeout 20m $(TEST)
 
 demo: build
-	scripts/setup-lab.sh lxd
+	scripts/setup-lab.sh lxd consul
 	$(LAB) go run ./test/demo
 
 # Narrow it with BENCH, as in: make bench BENCH='-rounds 50 join'
 bench: build
-	scripts/setup-lab.sh lxd
+	scripts/setup-lab.sh lxd consul
 	$(LAB) go run ./test/bench $(BENCH)
 
 lint:

@@ -11,7 +11,7 @@ runtime=(attr rsync squashfs-tools xz-utils liblxc1 libuv1 libsqlite3-0 libacl1 
 install_missing iproute2
 [ "$(id -u)" -eq 0 ] || install_missing uidmap
 
-[ $# -gt 0 ] || set -- lxd incus
+[ $# -gt 0 ] || set -- lxd incus consul
 for server; do
 	case $server in
 	lxd)
@@ -20,8 +20,12 @@ for server; do
 	incus)
 		unpack incus "bookworm bookworm-backports" incus-base incus-client libcowsql0 libraft0 "${runtime[@]}"
 		;;
+	consul)
+		# The last Debian release that has it.
+		unpack consul bullseye consul
+		;;
 	*)
-		echo "usage: $0 [lxd] [incus]" >&2
+		echo "usage: $0 [lxd] [incus] [consul]" >&2
 		exit 2
 		;;
 	esac
