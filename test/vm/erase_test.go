@@ -90,16 +90,10 @@ func TestConcurrentEditsAreKept(t *testing.T) {
 	guest.Until(t, "sh", "-c", "ss -Hltn src "+relay+" | grep -q .")
 	addTable(t, "meddle", `chain divert { type nat hook prerouting priority dstnat; tcp dport 8443 dnat to `+relay+`; }`)
 
-	// A client that never finds the instance unchanged may leave the erase for its next run.
-	const erasePending = 6
-	if result := c.Run(t, "tokenjoin"); result.Code != 0 && result.Code != erasePending {
-		t.Fatalf("tokenjoin: %+v", result)
-	}
-	guest.Must(t, "nft", "flush", "table", "ip", "meddle")
-	awaitHangUp(t, c)
-	guest.Must(t, "systemctl", "is-active", "meddler")
 	joins(t, c.Run(t, "tokenjoin", "--json"), "default")["default"].onlyCopy(t, "erased")
 
+	guest.Must(t, "systemctl", "is-active", "meddler")
+	awaitHangUp(t, c)
 	edits := strings.Fields(guest.Must(t, "cat", "/run/edits"))
 	if len(edits) == 0 {
 		t.Fatal("the join did not pass through the relay")

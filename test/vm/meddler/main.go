@@ -22,6 +22,10 @@ import (
 	"time"
 )
 
+// maxEdits outlasts a join and several tries at the erase. After that the relay
+// only relays, so that a client that keeps trying gets through.
+const maxEdits = 40
+
 func main() {
 	if len(os.Args) != 4 {
 		log.Fatal("usage: meddler LISTEN_ADDRESS LXD_ADDRESS INSTANCE")
@@ -78,6 +82,9 @@ type editor struct {
 func (e *editor) edit() error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	if e.edits == maxEdits {
+		return nil
+	}
 	if err := e.awaitTasks(); err != nil {
 		return err
 	}
