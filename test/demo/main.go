@@ -1,4 +1,4 @@
-// Demo joins a throwaway real LXD with a one-time token, and shows each step.
+// Demo joins throwaway real servers with one-time tokens, and shows each step.
 package main
 
 import (
@@ -12,6 +12,7 @@ import (
 func main() {
 	lab.Run(func(t lab.T) {
 		demoLXD(t)
+		demoConsul(t)
 	})
 }
 

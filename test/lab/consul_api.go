@@ -2,11 +2,16 @@ package lab
 
 import (
 	"bytes"
+	"crypto/x509"
 	"encoding/json"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -18,7 +23,7 @@ type ConsulReply struct {
 }
 
 // A string is sent as it is, and any other body as JSON.
-func consulExchange(client *http.Client, token, method, url string, body any) (ConsulReply, error) {
+func consulExchange(client *http.Client, token, method, address string, body any) (ConsulReply, error) {
 	var encoded []byte
 	if text, ok := body.(string); ok {
 		encoded = []byte(text)
@@ -28,7 +33,7 @@ func consulExchange(client *http.Client, token, method, url string, body any) (C
 			return ConsulReply{}, err
 		}
 	}
-	request, err := http.NewRequest(method, url, bytes.NewReader(encoded))
+	request, err := http.NewRequest(method, address, bytes.NewReader(encoded))
 	if err != nil {
 		return ConsulReply{}, err
 	}
@@ -123,4 +128,28 @@ func (c *Consul) Policies(t T) (names []string) {
 		names = append(names, policy.Name)
 	}
 	return names
+}
+
+// CA returns the certificate that signs for the servers.
+func (c *Consul) CA(t T) *x509.Certificate {
+	t.Helper()
+	block, _ := pem.Decode([]byte(ReadFile(t, c.CAFile)))
+	certificate, err := x509.ParseCertificate(block.Bytes)
+	Must(t, err)
+	return certificate
+}
+
+// Front returns the address of a proxy that has a server's certificate, as a load balancer may. Each request
+// goes to intercept first, and on to the cluster unless that returns true.
+func (c *Consul) Front(t T, intercept func(http.ResponseWriter, *http.Request) bool) string {
+	t.Helper()
+	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "https", Host: c.Servers[0].HTTPS()})
+	proxy.Transport = c.client.Transport
+	base := filepath.Join(filepath.Dir(c.CAFile), ConsulDatacenter+"-server-consul-0")
+	identity := KeyPair{ReadFile(t, base+".pem"), ReadFile(t, base+"-key.pem")}
+	return ServeTLS(t, identity, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !intercept(w, r) {
+			proxy.ServeHTTP(w, r)
+		}
+	}))
 }
