@@ -1,0 +1,124 @@
+package e2e_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/tokenjoin/tokenjoin/test/lab"
+)
+
+func wantConsulAccepts(t *testing.T, out string) {
+	t.Helper()
+	rest := lab.WriteFile(t, filepath.Join(lab.Dir(t), "rest.json"), `{"data_dir": "/run/unused", "bind_addr": "`+lab.HostIP+`"}`)
+	lab.Exec(t, lab.ConsulCommand(t, nil, "validate", out, rest)).Expect(t, 0)
+}
+
+func TestConsulFilesSuitTheAgentAndTheCLI(t *testing.T) {
+	t.Parallel()
+	c := sharedConsul(t)
+	k := c.newTicket(t)
+	a := k.given(t)
+	a.Out = filepath.Join(a.Dir, `it's a "folder" $HOME`)
+	a.wantJoined(t, a.Join(t))
+	wantConsulAccepts(t, a.Out)
+
+	token := consulTokenIn(t, a.Out)
+	for path, state := range tree(t, a.Out, a.State) {
+		if (strings.Contains(state.content, token) || strings.Contains(state.content, c.GossipKey)) && state.mode.Perm() != 0o600 {
+			t.Errorf("%s holds a secret and has mode %v", path, state.mode)
+		}
+	}
+
+	agent := c.NewAgent(t, a.Out)
+	agent.Start(t)
+	agent.AwaitMember(t, k.node)
+	cli := exec.Command("sh", "-c", `set -a && . "$1" && exec "$2" acl token read -self -http-addr "http://$3"`,
+		"sh", filepath.Join(a.Out, "tokenjoin.env"), lab.ConsulProgram(t), agent.HTTP)
+	if self := lab.Exec(t, cli).Expect(t, 0); !strings.Contains(self.Stdout, k.node) {
+		t.Errorf("the CLI does not act as the node: %v", self)
+	}
+}
+
+func TestConsulUserOwnsTheFiles(t *testing.T) {
+	t.Parallel()
+	a := sharedConsul(t).newTicket(t).given(t)
+	passwd := lab.WriteFile(t, filepath.Join(a.Dir, "passwd"), lab.ReadFile(t, "/etc/passwd")+"consul:x:1500:1501::/:/bin/false\n")
+	// The account exists for this command alone.
+	join := a.JoinCommand()
+	cmd := exec.Command("unshare", append([]string{"-m", "sh", "-c", `mount --bind "$0" /etc/passwd && exec "$@"`, passwd}, join.Args...)...)
+	cmd.Env = join.Env
+	a.wantJoined(t, lab.Exec(t, cmd))
+	files := tree(t, a.Out)
+	for _, name := range []string{"", "tokenjoin.json", "tokenjoin-ca.pem", "tokenjoin.token", "tokenjoin.env"} {
+		if owner := files[filepath.Join(a.Out, name)].owner; owner != [2]uint32{1500, 1501} {
+			t.Errorf("%q belongs to %v", name, owner)
+		}
+	}
+}
+
+func TestConsulLeavesTheUsersFiles(t *testing.T) {
+	t.Parallel()
+	c := sharedConsul(t)
+	for _, name := range []string{"tokenjoin.json", "tokenjoin-ca.pem", "tokenjoin.token", "tokenjoin.env"} {
+		a := c.newTicket(t).given(t)
+		own := lab.WriteFile(t, filepath.Join(a.Out, "consul.hcl"), `log_level = "warn"`)
+		inTheWay := lab.WriteFile(t, filepath.Join(a.Out, name), "{}")
+		before := tree(t, a.Out)
+
+		result := a.Join(t)
+		wantFailure(t, result, exitLocal, inTheWay)
+		a.wantUnspent(t, result)
+		if tree(t, a.Out)[inTheWay] != before[inTheWay] {
+			t.Errorf("%s was changed", name)
+		}
+		lab.Must(t, os.Remove(inTheWay))
+		a.wantJoined(t, a.Join(t))
+		if tree(t, a.Out)[own] != before[own] {
+			t.Error("consul.hcl was changed")
+		}
+	}
+}
+
+// Only 1.8.7 can be run here, so for the others a script prints the version.
+func TestConsulKeyNamesSuitTheVersion(t *testing.T) {
+	t.Parallel()
+	c := sharedConsul(t)
+	for _, installed := range []struct {
+		script, section string
+		nested          bool
+	}{
+		{script: "exec " + lab.ConsulProgram(t) + ` "$@"`},
+		{script: "echo Consul v1.11.11"},
+		{script: "echo Consul v1.12.0", nested: true},
+		{script: "echo Consul v1.21.4+ent; echo Revision 1.2.3", nested: true},
+		{script: "echo Consul v2.0.0-rc1", nested: true},
+		{script: "echo Consul v1.8.7", section: "version: 1.20.1", nested: true},
+		{script: "exit 1"},
+	} {
+		a := c.newTicket(t).given(t)
+		program := lab.WriteFile(t, filepath.Join(a.Dir, "bin", "consul"), "#!/bin/sh\n"+installed.script+"\n")
+		lab.Must(t, os.Chmod(program, 0o755))
+		a.GiveConfig(t, consulConfig(installed.section))
+		a.wantJoined(t, a.Join(t))
+
+		var dropIn map[string]any
+		lab.Must(t, json.Unmarshal([]byte(lab.ReadFile(t, filepath.Join(a.Out, "tokenjoin.json"))), &dropIn))
+		got := fmt.Sprint(dropIn["ca_file"], dropIn["verify_outgoing"], dropIn["verify_server_hostname"], dropIn["tls"])
+		ca := filepath.Join(a.Out, "tokenjoin-ca.pem")
+		want := fmt.Sprint(ca, true, true, nil)
+		if installed.nested {
+			want = fmt.Sprint(nil, nil, nil, map[string]any{
+				"defaults":     map[string]any{"ca_file": ca, "verify_outgoing": true},
+				"internal_rpc": map[string]any{"verify_server_hostname": true},
+			})
+		}
+		if got != want {
+			t.Errorf("with %q and %q the TLS keys are %s, want %s", installed.script, installed.section, got, want)
+		}
+	}
+}
