@@ -10,6 +10,7 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 	"github.com/tokenjoin/tokenjoin/internal/source/file"
 	lxdsource "github.com/tokenjoin/tokenjoin/internal/source/lxd"
+	"github.com/tokenjoin/tokenjoin/internal/target/consul"
 	"github.com/tokenjoin/tokenjoin/internal/target/lxd"
 )
 
@@ -28,8 +29,16 @@ func (a *app) engine(f *guestFlags) *join.Engine {
 		},
 		Targets: []join.Target{
 			lxd.Target{FS: a.fs, Network: pinned.System(), Getenv: os.Getenv},
+			consul.Target{FS: a.fs, Network: pinned.System()},
 		},
 		Activator: activate.System{Output: a.stderr, Log: a.log},
 		Log:       a.log,
+	}
+}
+
+// sweepers is the table of every kind of server that can be swept.
+func (a *app) sweepers() []sweeper {
+	return []sweeper{
+		{"consul", []string{"CONSUL_HTTP_ADDR", "CONSUL_HTTP_TOKEN", "CONSUL_HTTP_TOKEN_FILE"}, a.sweepConsul},
 	}
 }

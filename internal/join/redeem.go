@@ -128,11 +128,9 @@ func (t *task) redeem(ctx context.Context, p *prepared) (*journal.Answer, error)
 	if t.fresh == nil && t.record.Next != nil && t.record.Next.Token != "" {
 		return nil, t.noToken(t.spec)
 	}
-	if t.fresh != nil {
-		t.record.Next = p.attempt
-		if err := t.save(); err != nil {
-			return nil, err
-		}
+	t.record.Next = p.attempt
+	if err := t.save(); err != nil {
+		return nil, err
 	}
 	if ctx.Err() != nil {
 		return nil, fault.New(fault.Unreachable, "stopped before the token was sent").Next("run again")
@@ -140,7 +138,7 @@ func (t *task) redeem(ctx context.Context, p *prepared) (*journal.Answer, error)
 	ctx, cancel := outlive(ctx, replyGrace, stepLimit)
 	defer cancel()
 	answer, refusal := p.Redeem(ctx)
-	if !fault.Is(refusal, fault.Refused) || t.fresh == nil {
+	if !fault.Is(refusal, fault.Refused) {
 		return answer, refusal
 	}
 	if answer, err := p.askAfterRefusal(ctx); err != nil || answer != nil {

@@ -12,8 +12,36 @@ import (
 // ErrAddress means that some text is not a server's address.
 var ErrAddress = errors.New("is not HOST:PORT")
 
-// Address puts a server's address in the form HOST:PORT. It takes an https URL or a bare host too.
+// ErrPlain means that an http:// address is not on this machine.
+var ErrPlain = errors.New("is plain HTTP, which is for loopback only")
+
+const plainPrefix = "http://"
+
+// Loopback reports whether an address that [Address] gave is on this machine.
+func Loopback(address string) bool {
+	host, _, _ := net.SplitHostPort(strings.TrimPrefix(address, plainPrefix))
+	ip, err := netip.ParseAddr(host)
+	return host == "localhost" || err == nil && ip.IsLoopback()
+}
+
+// URL is the base URL for an address that [Address] gave.
+func URL(address string) string {
+	if strings.HasPrefix(address, plainPrefix) {
+		return address
+	}
+	return "https://" + address
+}
+
+// Address puts a server's address in the form HOST:PORT. It takes an https URL or a bare host too. A loopback
+// address may have http:// in front, and keeps it.
 func Address(text, defaultPort string) (string, error) {
+	if rest, plain := strings.CutPrefix(strings.TrimSpace(text), plainPrefix); plain && !strings.Contains(rest, "://") {
+		address, err := Address(rest, defaultPort)
+		if err == nil && !Loopback(address) {
+			err = ErrPlain
+		}
+		return plainPrefix + address, err
+	}
 	text = strings.TrimSuffix(strings.TrimPrefix(strings.TrimSpace(text), "https://"), "/")
 	host, port, err := net.SplitHostPort(text)
 	if err != nil {

@@ -13,7 +13,9 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -49,10 +51,26 @@ func System() Network {
 type Trust struct {
 	// Verify judges the server's chain, leaf first. It runs before the client sends anything of its own.
 	Verify func(chain []*x509.Certificate) error
+	// Names, unless nil, makes the leaf have to be for the host that was dialled or else for one of these.
+	Names []string
+	// Plain allows an http:// address, which [Address] gives for loopback only.
+	Plain bool
 	// Certificate is optional, and supplies the client's certificate.
 	Certificate func(*tls.CertificateRequestInfo) (*tls.Certificate, error)
 	// Resume is optional, and is offered in every handshake. See [Seen].
 	Resume *tls.ClientSessionState
+}
+
+func (t Trust) verify(address string, chain []*x509.Certificate) error {
+	if err := t.Verify(chain); err != nil || t.Names == nil {
+		return err
+	}
+	host, _, _ := net.SplitHostPort(address)
+	names := append([]string{host}, t.Names...)
+	if !slices.ContainsFunc(names, func(name string) bool { return chain[0].VerifyHostname(name) == nil }) {
+		return fmt.Errorf("its certificate is not for %s", strings.Join(names, " or "))
+	}
+	return nil
 }
 
 // Fingerprint is the SHA-256 of a certificate, in hex.
@@ -75,7 +93,10 @@ func Leaf(fingerprint string) func([]*x509.Certificate) error {
 // Client reaches one address, whichever host a request names. It follows no redirect and never sends a POST
 // or PUT twice.
 type Client struct {
-	Address   string
+	Address string
+	// MaxReply starts as the constant of that name.
+	MaxReply  int
+	plain     bool
 	transport *http.Transport
 
 	mu   sync.Mutex
@@ -119,14 +140,14 @@ func (n Network) Client(address string, trust Trust) *Client {
 			InsecureSkipVerify:   true, //nolint:gosec // VerifyConnection takes the place of the system's roots.
 			GetClientCertificate: trust.Certificate,
 			VerifyConnection: func(state tls.ConnectionState) error {
-				if err := trust.Verify(state.PeerCertificates); err != nil {
+				if err := trust.verify(address, state.PeerCertificates); err != nil {
 					return fmt.Errorf("%w: %w", ErrUnproven, err)
 				}
 				return nil
 			},
 		},
 	}
-	if n.Proxy != nil {
+	if n.Proxy != nil && !strings.HasPrefix(address, plainPrefix) {
 		proxy, err := n.Proxy(&http.Request{URL: &url.URL{Scheme: "https", Host: address}})
 		transport.Proxy = func(*http.Request) (*url.URL, error) { return proxy, err }
 		if proxy != nil && proxy.Scheme == "https" {
@@ -134,7 +155,7 @@ func (n Network) Client(address string, trust Trust) *Client {
 			transport.DialTLSContext = new(tls.Dialer).DialContext
 		}
 	}
-	c := &Client{Address: address, transport: transport}
+	c := &Client{Address: address, MaxReply: MaxReply, plain: trust.Plain, transport: transport}
 	transport.TLSClientConfig.ClientSessionCache = tickets{c, trust.Resume}
 	return c
 }
@@ -156,6 +177,12 @@ func (c *Client) Hangup() { c.transport.CloseIdleConnections() }
 func (c *Client) RoundTrip(req *http.Request) (*http.Response, error) {
 	req = req.Clone(req.Context())
 	req.URL.Scheme, req.URL.Host, req.Host = "https", c.Address, ""
+	if host, plain := strings.CutPrefix(c.Address, plainPrefix); plain {
+		if !c.plain {
+			return nil, fmt.Errorf("%w: plain HTTP proves nothing", ErrUnproven)
+		}
+		req.URL.Scheme, req.URL.Host = "http", host
+	}
 	req.GetBody = nil // with it, net/http may send the request again by itself
 	resp, err := c.transport.RoundTrip(req)
 	if err != nil {
@@ -163,7 +190,10 @@ func (c *Client) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	now, _ := http.ParseTime(resp.Header.Get("Date"))
 	c.mu.Lock()
-	c.seen.Chain, c.seen.Time, c.seen.Resumed = resp.TLS.PeerCertificates, now, resp.TLS.DidResume
+	c.seen.Time = now
+	if resp.TLS != nil {
+		c.seen.Chain, c.seen.Resumed = resp.TLS.PeerCertificates, resp.TLS.DidResume
+	}
 	c.mu.Unlock()
 
 	switch code := resp.StatusCode; {
@@ -174,7 +204,7 @@ func (c *Client) RoundTrip(req *http.Request) (*http.Response, error) {
 		busy.RetryAfter = retryAfter(resp.Header.Get("Retry-After"), now)
 		err = busy
 	default:
-		resp.Body = &limited{resp.Body, MaxReply}
+		resp.Body = &limited{resp.Body, c.MaxReply}
 		return resp, nil
 	}
 	_ = resp.Body.Close()

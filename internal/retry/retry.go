@@ -3,8 +3,12 @@ package retry
 
 import (
 	"context"
+	"fmt"
+	"log/slog"
 	"math/rand/v2"
 	"time"
+
+	"github.com/tokenjoin/tokenjoin/internal/fault"
 )
 
 const (
@@ -25,6 +29,22 @@ func (b *Backoff) Next(atLeast time.Duration) time.Duration {
 // Jitter returns a time between half of d and d.
 func Jitter(d time.Duration) time.Duration {
 	return d/2 + rand.N(d/2+1) //nolint:gosec // Jitter is no secret.
+}
+
+// Do repeats try while it fails temporarily and ctx lasts, and says why it is waiting.
+func Do(ctx context.Context, log *slog.Logger, try func() error) error {
+	var backoff Backoff
+	for {
+		err := try()
+		if !fault.IsTemporary(err) || ctx.Err() != nil {
+			return err
+		}
+		pause := backoff.Next(fault.Of(err).RetryAfter)
+		log.Info(fmt.Sprintf("waiting: %v; next try in %v", err, pause.Round(100*time.Millisecond)))
+		if !Sleep(ctx, pause) {
+			return err
+		}
+	}
 }
 
 // Sleep waits for d, and reports false if ctx ended first.

@@ -139,9 +139,14 @@ func (s *session) introduce(ctx context.Context, claimed keyPair) error {
 		}
 	}
 	if s.token == nil {
-		return nil
+		return s.untrusted()
 	}
 	return fit(s.link.cert.Leaf, s.link.Seen().Time, s.link.wantsCA.Load())
+}
+
+func (s *session) untrusted() error {
+	return fault.New(fault.NoToken, "no token found, and %w", ErrNotTrusted).
+		Next("mint a token, or add %s on the host with `lxc config trust add`", s.out.path(certFile))
 }
 
 func (s *session) present(ctx context.Context, pair keyPair) (err error) {

@@ -41,10 +41,6 @@ const (
 
 // Redeem implements [join.Session].
 func (s *session) Redeem(ctx context.Context) (*journal.Answer, error) {
-	if s.token == nil {
-		return nil, fault.New(fault.NoToken, "no token found, and %w", ErrNotTrusted).
-			Next("mint a token, or add %s on the host with `lxc config trust add`", s.out.path(certFile))
-	}
 	s.stale = true
 	if err := s.link.offer(ctx, s.token); err != nil {
 		return nil, err

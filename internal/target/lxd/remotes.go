@@ -37,7 +37,7 @@ func (f *folder) remotes() (*remotes, error) {
 		r.mode = info.Mode & 0o777
 	}
 	text = paste.Text([]byte(text))
-	if yaml.Unmarshal([]byte(text), r.doc) != nil || !r.doc.IsZero() && r.doc.Decode(&r.fields) != nil {
+	if yaml.Unmarshal([]byte(text), r.doc) != nil || !r.doc.IsZero() && (r.doc.Decode(&r.fields) != nil || r.doc.Decode(new(any)) != nil) {
 		return nil, fault.New(fault.Local, "%s %w", f.path(configFile), ErrClientConfig).Next("repair it or move it away, then run again")
 	}
 	if r.doc.IsZero() { // empty, or only comments

@@ -1,0 +1,26 @@
+// Package operator is what the operator's halves of all targets have in common.
+package operator
+
+import "time"
+
+// State is where a join stands, as seen from the server.
+type State string
+
+// The states of a join.
+const (
+	Pending  State = "pending"  // the token is live
+	Claimed  State = "claimed"  // a machine has the credentials, and has not said that they are installed
+	Joined   State = "joined"   // the token is spent
+	Expired  State = "expired"  // the token ran out, or was replaced, unspent
+	Orphaned State = "orphaned" // the identity belongs to no machine
+)
+
+// Join is one line of a sweep's report.
+type Join struct {
+	Kind    string    `json:"kind"`
+	Name    string    `json:"name"`
+	State   State     `json:"state"`
+	Expires time.Time `json:"expires,omitzero"`
+	// Action is what the sweep did about it, or in a dry run would do.
+	Action string `json:"action,omitempty"`
+}

@@ -1,0 +1,146 @@
+package consul
+
+import (
+	"cmp"
+	"context"
+	"encoding/base64"
+	"errors"
+	"net"
+	"net/http"
+	"strconv"
+
+	"github.com/tokenjoin/tokenjoin/internal/config"
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/journal"
+	"github.com/tokenjoin/tokenjoin/internal/paste"
+	"github.com/tokenjoin/tokenjoin/internal/pinned"
+	"github.com/tokenjoin/tokenjoin/internal/secret"
+)
+
+// ErrGossipKey means that a file does not hold a gossip key.
+var ErrGossipKey = errors.New("does not hold a gossip key")
+
+// The keys of a login's metadata, which Consul copies into the token's description.
+const (
+	metaClaim   = "tokenjoin-claim"
+	metaAttempt = "tokenjoin-attempt"
+)
+
+func gossipKey(path string, data []byte) (string, error) {
+	key := paste.Token(string(data))
+	if raw, err := base64.StdEncoding.DecodeString(key); err != nil || len(raw) != 16 && len(raw) != 24 && len(raw) != 32 {
+		return "", fault.New(fault.Usage, "%s %w", path, ErrGossipKey).Next("put the servers' `encrypt` value in it, as `consul keygen` printed it")
+	}
+	return key, nil
+}
+
+// describeLogin takes from the config what a ticket would have carried.
+func (s *session) describeLogin(m *membership) (err error) {
+	o := s.options
+	switch {
+	case o.Login.Method != "":
+	case s.Token == nil:
+		return fault.New(fault.NoToken, "no token found: the ticket was taken away before the join had finished").Next("supply it again, or mint another")
+	default:
+		return fault.New(fault.Usage, "the token is a bare JWT, and the join names no auth method").Next("set consul.login.method")
+	}
+	if s.jwt, err = s.readJWT(); err != nil {
+		return err
+	}
+	m.Mode, m.Node, m.Datacenter, m.AutoEncrypt = modeLogin, o.Node, o.Datacenter, o.AutoEncrypt
+	if o.Datacenter != "" {
+		m.ServerName = serverName(o.Datacenter, "")
+	}
+	if o.CAFile != "" {
+		data, err := s.FS.Read(o.CAFile, config.MaxSize)
+		if err != nil {
+			return err
+		}
+		cas, err := pinned.Certificates(paste.Text(data))
+		if err != nil {
+			return fault.New(fault.Usage, "%s %w", o.CAFile, err).Next("name the certificate of the servers' CA in consul.ca_file")
+		}
+		m.CA, m.Pins = pinned.Bundle(cas), pinned.Pins(cas)
+	}
+	if o.GossipKeyFile != "" {
+		data, err := s.FS.Read(o.GossipKeyFile, join.MaxToken)
+		if err != nil {
+			return err
+		}
+		m.GossipKey, err = gossipKey(o.GossipKeyFile, data)
+		return err
+	}
+	return nil
+}
+
+func (s *session) readJWT() (secret.Value, error) {
+	if s.Token != nil {
+		return s.Token.Text, nil
+	}
+	var data []byte
+	path := s.options.Login.JWTFile
+	if path != "" {
+		var err error
+		if data, err = s.FS.ReadIfPresent(path, join.MaxToken); err != nil {
+			return secret.Value{}, err
+		}
+	}
+	jwt := secret.New(paste.Token(string(data)))
+	if jwt.Empty() {
+		return jwt, fault.New(fault.NoToken, "no JWT found in %s", cmp.Or(path, "any source")).Next("check that the platform has written it")
+	}
+	return jwt, nil
+}
+
+// login makes a new token each time. Nobody can ask for the last one again, so each is marked, and `sweep`
+// deletes those whose reply was lost.
+func (s *session) login(ctx context.Context) (*journal.Answer, error) {
+	m := s.member
+	anonymous := newAPI(s.server, secret.Value{}, m.Datacenter)
+	// Whatever can fail comes before the login.
+	var peers []string
+	if err := anonymous.do(ctx, http.MethodGet, "/v1/status/peers", nil, &peers); err != nil {
+		return nil, err
+	}
+	var token aclToken
+	err := anonymous.do(ctx, http.MethodPost, "/v1/acl/login", map[string]any{
+		"AuthMethod": s.options.Login.Method, "BearerToken": s.jwt.Reveal(),
+		"Meta": map[string]string{metaClaim: s.claim.ID, metaAttempt: strconv.Itoa(s.claim.Attempt)},
+	}, &token)
+	if fault.Is(err, fault.Refused) && !errors.Is(err, ErrNoACLs) {
+		return nil, fault.New(fault.Refused, "the login was refused: %w", err).
+			Next("check that the JWT is fresh, that the auth method %q accepts it, and that one of its binding rules matches", s.options.Login.Method)
+	} else if err != nil {
+		return nil, err
+	}
+	if err := s.adopt(token); err != nil {
+		_ = newAPI(s.server, secret.New(token.SecretID), m.Datacenter).do(ctx, http.MethodPost, "/v1/acl/logout", nil, nil)
+		return nil, err
+	}
+	for _, peer := range peers {
+		if host, _, err := net.SplitHostPort(peer); err == nil {
+			m.Join = append(m.Join, net.JoinHostPort(host, gossipPort))
+		}
+	}
+	answer, err := s.answer()
+	answer.Expires = token.ExpirationTime
+	if len(token.NodeIdentities) == 0 {
+		answer.Notes = []string{"the login gave no node identity; the agent can register only if the token's roles allow it"}
+	}
+	return answer, err
+}
+
+// adopt takes the node's name from the token, where a binding rule has put it there.
+func (s *session) adopt(token aclToken) error {
+	m := s.member
+	m.Token, m.Accessor = token.SecretID, token.AccessorID
+	if len(token.NodeIdentities) > 0 {
+		m.Node, m.Datacenter = token.NodeIdentities[0].NodeName, token.NodeIdentities[0].Datacenter
+	}
+	out, err := s.folder(m)
+	if err != nil {
+		return err
+	}
+	return s.checkNames(m, out)
+}

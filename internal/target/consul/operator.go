@@ -1,0 +1,122 @@
+package consul
+
+import (
+	"cmp"
+	"context"
+	"crypto/x509"
+	"encoding/base64"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/paste"
+	"github.com/tokenjoin/tokenjoin/internal/pinned"
+	"github.com/tokenjoin/tokenjoin/internal/rest"
+	"github.com/tokenjoin/tokenjoin/internal/retry"
+	"github.com/tokenjoin/tokenjoin/internal/secret"
+)
+
+// Operator is a connection to Consul with the operator's rights.
+type Operator struct {
+	api     api
+	cas     []*x509.Certificate
+	network pinned.Network
+	// name is what the operator's own CLI is told to expect in the server's certificate.
+	name string
+	log  *slog.Logger
+}
+
+// NewOperator finds Consul as its CLI does. It makes no request.
+func NewOperator(getenv func(string) string, network pinned.Network, log *slog.Logger) (*Operator, error) {
+	address := cmp.Or(getenv("CONSUL_HTTP_ADDR"), "127.0.0.1:8500")
+	if ssl, _ := strconv.ParseBool(getenv("CONSUL_HTTP_SSL")); ssl {
+		address = strings.TrimPrefix(address, "http://")
+	} else if !strings.Contains(address, "://") {
+		address = "http://" + address
+	}
+	endpoint := rest.Endpoint{
+		Variable: "CONSUL_HTTP_ADDR", URL: address, DefaultPort: "443",
+		CAFile: getenv("CONSUL_CACERT"), CAPath: getenv("CONSUL_CAPATH"), ServerName: getenv("CONSUL_TLS_SERVER_NAME"),
+		ClientCert: getenv("CONSUL_CLIENT_CERT"), ClientKey: getenv("CONSUL_CLIENT_KEY"),
+	}
+	client, cas, err := endpoint.Open(network)
+	if err != nil {
+		return nil, err
+	}
+	token := getenv("CONSUL_HTTP_TOKEN")
+	if path := getenv("CONSUL_HTTP_TOKEN_FILE"); path != "" {
+		data, err := os.ReadFile(path)
+		if err != nil {
+			return nil, fault.New(fault.Usage, "CONSUL_HTTP_TOKEN_FILE: %w", err).Next("check the path")
+		}
+		token = cmp.Or(paste.Token(string(data)), token)
+	}
+	o := &Operator{api: newAPI(client, secret.New(strings.TrimSpace(token)), ""), cas: cas, network: network, name: endpoint.ServerName, log: log}
+	if basic := getenv("CONSUL_HTTP_AUTH"); basic != "" {
+		o.api.Secrets["Authorization"] = secret.New("Basic " + base64.StdEncoding.EncodeToString([]byte(basic)))
+	}
+	return o, nil
+}
+
+// Close drops the connection.
+func (o *Operator) Close() { o.api.Hangup() }
+
+// patiently waits out an election or a busy server. Every request that an operator makes is safe to repeat.
+func (o *Operator) patiently(ctx context.Context, request func() error) error {
+	err := retry.Do(ctx, o.log, request)
+	switch {
+	case fault.Is(err, fault.Unproven):
+		return fault.Of(err).Next("set CONSUL_CACERT to the servers' CA, and CONSUL_TLS_SERVER_NAME if their certificate has another name")
+	case rest.Status(err) == http.StatusForbidden, rest.Says(err, "permission denied"):
+		return fault.Of(err).Next(`set CONSUL_HTTP_TOKEN to a token with acl = "write" and with write on key_prefix "tokenjoin/"`)
+	case fault.Is(err, fault.Refused) && fault.Of(err).Hint == "":
+		return fault.Of(err).Next("correct what the server objects to, then run again")
+	}
+	return err
+}
+
+func (o *Operator) do(ctx context.Context, method, path string, in, out any) error {
+	return o.patiently(ctx, func() error { return o.api.do(ctx, method, path, in, out) })
+}
+
+func (o *Operator) txn(ctx context.Context, steps ...kv) error {
+	return o.patiently(ctx, func() error { _, err := o.api.txn(ctx, steps...); return err })
+}
+
+func (o *Operator) list(ctx context.Context, prefix string) (entries []kv, err error) {
+	err = o.patiently(ctx, func() error { entries, err = o.api.list(ctx, prefix); return err })
+	return entries, err
+}
+
+// create makes an ACL object whose id or name we chose, so that finding it there means an earlier try made it.
+func (o *Operator) create(ctx context.Context, path string, in any) error {
+	if err := o.do(ctx, http.MethodPut, path, in, nil); !rest.Says(err, "already in use", "already exists") {
+		return err
+	}
+	return nil
+}
+
+// gone turns "there is no such object", however this version says it, into success.
+func gone(err error) error {
+	if rest.Status(err) == http.StatusNotFound || unknownToken(err) {
+		return nil
+	}
+	return err
+}
+
+func (o *Operator) deleteToken(ctx context.Context, accessor string) error {
+	return gone(o.do(ctx, http.MethodDelete, "/v1/acl/token/"+url.PathEscape(accessor), nil, nil))
+}
+
+func (o *Operator) deletePolicy(ctx context.Context, name string) error {
+	var policy struct{ ID string }
+	err := o.do(ctx, http.MethodGet, "/v1/acl/policy/name/"+url.PathEscape(name), nil, &policy)
+	if err == nil && policy.ID != "" {
+		err = o.do(ctx, http.MethodDelete, "/v1/acl/policy/"+url.PathEscape(policy.ID), nil, nil)
+	}
+	return gone(err)
+}

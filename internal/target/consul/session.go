@@ -1,0 +1,275 @@
+package consul
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/journal"
+	"github.com/tokenjoin/tokenjoin/internal/pinned"
+	"github.com/tokenjoin/tokenjoin/internal/secret"
+	"github.com/tokenjoin/tokenjoin/internal/ticket"
+)
+
+// ErrNode means that a ticket is for some other node.
+var ErrNode = errors.New("wrong node")
+
+// membership is the answer. Its JSON form is part of the state format.
+type membership struct {
+	grant
+	Mode string `json:"mode"`
+	Dir  string `json:"dir"`
+	// NodeID is set on a copy of a joined machine, whose data folder holds the original's.
+	NodeID string `json:"node_id,omitempty"`
+	route
+}
+
+// route is how the servers' API is reached and proven.
+type route struct {
+	Addresses  []string  `json:"addresses,omitempty"`
+	Pins       [][]byte  `json:"pins,omitempty"`
+	ServerName string    `json:"server_name,omitempty"`
+	Issued     time.Time `json:"issued,omitzero"`
+}
+
+// claim marks this machine's requests. Its JSON form is part of the state format.
+type claim struct {
+	ID string `json:"id"`
+	// Attempt counts logins, each of which may have made a token.
+	Attempt int `json:"attempt,omitempty"`
+}
+
+func decodeMembership(answer *journal.Answer) (*membership, error) {
+	m := new(membership)
+	if json.Unmarshal(answer.Data, m) != nil || m.Dir == "" {
+		return nil, fault.New(fault.Local, "the journal's Consul record %w", journal.ErrDamaged).Next("move it away and join with a fresh ticket")
+	}
+	return m, nil
+}
+
+type session struct {
+	Target
+	join.Job
+	options Options
+	// ticket is nil for a login.
+	ticket *ticket.Ticket
+
+	// Prepare sets these.
+	member *membership
+	claim  claim
+	jwt    secret.Value
+
+	race   *pinned.Race[struct{}]
+	server *pinned.Client
+	// sent is set once this session has tried to claim the ticket.
+	sent bool
+}
+
+// Close implements [join.Session].
+func (s *session) Close() {
+	if s.race != nil {
+		s.race.Close()
+		s.race, s.server = nil, nil
+	}
+}
+
+// connect finds a proven server that has a leader, unless the session has one.
+func (s *session) connect(ctx context.Context, r route) error {
+	if s.server != nil {
+		return nil
+	}
+	addresses := pinned.Addresses(defaultPort, s.Spec.Addresses, r.Addresses)
+	if len(addresses) == 0 {
+		return fault.New(fault.Usage, "nothing says where Consul's HTTPS API is").Next("give it with --address HOST:PORT, or `addresses` in the config")
+	}
+	s.race = pinned.NewRace(s.Network, addresses, pinned.Authority(r.Pins, r.ServerName, r.Issued), probe)
+	winner, err := s.race.Next(ctx)
+	if errors.Is(err, ErrNoLeader) && fault.Is(err, fault.Unreachable) {
+		return fault.Of(err).Next("bring a majority of the servers up, then run again")
+	} else if err != nil {
+		return err
+	}
+	s.server = winner.Client
+	return nil
+}
+
+// Prepare implements [join.Session].
+func (s *session) Prepare(ctx context.Context) (join.Plan, error) {
+	m := &membership{Dir: cmp.Or(s.Spec.Out, defaultDir)}
+	if err := s.describe(m); err != nil {
+		return join.Plan{}, err
+	}
+	if s.Claim == nil || json.Unmarshal(s.Claim, &s.claim) != nil {
+		s.claim = claim{ID: newUUID()}
+	}
+	s.claim.Attempt++
+	s.member, m.NodeID = m, s.nodeID()
+
+	out, err := s.folder(m)
+	if err != nil {
+		return join.Plan{}, err
+	}
+	if err := errors.Join(s.checkNames(m, out), out.checkOurs(s.owned())); err != nil {
+		return join.Plan{}, err
+	}
+	if err := s.Reserve(out.drafts(m)...); err != nil {
+		return join.Plan{}, err
+	}
+	if m.Mode == modeAutoConfig {
+		err = s.checkIntro(ctx, m)
+	} else {
+		err = s.connect(ctx, m.route)
+	}
+	if err != nil {
+		return join.Plan{}, err
+	}
+	data, err := json.Marshal(s.claim)
+	return join.Plan{Claim: data, Details: s.details(m)}, err
+}
+
+// describe fills in what is known before the server is asked.
+func (s *session) describe(m *membership) error {
+	t := s.ticket
+	if t == nil {
+		return s.describeLogin(m)
+	}
+	m.Mode, m.Node, m.Datacenter = modeOf(t), t.Name, t.Realm
+	m.route = route{t.Addresses, t.Pins, t.ServerName, t.Issued}
+	if m.Mode == modeAutoConfig {
+		return describeIntro(m, t)
+	}
+	return nil
+}
+
+// nodeID keeps a copy of a machine from posing as the original under a new name.
+func (s *session) nodeID() string {
+	for _, k := range s.Known {
+		if k.Join != s.Spec.Name || k.Answer == nil {
+			continue
+		}
+		if k.Inherited {
+			return s.claim.ID
+		}
+		if m, err := decodeMembership(k.Answer); err == nil {
+			return m.NodeID
+		}
+	}
+	return ""
+}
+
+// owned is the folder in which this join has written its files before, if any.
+func (s *session) owned() string {
+	for _, k := range s.Known {
+		if k.Join == s.Spec.Name && k.Answer != nil {
+			return k.Answer.Details["out"]
+		}
+	}
+	return ""
+}
+
+// checkNames refuses to make this machine a node that its own settings say it is not.
+func (s *session) checkNames(m *membership, out *folder) error {
+	for _, c := range []struct {
+		cause     error
+		got, want string
+		where     string
+	}{
+		{ErrNode, m.Node, s.options.Node, "consul.node"},
+		{ErrDatacenter, m.Datacenter, s.options.Datacenter, "consul.datacenter"},
+		{ErrNode, m.Node, out.user["node_name"].value, "node_name in " + out.user["node_name"].file},
+		{ErrDatacenter, m.Datacenter, out.user["datacenter"].value, "datacenter in " + out.user["datacenter"].file},
+	} {
+		if c.got != "" && c.want != "" && !strings.EqualFold(c.got, c.want) {
+			return fault.New(fault.Usage, "%w: the token is for %q, but %s is %q", c.cause, c.got, c.where, c.want).
+				Next("mint one for %q, or correct that setting", c.want)
+		}
+	}
+	return nil
+}
+
+func (s *session) details(m *membership) map[string]string {
+	details := map[string]string{"type": m.Mode, "node": m.Node, "datacenter": m.Datacenter, "accessor": m.Accessor, "out": m.Dir}
+	if s.server != nil {
+		details["address"] = s.server.Address
+	}
+	maps.DeleteFunc(details, func(_, value string) bool { return value == "" })
+	return details
+}
+
+func (s *session) answer() (*journal.Answer, error) {
+	m := s.member
+	if s.server != nil {
+		m.Addresses = pinned.Addresses(defaultPort, []string{s.server.Address}, m.Addresses)
+	}
+	data, err := json.Marshal(m)
+	return &journal.Answer{Data: data, Details: s.details(m), Deferred: m.Mode == modeAutoConfig}, err
+}
+
+// Ask implements [join.Session]. Only a ticket can be asked about. The other two ways are safe to repeat.
+func (s *session) Ask(ctx context.Context) (*journal.Answer, error) {
+	if s.member.Mode != modeTicket || !s.Resumed && !s.sent {
+		return nil, nil
+	}
+	return s.askTicket(ctx)
+}
+
+// Redeem implements [join.Session].
+func (s *session) Redeem(ctx context.Context) (*journal.Answer, error) {
+	switch s.member.Mode {
+	case modeLogin:
+		return s.login(ctx)
+	case modeAutoConfig:
+		out, err := s.folder(s.member)
+		if err == nil {
+			err = s.introduce(out)
+		}
+		if err != nil {
+			return nil, err
+		}
+		return s.answer()
+	}
+	return s.claimTicket(ctx)
+}
+
+// Settle implements [join.Session].
+func (s *session) Settle(ctx context.Context, answer *journal.Answer) error {
+	m, err := decodeMembership(answer)
+	switch {
+	case err != nil, m.Mode == modeLogin:
+		return err
+	case m.Mode == modeAutoConfig:
+		return s.awaitAgent(ctx, m)
+	}
+	return s.dropEntry(ctx, m, answer)
+}
+
+// Verify implements [join.Session].
+func (s *session) Verify(ctx context.Context, answer *journal.Answer) error {
+	m, err := decodeMembership(answer)
+	if err != nil {
+		return err
+	}
+	out, err := s.folder(m)
+	if err != nil {
+		return err
+	}
+	token, err := out.installedToken(m)
+	if err != nil {
+		return err
+	}
+	if err := s.connect(ctx, m.route); err != nil {
+		return err
+	}
+	err = newAPI(s.server, token, m.Datacenter).do(ctx, http.MethodGet, "/v1/acl/token/self", nil, nil)
+	if unknownToken(err) {
+		return fault.New(fault.Refused, "Consul no longer knows the token of the node %q", m.Node).Next(mintAnother, m.Node)
+	}
+	return err
+}

@@ -1,0 +1,94 @@
+package consul
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"github.com/tokenjoin/tokenjoin/internal/operator"
+)
+
+// Sweep reports on every ticket, and unless dryRun removes what is left of those that are spent or expired.
+func (o *Operator) Sweep(ctx context.Context, dryRun bool) ([]operator.Join, error) {
+	// This comes first because it fails without rights, where a list of keys would only come back empty.
+	var tokens []aclToken
+	if err := o.do(ctx, http.MethodGet, "/v1/acl/tokens", nil, &tokens); err != nil {
+		return nil, err
+	}
+	records, err := o.records(ctx, "")
+	if err != nil {
+		return nil, err
+	}
+	now := o.api.Seen().Time
+	lastJoined := map[string]uint64{}
+	for _, r := range records {
+		if r.state() == operator.Joined {
+			lastJoined[r.Node] = r.created
+		}
+	}
+	var joins []operator.Join
+	for _, r := range records {
+		j := operator.Join{Kind: kind, Name: r.Node, State: r.state(), Expires: r.Expires}
+		act, over := o.end, !now.Before(r.Expires)
+		switch {
+		case j.State == operator.Expired, j.State == operator.Pending && over:
+			j.State, j.Action = operator.Expired, "remove the entry, the policy and the agent token"
+		case j.State != operator.Pending && r.created < lastJoined[r.Node]:
+			j.State, j.Action, act = operator.Orphaned, "delete the agent token, since the node has joined again", o.discard
+		case r.State == "" && (j.State == operator.Joined || over):
+			j.Action = "remove the ticket"
+		}
+		if j.Action != "" && !dryRun {
+			if err := act(ctx, r); errors.Is(err, errRolledBack) {
+				j.Action = "none: it changed during the sweep"
+			} else if err != nil {
+				return joins, err
+			}
+		}
+		joins = append(joins, j)
+	}
+	for _, token := range lostLogins(tokens) {
+		if !dryRun {
+			if err := o.deleteToken(ctx, token.AccessorID); err != nil {
+				return joins, err
+			}
+		}
+		j := operator.Join{Kind: kind, Name: token.AccessorID, State: operator.Orphaned, Action: "delete a login's token, whose reply was lost"}
+		if len(token.NodeIdentities) > 0 {
+			j.Name = token.NodeIdentities[0].NodeName
+		}
+		joins = append(joins, j)
+	}
+	return joins, nil
+}
+
+// lostLogins picks the tokens of logins that the same machine made again. It holds only its last one.
+func lostLogins(tokens []aclToken) []aclToken {
+	type login struct {
+		method, claim string
+	}
+	read := func(token aclToken) (login, int) {
+		var meta map[string]string
+		_, text, _ := strings.Cut(token.Description, ": ")
+		if token.AuthMethod == "" || json.Unmarshal([]byte(text), &meta) != nil || meta[metaClaim] == "" {
+			return login{}, 0
+		}
+		attempt, _ := strconv.Atoi(meta[metaAttempt])
+		return login{token.AuthMethod, meta[metaClaim]}, attempt
+	}
+	last := map[login]int{}
+	for _, token := range tokens {
+		who, attempt := read(token)
+		last[who] = max(last[who], attempt)
+	}
+	var lost []aclToken
+	for _, token := range tokens {
+		if who, attempt := read(token); attempt > 0 && attempt < last[who] {
+			lost = append(lost, token)
+		}
+	}
+	return lost
+}

@@ -1,0 +1,56 @@
+package ticket
+
+import (
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"maps"
+	"strings"
+	"time"
+
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/secret"
+)
+
+// ErrJWT means that text begins as a JWT and is not one.
+var ErrJWT = errors.New("the JWT is truncated or damaged")
+
+// Token describes the ticket to the engine. The details are the target's own names for its fields.
+func (t Ticket) Token(details map[string]string) *join.Token {
+	var pins []string
+	for _, pin := range t.Pins {
+		sum := sha256.Sum256(pin)
+		pins = append(pins, hex.EncodeToString(sum[:]))
+	}
+	details["ca_pin"] = strings.Join(pins, ",")
+	maps.DeleteFunc(details, func(_, value string) bool { return value == "" })
+	return &join.Token{Kind: t.Kind, Text: t.Encode(), Details: details, Addresses: append([]string{}, t.Addresses...), Expires: t.Expires}
+}
+
+// ParseJWT recognises a bare JWT. Its claims are read only to be shown: the server is what verifies them.
+func ParseJWT(text secret.Value) (*join.Token, error) {
+	parts := strings.Split(text.Reveal(), ".")
+	if !strings.HasPrefix(parts[0], "ey") || len(parts) < 3 {
+		return nil, join.ErrOtherKind
+	}
+	var claims struct {
+		Issuer  string  `json:"iss"`
+		Subject string  `json:"sub"`
+		Expiry  float64 `json:"exp"`
+	}
+	payload, err := base64.RawURLEncoding.DecodeString(parts[1])
+	if err != nil || len(parts) > 3 || parts[2] == "" || json.Unmarshal(payload, &claims) != nil {
+		return nil, fault.New(fault.Usage, "%w", ErrJWT).Next("copy the whole token again, with nothing else")
+	}
+	token := &join.Token{
+		Kind: join.Bare, Text: text, Addresses: []string{},
+		Details: map[string]string{"type": "jwt", "issuer": claims.Issuer, "subject": claims.Subject},
+	}
+	if claims.Expiry > 0 && claims.Expiry < 250e9 {
+		token.Expires = time.Unix(int64(claims.Expiry), 0).UTC()
+	}
+	return token, nil
+}
