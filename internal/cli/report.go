@@ -154,7 +154,9 @@ func (t table) print(w io.Writer, indent string) {
 	for _, row := range t {
 		width = max(width, len(row[0]))
 	}
+	var text []byte
 	for _, row := range t {
-		fmt.Fprintf(w, "%s%-*s  %s\n", indent, width, row[0], clean(row[1]))
+		text = fmt.Appendf(text, "%s%-*s  %s\n", indent, width, row[0], clean(row[1]))
 	}
+	_, _ = w.Write(text)
 }

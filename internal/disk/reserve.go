@@ -3,6 +3,7 @@ package disk
 import (
 	"crypto/rand"
 	"errors"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 )
@@ -20,8 +21,9 @@ func (d *FS) Reserve(files ...File) (release func(), err error) {
 		}
 		held = nil
 	}
+	folders := map[string]bool{}
 	for _, f := range files {
-		if held, err = d.reserve(f, held); err != nil {
+		if held, err = d.reserve(f, held, folders); err != nil {
 			release()
 			return nil, explain("write", f.Path, err)
 		}
@@ -29,7 +31,7 @@ func (d *FS) Reserve(files ...File) (release func(), err error) {
 	return release, nil
 }
 
-func (d *FS) reserve(f File, held []int) ([]int, error) {
+func (d *FS) reserve(f File, held []int, folders map[string]bool) ([]int, error) {
 	p, err := d.resolve(f.Path)
 	if err != nil {
 		return held, err
@@ -42,8 +44,12 @@ func (d *FS) reserve(f File, held []int) ([]int, error) {
 		return held, err
 	}
 	// A disk can run out of inodes as well as blocks, so each missing folder holds one too.
-	size := len(f.Data) + slack
-	for range len(p.missing) + 1 {
+	size, inodes := len(f.Data)+slack, 1
+	for dir, n := filepath.Dir(f.Path), 0; n < len(p.missing) && !folders[dir]; dir, n = filepath.Dir(dir), n+1 {
+		folders[dir] = true
+		inodes++
+	}
+	for range inodes {
 		fd, err := p.nameless()
 		if err != nil {
 			return held, err

@@ -200,9 +200,7 @@ func (s *session) Prepare(context.Context) (join.Plan, error) {
 		s.claim = json.RawMessage(`"` + rand.Text() + `"`)
 	}
 	files, _ := s.Files(&journal.Answer{Data: s.claim})
-	if err := s.job.Reserve(files...); err != nil {
-		return join.Plan{}, err
-	}
+	s.job.Reserve(files...)
 	return join.Plan{Claim: s.claim}, s.w.step("prepare")
 }
 

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/journal"
 	"github.com/tokenjoin/tokenjoin/internal/retry"
@@ -15,84 +14,9 @@ const (
 	// replyGrace is how long past the run's end a step that has begun may go on, and stepLimit bounds it.
 	replyGrace = 3 * time.Second
 	stepLimit  = 2 * time.Minute
-	// answerRoom is held in the state folder for an answer that has yet to come.
-	answerRoom = 48 << 10
 	// remembered is how many digests of old tokens a record keeps.
 	remembered = 32
 )
-
-// prepared is a session that is ready to spend its token.
-type prepared struct {
-	Session
-	attempt *journal.Attempt
-	plan    Plan
-	// resumed is set when an earlier attempt may have sent this token.
-	resumed bool
-	// files are the ones that will be written, and held is the room on disk for them and for the answer.
-	files []string
-	held  []func()
-}
-
-func (p *prepared) release() {
-	for _, release := range p.held {
-		release()
-	}
-}
-
-// prepare does all that can fail without spending. It writes nothing.
-func (t *task) prepare(ctx context.Context, target Target) (*prepared, error) {
-	if err := t.Activator.Check(t.spec); err != nil {
-		return nil, err
-	}
-	attempt := &journal.Attempt{Kind: target.Kind(), Token: t.fresh.digest(), Instance: t.instance, Spec: t.spec}
-	job := Job{Spec: t.spec, Token: t.fresh, Known: t.known(attempt.Kind), Log: t.log}
-	if next := t.record.Next; next != nil && next.Kind == attempt.Kind {
-		job.Resumed = t.fresh == nil || next.Token == attempt.Token
-		if job.Resumed {
-			attempt.Token, attempt.Copies = next.Token, next.Copies
-		}
-		if job.Resumed || !t.instance.Differs(next.Instance) {
-			job.Claim = next.Claim
-		}
-	}
-	attempt.Copies, _ = t.copies(attempt.Copies, attempt.Token)
-
-	p := &prepared{attempt: attempt, resumed: job.Resumed}
-	job.Reserve = func(files ...disk.File) error {
-		for _, f := range files {
-			p.files = append(p.files, f.Path)
-		}
-		if len(files) > 0 && files[0].Owner != nil && t.FS.ClosedTo(*files[0].Owner, files[0].Path) {
-			t.log.Warn("the owner may not enter the folder of " + files[0].Path + ", and will not be able to read the credentials")
-		}
-		return t.reserve(p, files...)
-	}
-	draft, err := t.Journal.File(t.name, t.record)
-	if err != nil {
-		return nil, err
-	}
-	draft.Data = append(draft.Data, make([]byte, answerRoom)...)
-	if err := t.reserve(p, draft); err != nil {
-		return nil, err
-	}
-	if p.Session, err = target.Open(job); err == nil {
-		if p.plan, err = p.Prepare(ctx); err == nil {
-			attempt.Claim = p.plan.Claim
-			return p, nil
-		}
-		p.Close()
-	}
-	p.release()
-	return nil, err
-}
-
-func (t *task) reserve(p *prepared, files ...disk.File) error {
-	release, err := t.FS.Reserve(files...)
-	if err == nil {
-		p.held = append(p.held, release)
-	}
-	return err
-}
 
 // join spends the token, unless the claim turns out to have won already, and then finishes.
 func (t *task) join(ctx context.Context, target Target) error {

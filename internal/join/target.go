@@ -71,8 +71,8 @@ type Job struct {
 	// Known is every attempt at this kind of target that the journal holds, this join's included.
 	Known []Known
 	// Reserve proves that files can be written, and holds room for them. Prepare calls it with as much of
-	// their content as is known, before it waits for any server.
-	Reserve func(files ...disk.File) error
+	// their content as is known, before it waits for any server. A failure ends Prepare's context.
+	Reserve func(files ...disk.File)
 	Log     *slog.Logger
 }
 

@@ -133,12 +133,14 @@ func (n Network) Client(address string, trust Trust) *Client {
 	transport := &http.Transport{
 		DialContext:            n.Dial,
 		DisableCompression:     true,
+		WriteBufferSize:        16 << 10, // one request, one write
 		MaxResponseHeaderBytes: 64 << 10,
 		TLSHandshakeTimeout:    probeLimit,
 		TLSClientConfig: &tls.Config{
-			MinVersion:           tls.VersionTLS12,
-			InsecureSkipVerify:   true, //nolint:gosec // VerifyConnection takes the place of the system's roots.
-			GetClientCertificate: trust.Certificate,
+			DynamicRecordSizingDisabled: true,
+			MinVersion:                  tls.VersionTLS12,
+			InsecureSkipVerify:          true, //nolint:gosec // VerifyConnection takes the place of the system's roots.
+			GetClientCertificate:        trust.Certificate,
 			VerifyConnection: func(state tls.ConnectionState) error {
 				if err := trust.verify(address, state.PeerCertificates); err != nil {
 					return fmt.Errorf("%w: %w", ErrUnproven, err)

@@ -119,9 +119,7 @@ func (s *session) Prepare(ctx context.Context) (join.Plan, error) {
 	if err := errors.Join(s.checkNames(m, out), out.checkOurs(s.owned())); err != nil {
 		return join.Plan{}, err
 	}
-	if err := s.Reserve(out.drafts(m)...); err != nil {
-		return join.Plan{}, err
-	}
+	s.Reserve(out.drafts(m)...)
 	if m.Mode == modeAutoConfig {
 		err = s.checkIntro(ctx, m)
 	} else {

@@ -40,9 +40,7 @@ func (s *session) Prepare(ctx context.Context) (join.Plan, error) {
 	if err != nil {
 		return join.Plan{}, err
 	}
-	if err := s.Reserve(drafts...); err != nil {
-		return join.Plan{}, err
-	}
+	s.Reserve(drafts...)
 	if err := s.introduce(ctx, claim.keyPair); err != nil {
 		return join.Plan{}, err
 	}
