@@ -213,3 +213,15 @@ func TestConsulAutoConfigNeedsANewTokenOnceItsCertificateExpires(t *testing.T) {
 	m.agent.AwaitMember(t, m.node)
 	m.Status(t, "--verify").Expect(t, 0)
 }
+
+func TestConsulAutoConfigTokenExpiresWhileTheAgentIsDown(t *testing.T) {
+	t.Parallel()
+	m := sharedConsul(t).newAutoConfigured(t, "--ttl=5s")
+	wantFailure(t, m.Join(t), exitRefused, "expired", "--auto-config")
+	m.agent.Start(t)
+	m.await(t, "token is expired")
+
+	m.give(t)
+	m.wantErased(t, m.Join(t))
+	m.agent.AwaitMember(t, m.node)
+}

@@ -25,9 +25,9 @@ func TestConsulTicketExpiresAndIsSwept(t *testing.T) {
 	}
 	t.Parallel()
 
-	time.Sleep(time.Until(redeemed.parsed.Expires))
+	time.Sleep(time.Until(expiring.parsed.Expires))
 	lab.Eventually(t, func() error {
-		if status := c.CallAs(t, redeemed.aclSecret, http.MethodGet, "/v1/acl/token/self", nil).Status; status != http.StatusForbidden {
+		if status := c.CallAs(t, expiring.aclSecret, http.MethodGet, "/v1/acl/token/self", nil).Status; status != http.StatusForbidden {
 			return fmt.Errorf("the ticket's token gives HTTP %d", status)
 		}
 		return nil

@@ -76,8 +76,7 @@ func TestConsulBusyServerIsWaitedOut(t *testing.T) {
 		t.Run(fmt.Sprint(status), func(t *testing.T) {
 			t.Parallel()
 			// Each kind of request is turned away the first time that it comes.
-			var refused atomic.Int32
-			var seen atomic.Int32
+			var seen, refused atomic.Int32
 			address := c.Front(t, func(w http.ResponseWriter, r *http.Request) bool {
 				if r.Method == http.MethodGet && seen.Add(1) > 1 || r.Method != http.MethodGet && refused.Add(1) > 1 {
 					return false
@@ -91,6 +90,29 @@ func TestConsulBusyServerIsWaitedOut(t *testing.T) {
 				t.Error("no write was turned away and sent again")
 			}
 		})
+	}
+}
+
+// A server that has just restarted says this of a good token, for too short a time to be caught at it.
+func TestConsulLaggingServerDoesNotRefuseAGoodTicket(t *testing.T) {
+	t.Parallel()
+	c := sharedConsul(t)
+	var transactions atomic.Int32
+	address := c.Front(t, func(w http.ResponseWriter, r *http.Request) bool {
+		if r.URL.Path != "/v1/txn" {
+			return false
+		}
+		// The first is the claim and the fourth the deletion, with a question and the claim again in between.
+		if n := transactions.Add(1); n != 1 && n != 4 {
+			return false
+		}
+		http.Error(w, "ACL not found", http.StatusForbidden)
+		return true
+	})
+	a := c.newTicket(t, "--address", address).given(t)
+	a.wantJoined(t, a.Join(t))
+	if n := transactions.Load(); n != 5 {
+		t.Errorf("want five transactions, got %d", n)
 	}
 }
 

@@ -120,18 +120,25 @@ func TestConsulInterruptedLoginEndsWithOneToken(t *testing.T) {
 	login := "method: " + c.NewAuthMethod(t, c.signer)
 	var machines []consulLogin
 
-	proxy := lab.NewProxy(t, lab.FreeAddress(), c.Servers[0].HTTPS())
-	lost := c.newLogin(t, proxy.Address, login)
-	var dropped atomic.Bool
-	proxy.DropWhen(func(now lab.Moment) bool {
-		return now == lab.BeforeReply && len(c.AgentTokens(t, lost.node)) > 0 && !dropped.Swap(true)
-	})
-	lost.GiveToken(t, lost.jwt)
-	c.wantLoggedIn(t, lost, lost.Join(t))
-	if n := len(c.AgentTokens(t, lost.node)); n != 2 {
-		t.Fatalf("want the lost token and the one in use, got %d", n)
+	platformFile := filepath.Join(lab.Dir(t), "jwt")
+	for _, more := range []string{"", ", jwt_file: " + platformFile} {
+		proxy := lab.NewProxy(t, lab.FreeAddress(), c.Servers[0].HTTPS())
+		lost := c.newLogin(t, proxy.Address, login+more)
+		var dropped atomic.Bool
+		proxy.DropWhen(func(now lab.Moment) bool {
+			return now == lab.BeforeReply && len(c.AgentTokens(t, lost.node)) > 0 && !dropped.Swap(true)
+		})
+		if more == "" {
+			lost.GiveToken(t, lost.jwt)
+		} else {
+			lab.WriteFile(t, platformFile, lost.jwt)
+		}
+		c.wantLoggedIn(t, lost, lost.Join(t))
+		if n := len(c.AgentTokens(t, lost.node)); n != 2 {
+			t.Fatalf("want the lost token and the one in use, got %d", n)
+		}
+		machines = append(machines, lost)
 	}
-	machines = append(machines, lost)
 
 	for step, killed := 1, true; killed; step++ {
 		m := c.newLogin(t, c.Servers[0].HTTPS(), login)
@@ -140,6 +147,16 @@ func TestConsulInterruptedLoginEndsWithOneToken(t *testing.T) {
 		c.wantLoggedIn(t, m, m.Join(t))
 		machines = append(machines, m)
 	}
+
+	leader := c.Leader(t)
+	interrupted := c.newLogin(t, leader.HTTPS(), login)
+	interrupted.GiveToken(t, interrupted.jwt)
+	leader.Stop()
+	run := lab.Start(t, interrupted.JoinCommand())
+	awaitProgress(t, run)
+	leader.Start(t)
+	c.wantLoggedIn(t, interrupted, run.Wait(t))
+	machines = append(machines, interrupted)
 
 	lab.Exec(t, c.Tokenjoin("sweep")).Expect(t, 0)
 	for _, m := range machines {

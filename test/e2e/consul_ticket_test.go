@@ -275,3 +275,69 @@ func TestConsulLeaderFailures(t *testing.T) {
 		a.wantJoined(t, run.Wait(t))
 	})
 }
+
+func TestConsulOnASingleServer(t *testing.T) {
+	t.Parallel()
+	c := startConsul(t, 1)
+
+	t.Run("the gossip key comes from the keyring", func(t *testing.T) {
+		m := lab.NewMachine(t)
+		m.GiveToken(t, lab.Exec(t, c.Tokenjoin("mint", "consul", "--node=keyring")).Expect(t, 0).Stdout)
+		m.Join(t).Expect(t, 0)
+		c.wantLastingMember(t, m, "keyring")
+	})
+
+	t.Run("the documented rights are enough", func(t *testing.T) {
+		c.Call(t, http.MethodPut, "/v1/acl/policy", map[string]any{"Name": "operator", "Rules": `
+			acl = "write"
+			keyring = "read"
+			key_prefix "tokenjoin/" { policy = "write" }
+			agent_prefix "" { policy = "read" }
+			node_prefix "" { policy = "read" }`}, nil)
+		var token struct{ SecretID string }
+		c.Call(t, http.MethodPut, "/v1/acl/token", map[string]any{"Policies": []any{map[string]string{"Name": "operator"}}}, &token)
+		for _, args := range [][]string{{"mint", "consul", "--node=modest"}, {"mint", "consul", "--node=modest"}, {"sweep"}} {
+			cmd := c.Tokenjoin(args...)
+			cmd.Env = append(cmd.Env, "CONSUL_HTTP_TOKEN="+token.SecretID)
+			lab.Exec(t, cmd).Expect(t, 0)
+		}
+		c.wantOneOfEach(t, "modest")
+	})
+
+	t.Run("a node that joined twice keeps its last token", func(t *testing.T) {
+		m := lab.NewMachine(t)
+		for range 2 {
+			m.GiveToken(t, c.Mint(t, "twice"))
+			m.Join(t).Expect(t, 0)
+		}
+		lab.Exec(t, c.Tokenjoin("sweep")).Expect(t, 0)
+		c.wantNodeToken(t, consulTokenIn(t, m.Out), "twice")
+		if n := len(c.AgentTokens(t, "twice")); n != 1 {
+			t.Errorf("the node has %d tokens", n)
+		}
+	})
+
+	t.Run("a mint that is killed leaves nothing after the next", func(t *testing.T) {
+		policies := len(c.Policies(t))
+		steps := 0
+		for killed := true; killed; {
+			steps++
+			node := lab.UniqueName("node")
+			killed = lab.Trace{KillAfter: steps}.Run(t, c.Tokenjoin("mint", "consul", "--node", node)).Killed
+			c.Mint(t, node)
+			c.wantOneOfEach(t, node)
+		}
+		if made := len(c.Policies(t)) - policies; made != steps {
+			t.Errorf("%d nodes have %d policies", steps, made)
+		}
+	})
+
+	t.Run("a ticket outlives a restart of the whole cluster", func(t *testing.T) {
+		a := c.newTicket(t).given(t)
+		c.Servers[0].Stop()
+		run := lab.Start(t, a.JoinCommand())
+		awaitProgress(t, run)
+		c.Servers[0].Start(t)
+		a.wantJoined(t, run.Wait(t))
+	})
+}

@@ -44,8 +44,20 @@ func (a *ConsulAgent) Log() string { return a.process.stdout.String() + a.proces
 // Disconnect takes the agent's address away, so that nothing passes either way. The returned function undoes that.
 func (a *ConsulAgent) Disconnect(t T) (reconnect func()) {
 	t.Helper()
-	Must(t, execute("ip", "address", "del", a.IP+"/32", "dev", "lo"))
-	return func() { Must(t, execute("ip", "address", "add", a.IP+"/32", "dev", "lo")) }
+	// Packets must vanish on a cable to nowhere. Gossip blames itself, not the peer, when there is no route.
+	cable := UniqueName("cut")
+	for _, args := range [][]string{
+		{"link", "add", cable, "up", "arp", "off", "type", "veth", "peer", "name", cable + "end"},
+		{"link", "set", cable + "end", "up"},
+		{"route", "add", a.IP, "dev", cable},
+		{"address", "del", a.IP + "/32", "dev", "lo"},
+	} {
+		Must(t, execute("ip", args...))
+	}
+	return func() {
+		Must(t, execute("ip", "address", "add", a.IP+"/32", "dev", "lo"))
+		Must(t, execute("ip", "link", "del", cable))
+	}
 }
 
 // Reaches returns nil if a request through the agent is answered by a server, which takes working TLS.

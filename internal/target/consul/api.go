@@ -58,12 +58,16 @@ func (a api) do(ctx context.Context, method, path string, in, out any) error {
 			Next("use a server of that datacenter, or correct its name")
 	case rest.Says(err, "HTTP request to an HTTPS server"):
 		return fault.New(fault.Usage, "%s speaks HTTPS", a.Address).Next("write its address with https://")
-	// Consul answers 500 to a request that it finds invalid, too.
-	case code >= http.StatusInternalServerError && !rest.Says(err, "invalid", "expiration", "already", "JWT", "claim"),
-		rest.Says(err, "legacy mode", "must be bootstrapped"):
+	case code >= http.StatusInternalServerError && !objection(err), rest.Says(err, "legacy mode", "must be bootstrapped"):
 		return pinned.Failure(a.Address, err)
 	}
 	return fault.New(fault.Refused, "%s: %w", a.Address, err)
+}
+
+// objection picks out the answers of 500 that Consul gives to a request which it will never accept.
+func objection(err error) bool {
+	return rest.Says(err, "invalid", "expiration", "already", "JWT", "claim", "signature", "error parsing token") &&
+		!rest.Says(err, "fetching keys") // it is the JWT's issuer that is down
 }
 
 func (a api) noLeader() error {
@@ -84,6 +88,23 @@ func probe(ctx context.Context, c *pinned.Client) (struct{}, error) {
 // unknownToken reports whether the ACL token has expired, was deleted, or never was.
 func unknownToken(err error) bool { return rest.Says(err, "ACL not found") }
 
+// doubt makes "ACL not found" temporary if a consistent read does find our token. A server that has just started
+// or been elected checks tokens against a log that it has not finished applying.
+func (a api) doubt(ctx context.Context, err error) error {
+	if !unknownToken(err) {
+		return err
+	}
+	if again := a.self(ctx); again != nil {
+		return again
+	}
+	return fault.New(fault.Unreachable, "%s is still catching up with the cluster", a.Address).Next("run again")
+}
+
+// self passes if the cluster knows our token. It is also the request that says so when ACLs are off.
+func (a api) self(ctx context.Context) error {
+	return a.do(ctx, http.MethodGet, "/v1/acl/token/self?consistent", nil, nil)
+}
+
 // kv is a key-value entry, or with Verb one step of a transaction.
 type kv struct {
 	Verb        string `json:",omitempty"`
@@ -103,7 +124,7 @@ func (a api) txn(ctx context.Context, steps ...kv) (map[string]kv, error) {
 	}
 	var out struct{ Results []op }
 	// A transaction that only reads is served by the leader without a check that it still leads, unless told.
-	err := a.do(ctx, http.MethodPut, "/v1/txn?consistent", ops, &out)
+	err := a.doubt(ctx, a.do(ctx, http.MethodPut, "/v1/txn?consistent", ops, &out))
 	if rest.Status(err) == http.StatusConflict && !rest.Says(err, "permission denied") {
 		return nil, errRolledBack
 	}

@@ -3,7 +3,6 @@ package consul
 import (
 	"context"
 	"errors"
-	"net/http"
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
@@ -63,7 +62,7 @@ func (s *session) open(sealed []byte) (*journal.Answer, error) {
 func (s *session) refusal(ctx context.Context, err error) error {
 	if errors.Is(err, errRolledBack) {
 		// Without ACLs a ticket's secret means nothing, and its entry is simply not there.
-		if err = s.ticketAPI().do(ctx, http.MethodGet, "/v1/acl/token/self", nil, nil); err == nil {
+		if err = s.ticketAPI().self(ctx); err == nil {
 			return fault.New(fault.Refused, "%w", ErrSpent).
 				Next(mintAnother+"; if no machine of yours claimed it, it was stolen, and the node's agent token must be deleted", s.ticket.Name)
 		}

@@ -87,13 +87,13 @@ func (o *Operator) discover(ctx context.Context, req MintRequest, mode string, o
 	var self agent
 	var members []member
 	if !offline {
-		if err := o.do(ctx, http.MethodGet, "/v1/agent/self", nil, &self); err != nil {
+		if err := o.ask(ctx, "/v1/agent/self", &self); err != nil {
 			if rest.Status(err) != http.StatusForbidden || unknownToken(err) {
 				return nil, err
 			} else if req.Datacenter == "" || len(req.Join) == 0 {
 				return nil, fault.Of(err).Next(`give the token read on agent_prefix "" and node_prefix "", or pass --datacenter, --join and --address`)
 			}
-		} else if err := o.do(ctx, http.MethodGet, "/v1/agent/members", nil, &members); err != nil {
+		} else if err := o.ask(ctx, "/v1/agent/members", &members); err != nil {
 			return nil, err
 		}
 	}
@@ -138,7 +138,7 @@ func (o *Operator) discover(ctx context.Context, req MintRequest, mode string, o
 		c.ticket.Pins = nil // a pin would forbid plain HTTP
 	}
 	c.ticket.Expires = c.ticket.Issued.Add(req.TTL)
-	return c, o.rehearse(ctx, c.ticket)
+	return c, o.rehearse(ctx, c.ticket, len(req.Addresses) == 0)
 }
 
 func isPlain(address string) bool { return pinned.URL(address) == address }
@@ -189,8 +189,9 @@ func (o *Operator) guestAddresses(hosts []string, httpsPort int, haveCA bool) []
 }
 
 // rehearse connects as a guest will, so that a ticket that could never work is not minted. The operator's
-// network need not reach the guests' addresses, so silence is no error.
-func (o *Operator) rehearse(ctx context.Context, t ticket.Ticket) error {
+// network need not reach the guests' addresses, so silence is no error. Nor is a stranger, unless the addresses
+// are the cluster's own.
+func (o *Operator) rehearse(ctx context.Context, t ticket.Ticket, discovered bool) error {
 	if len(t.Addresses) == 0 {
 		return nil
 	}
@@ -203,6 +204,9 @@ func (o *Operator) rehearse(ctx context.Context, t ticket.Ticket) error {
 	case strings.Contains(err.Error(), "certificate required"), strings.Contains(err.Error(), "bad certificate"):
 		return fault.New(fault.Usage, "the servers' HTTPS API wants a client certificate, which a new machine does not have").
 			Next("turn off verify_incoming for HTTPS, or use --auto-config")
+	case discovered && fault.Is(err, fault.Unproven) && !fault.IsTemporary(err):
+		return fault.New(fault.Unproven, "no guest could use this ticket: %w", err).
+			Next("pass the servers' own CA as --ca-file, and set CONSUL_TLS_SERVER_NAME if their certificate has another name")
 	default:
 		o.log.Warn("a guest may not be able to use this ticket: " + err.Error())
 	}

@@ -29,6 +29,8 @@ const (
 	agentPatience = 5 * time.Second
 )
 
+const mintIntro = "mint another with `tokenjoin mint consul --auto-config --signing-key FILE --node %s`"
+
 // introExtra is the part of an auto_config ticket that the agent needs before it can ask for the rest.
 type introExtra struct {
 	CAs    [][]byte `json:"cas"`
@@ -41,7 +43,7 @@ func describeIntro(m *membership, t *ticket.Ticket) error {
 	err := json.Unmarshal(t.Extra, &extra)
 	cas, caErr := x509.ParseCertificates(slices.Concat(extra.CAs...))
 	if err != nil || caErr != nil || len(cas) == 0 {
-		return fault.New(fault.Usage, "the consul %w", ticket.ErrDamaged).Next(mintAnother+" --auto-config", t.Name)
+		return fault.New(fault.Usage, "the consul %w", ticket.ErrDamaged).Next(mintIntro, t.Name)
 	}
 	m.CA, m.Pins, m.Join, m.Domain = pinned.Bundle(cas), pinned.Pins(cas), extra.Join, extra.Domain
 	return nil
@@ -58,8 +60,7 @@ func (s *session) checkIntro(ctx context.Context, m *membership) error {
 		return err
 	}
 	if s.expired() {
-		return fault.New(fault.Refused, "%w, at %s", ErrExpired, s.ticket.Expires.Format(time.RFC3339)).
-			Next("mint another with `tokenjoin mint consul --auto-config --node %s`", m.Node)
+		return fault.New(fault.Refused, "%w, at %s", ErrExpired, s.ticket.Expires.Format(time.RFC3339)).Next(mintIntro, m.Node)
 	}
 	return nil
 }
@@ -81,6 +82,20 @@ func (f *folder) persisted() (data []byte, token secret.Value, err error) {
 		return nil, token, nil //nolint:nilerr // Not there yet.
 	}
 	return data, saved.Config.ACL.Tokens.Agent, nil
+}
+
+// checkCertificate fails if the agent is cut off, though its token is still good.
+func (f *folder) checkCertificate(m *membership, now time.Time) error {
+	data, _, err := f.persisted()
+	if err != nil {
+		return err
+	}
+	var saved struct{ Certificate struct{ CertPEM string } }
+	_ = json.Unmarshal(data, &saved) // servers without a Connect CA issue none
+	if certs, _ := pinned.Certificates(saved.Certificate.CertPEM); len(certs) > 0 && now.After(certs[0].NotAfter) {
+		return fault.New(fault.Refused, "the agent's certificate expired at %s", certs[0].NotAfter.Format(time.RFC3339)).Next(mintIntro, m.Node)
+	}
+	return nil
 }
 
 // introduce hands the JWT to the agent. An agent that has saved a config never asks again, so an older one
@@ -128,7 +143,7 @@ func (s *session) awaitAgent(ctx context.Context, m *membership) error {
 		}
 	}
 	if s.ticket != nil {
-		if err := s.checkIntro(ctx, m); err != nil {
+		if err := s.checkIntro(ctx, m); err != nil && ctx.Err() == nil {
 			return err
 		}
 	}

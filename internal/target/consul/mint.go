@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/operator"
+	"github.com/tokenjoin/tokenjoin/internal/rest"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 	"github.com/tokenjoin/tokenjoin/internal/ticket"
 )
@@ -28,8 +28,7 @@ func (o *Operator) Mint(ctx context.Context, req MintRequest) (*ticket.Ticket, e
 	if req.TTL < time.Minute {
 		return nil, fault.New(fault.Usage, "--ttl is under a minute, the least that Consul allows a token").Next("give 1m or more")
 	}
-	// This is the request that says so when ACLs are off or the token is no good.
-	if err := o.do(ctx, http.MethodGet, "/v1/acl/token/self", nil, nil); err != nil {
+	if err := o.patiently(ctx, func() error { return o.api.self(ctx) }); err != nil {
 		return nil, err
 	}
 	c, err := o.discover(ctx, req, modeTicket, false)
@@ -83,10 +82,14 @@ func (o *Operator) issue(ctx context.Context, t *ticket.Ticket, g grant, r *reco
 	}); err != nil {
 		return err
 	}
-	return o.create(ctx, "/v1/acl/token", aclToken{
+	err = o.create(ctx, "/v1/acl/token", aclToken{
 		AccessorID: r.Ticket, SecretID: TicketSecret(t).Reveal(), Description: "tokenjoin ticket " + r.Node,
 		Policies: []policyLink{{r.ID.policy()}}, ExpirationTTL: ttl.String(),
 	})
+	if rest.Says(err, "ExpirationTime cannot be") {
+		return fault.New(fault.Usage, "the servers do not allow this --ttl: %w", err).Next("give one within their limit")
+	}
+	return err
 }
 
 // supersede ends the node's older tickets. Of mints that overlap, the one whose record Consul took last wins.

@@ -83,6 +83,11 @@ func (o *Operator) do(ctx context.Context, method, path string, in, out any) err
 	return o.patiently(ctx, func() error { return o.api.do(ctx, method, path, in, out) })
 }
 
+// ask reads from the operator's own agent, which checks the token by itself and may be behind.
+func (o *Operator) ask(ctx context.Context, path string, out any) error {
+	return o.patiently(ctx, func() error { return o.api.doubt(ctx, o.api.do(ctx, http.MethodGet, path, nil, out)) })
+}
+
 func (o *Operator) txn(ctx context.Context, steps ...kv) error {
 	return o.patiently(ctx, func() error { _, err := o.api.txn(ctx, steps...); return err })
 }

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"maps"
-	"net/http"
 	"strings"
 	"time"
 
@@ -265,9 +264,12 @@ func (s *session) Verify(ctx context.Context, answer *journal.Answer) error {
 	if err := s.connect(ctx, m.route); err != nil {
 		return err
 	}
-	err = newAPI(s.server, token, m.Datacenter).do(ctx, http.MethodGet, "/v1/acl/token/self", nil, nil)
+	err = newAPI(s.server, token, m.Datacenter).self(ctx)
 	if unknownToken(err) {
 		return fault.New(fault.Refused, "Consul no longer knows the token of the node %q", m.Node).Next(mintAnother, m.Node)
+	}
+	if err == nil && m.Mode == modeAutoConfig {
+		return out.checkCertificate(m, s.server.Seen().Time)
 	}
 	return err
 }
