@@ -172,10 +172,11 @@ func TestConsulAutoConfigTokenIsBoundToItsNodeAndReusable(t *testing.T) {
 func TestConsulAutoConfigOutlivesItsJWT(t *testing.T) {
 	c := sharedConsul(t)
 	m := c.newAutoConfigured(t, "--ttl=1m")
+	plug := m.agent.BehindCable(t)
 	line := lab.ReadFile(t, m.tokenFile)
 	m.wantErased(t, m.join(t))
 	m.agent.AwaitMember(t, m.node)
-	reconnect := m.agent.Disconnect(t)
+	plug(false)
 	t.Parallel()
 
 	time.Sleep(time.Until(m.expires.Add(2 * time.Second)))
@@ -186,7 +187,7 @@ func TestConsulAutoConfigOutlivesItsJWT(t *testing.T) {
 	if members := lab.Exec(t, c.AdminCommand(t, "members")).Stdout; !regexp.MustCompile(m.node + ` .* failed `).MatchString(members) {
 		t.Fatalf("the disconnection went unnoticed:\n%s", members)
 	}
-	reconnect()
+	plug(true)
 	m.agent.AwaitMember(t, m.node)
 
 	m.agent.Stop()
@@ -218,6 +219,7 @@ func TestConsulAutoConfigTokenExpiresWhileTheAgentIsDown(t *testing.T) {
 	t.Parallel()
 	m := sharedConsul(t).newAutoConfigured(t, "--ttl=5s")
 	wantFailure(t, m.Join(t), exitRefused, "expired", "--auto-config")
+	time.Sleep(time.Until(m.expires.Add(2 * time.Second))) // past the servers' leeway
 	m.agent.Start(t)
 	m.await(t, "token is expired")
 

@@ -2,9 +2,10 @@ package e2e_test
 
 import (
 	"fmt"
+	"maps"
 	"net/http"
+	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -46,9 +47,12 @@ func TestConsulTicketExpiresAndIsSwept(t *testing.T) {
 		return parts
 	}
 	before := left(expiring)
-	if plan := lab.Exec(t, c.Tokenjoin("sweep", "--dry-run", "--json")).Expect(t, 0); !strings.Contains(plan.Stdout, `"`+expiring.node+`"`) ||
-		strings.Contains(plan.Stdout, `"`+fresh.node+`"`) {
-		t.Errorf("want the expired ticket and not the fresh one from %v", plan)
+	plan, states := lab.Exec(t, c.Tokenjoin("sweep", "--dry-run", "--json")).Expect(t, 0), map[string]string{}
+	for _, join := range parseReport(t, plan).Joins {
+		states[join.Name] = join.State
+	}
+	if want := map[string]string{expiring.node: "expired", redeemed.node: "joined", fresh.node: "pending"}; !maps.Equal(states, want) {
+		t.Errorf("want %v from %v", want, plan)
 	}
 	if !slices.Equal(left(expiring), before) || len(before) < 3 || len(c.AgentTokens(t, expiring.node)) != 1 {
 		t.Fatalf("the dry run left %v of %v", left(expiring), before)
@@ -56,9 +60,12 @@ func TestConsulTicketExpiresAndIsSwept(t *testing.T) {
 
 	for range 2 {
 		lab.Exec(t, c.Tokenjoin("sweep")).Expect(t, 0)
-		if parts, tokens := slices.Concat(left(expiring), left(redeemed)), c.AgentTokens(t, expiring.node); len(parts)+len(tokens) > 0 {
+		if parts, tokens := left(expiring), c.AgentTokens(t, expiring.node); len(parts)+len(tokens) > 0 {
 			t.Errorf("the sweep left %v and %v", parts, tokens)
 		}
+	}
+	if parts := left(redeemed); len(parts) != 1 || filepath.Dir(parts[0]) != "tokenjoin/records/"+redeemed.node {
+		t.Errorf("want only the record of the spent ticket, got %v", parts)
 	}
 	joined.Status(t, "--verify").Expect(t, 0)
 	a := fresh.given(t)

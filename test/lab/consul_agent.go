@@ -3,18 +3,21 @@ package lab
 import (
 	"fmt"
 	"net/http"
+	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strings"
 )
 
 // ConsulAgent is a real client agent. All that it knows of the cluster comes from its config folder.
 type ConsulAgent struct {
 	IP      string
-	HTTP    string // its own API, on loopback
+	HTTP    string // its own API
 	DataDir string
 
 	cluster   *Consul
 	configDir string
+	namespace string // the flag with which nsenter enters its network, if it has its own
 	process   *Process
 }
 
@@ -28,8 +31,13 @@ func (c *Consul) NewAgent(t T, configDir string) *ConsulAgent {
 // Start starts the agent, on its old data if it has run before.
 func (a *ConsulAgent) Start(t T) {
 	t.Helper()
-	a.process = Start(t, ConsulCommand(t, nil, "agent", "-config-dir", a.configDir, "-data-dir", a.DataDir,
-		"-bind", a.IP, "-client", a.HTTP[:len(a.HTTP)-len(":8500")], "-hcl", "disable_update_check = true"))
+	cmd := ConsulCommand(t, nil, "agent", "-config-dir", a.configDir, "-data-dir", a.DataDir,
+		"-bind", a.IP, "-client", strings.TrimSuffix(a.HTTP, ":8500"), "-hcl", "disable_update_check = true")
+	if a.namespace != "" {
+		entered := exec.Command("nsenter", append([]string{a.namespace}, cmd.Args...)...)
+		entered.Env, cmd = cmd.Env, entered
+	}
+	a.process = Start(t, cmd)
 }
 
 // Stop ends the agent as a crash would.
@@ -41,23 +49,30 @@ func (a *ConsulAgent) Running() bool { return a.process.Running() }
 // Log returns what the agent has printed since it was last started.
 func (a *ConsulAgent) Log() string { return a.process.stdout.String() + a.process.Stderr() }
 
-// Disconnect takes the agent's address away, so that nothing passes either way. The returned function undoes that.
-func (a *ConsulAgent) Disconnect(t T) (reconnect func()) {
+// BehindCable moves an agent that has yet to start into a network namespace of its own, and returns a function
+// that plugs and unplugs the one cable that leads there.
+func (a *ConsulAgent) BehindCable(t T) (plug func(in bool)) {
 	t.Helper()
-	// Packets must vanish on a cable to nowhere. Gossip blames itself, not the peer, when there is no route.
-	cable := UniqueName("cut")
-	for _, args := range [][]string{
-		{"link", "add", cable, "up", "arp", "off", "type", "veth", "peer", "name", cable + "end"},
-		{"link", "set", cable + "end", "up"},
-		{"route", "add", a.IP, "dev", cable},
-		{"address", "del", a.IP + "/32", "dev", "lo"},
-	} {
-		Must(t, execute("ip", args...))
+	cable := UniqueName("cable")
+	a.namespace, a.HTTP = "--net=/run/netns/"+cable, a.IP+":8500"
+	outside := func(args ...string) { Must(t, execute("ip", args...)) }
+	inside := func(args ...string) { Must(t, execute("nsenter", append([]string{a.namespace, "ip"}, args...)...)) }
+	outside("netns", "add", cable)
+	outside("link", "add", cable, "up", "type", "veth", "peer", "name", "eth0", "netns", cable)
+	outside("address", "del", a.IP+"/32", "dev", "lo")
+	outside("route", "add", a.IP, "dev", cable, "src", HostIP)
+	inside("address", "add", a.IP+"/32", "dev", "eth0")
+	inside("link", "set", "lo", "up")
+	plug = func(in bool) {
+		if !in {
+			inside("link", "set", "eth0", "down")
+			return
+		}
+		inside("link", "set", "eth0", "up")
+		inside("route", "add", "default", "dev", "eth0")
 	}
-	return func() {
-		Must(t, execute("ip", "address", "add", a.IP+"/32", "dev", "lo"))
-		Must(t, execute("ip", "link", "del", cable))
-	}
+	plug(true)
+	return plug
 }
 
 // Reaches returns nil if a request through the agent is answered by a server, which takes working TLS.

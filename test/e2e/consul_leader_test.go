@@ -1,0 +1,76 @@
+package e2e_test
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/tokenjoin/tokenjoin/test/lab"
+)
+
+func TestConsulLeaderFailures(t *testing.T) {
+	t.Parallel()
+	c := startConsul(t, 3)
+
+	t.Run("leader stopped once the claim is in", func(t *testing.T) {
+		leader := c.Leader(t)
+		proxy := lab.NewProxy(t, lab.FreeAddress(), leader.HTTPS())
+		k := c.newTicket(t, "--address", proxy.Address)
+		var once sync.Once
+		proxy.DropWhen(func(now lab.Moment) (stopped bool) {
+			if now == lab.BeforeReply && !k.live(t) {
+				once.Do(func() { leader.Stop(); stopped = true })
+			}
+			return stopped
+		})
+		a := k.given(t)
+		wantFailure(t, a.Join(t, "--timeout=3s"), exitUnreached)
+		survivor := c.Servers[(slices.Index(c.Servers, leader)+1)%len(c.Servers)]
+		a.wantJoined(t, a.Join(t, "--address", survivor.HTTPS()))
+		leader.Start(lasting{t})
+		c.AwaitReady(t)
+	})
+
+	t.Run("leader stopped amid many joins", func(t *testing.T) {
+		var attempts []attempt
+		for range 12 {
+			attempts = append(attempts, c.newTicket(t).given(t))
+		}
+		leader := c.Leader(t)
+		var runs []*lab.Process
+		for i, a := range attempts {
+			runs = append(runs, lab.Start(t, a.JoinCommand()))
+			if i == len(attempts)/2 {
+				runs[0].Wait(t)
+				leader.Stop()
+			}
+		}
+		for i, run := range runs {
+			attempts[i].wantJoined(t, run.Wait(t))
+		}
+		leader.Start(lasting{t})
+		c.AwaitReady(t)
+	})
+
+	t.Run("no leader", func(t *testing.T) {
+		a := c.newTicket(t).given(t)
+		c.Servers[1].Stop()
+		c.Servers[2].Stop()
+		lab.Eventually(t, func() error {
+			if leader := c.CallAs(t, "", http.MethodGet, "/v1/status/leader", nil).Body; strings.Contains(leader, ":") {
+				return fmt.Errorf("the leader is %s", leader)
+			}
+			return nil
+		})
+		// A server holds a request for seven seconds before it says that it has no leader.
+		wantFailure(t, a.Join(t, "--timeout=10s"), exitUnreached, "leader")
+
+		run := lab.Start(t, a.JoinCommand())
+		awaitProgress(t, run)
+		c.Servers[1].Start(t)
+		a.wantJoined(t, run.Wait(t))
+	})
+}
