@@ -42,6 +42,8 @@ type Info struct {
 
 func (i Info) is(kind uint32) bool { return i.Mode&unix.S_IFMT == kind }
 
+func (i Info) id() [2]uint64 { return [2]uint64{i.Device, i.Inode} }
+
 // Regular reports whether the file is an ordinary one.
 func (i Info) Regular() bool { return i.is(unix.S_IFREG) }
 

@@ -14,56 +14,76 @@ const slack = 16 << 10
 // Reserve proves that files could be written, and holds the room for them until release is called. It leaves
 // nothing in any folder, even if the process dies.
 func (d *FS) Reserve(files ...File) (release func(), err error) {
-	var held []int
-	release = func() {
-		for _, fd := range held {
-			_ = d.k.Close(fd)
-		}
-		held = nil
-	}
-	folders := map[string]bool{}
+	r := &reservation{fs: d, folders: map[string]bool{}, room: map[[2]uint64]*room{}}
 	for _, f := range files {
-		if held, err = d.reserve(f, held, folders); err != nil {
-			release()
+		if err := r.add(f); err != nil {
+			r.release()
 			return nil, explain("write", f.Path, err)
 		}
 	}
-	return release, nil
+	for _, room := range r.room {
+		if err := d.allocate(room.fd, room.size); err != nil {
+			r.release()
+			return nil, explain("write", room.path, err)
+		}
+	}
+	return r.release, nil
 }
 
-func (d *FS) reserve(f File, held []int, folders map[string]bool) ([]int, error) {
-	p, err := d.resolve(f.Path)
+// reservation holds a nameless file for each file and folder to come, since a disk can run out of inodes as
+// well as blocks. One of them in each folder holds the blocks for all.
+type reservation struct {
+	fs      *FS
+	held    []int
+	folders map[string]bool
+	room    map[[2]uint64]*room
+}
+
+type room struct {
+	path     string
+	fd, size int
+}
+
+func (r *reservation) release() {
+	for _, fd := range r.held {
+		_ = r.fs.k.Close(fd)
+	}
+	r.held = nil
+}
+
+func (r *reservation) add(f File) error {
+	p, err := r.fs.resolve(f.Path)
 	if err != nil {
-		return held, err
+		return err
 	}
 	defer p.close()
 	if len(f.Data) > 0 && p.holds(f) {
-		return held, nil
+		return nil
 	}
 	if err := p.replaceable(); err != nil {
-		return held, err
+		return err
 	}
-	// A disk can run out of inodes as well as blocks, so each missing folder holds one too.
-	size, inodes := len(f.Data)+slack, 1
-	for dir, n := filepath.Dir(f.Path), 0; n < len(p.missing) && !folders[dir]; dir, n = filepath.Dir(dir), n+1 {
-		folders[dir] = true
+	inodes := 1
+	for dir := filepath.Dir(f.Path); inodes <= len(p.missing) && !r.folders[dir]; dir = filepath.Dir(dir) {
+		r.folders[dir] = true
 		inodes++
 	}
 	for range inodes {
 		fd, err := p.nameless()
 		if err != nil {
-			return held, err
+			return err
 		}
-		held = append(held, fd)
-		if err := d.grant(fd, p.ownerFor(f), 0o600); err != nil {
-			return held, ownerError(err)
+		r.held = append(r.held, fd)
+		if err := r.fs.grant(fd, p.ownerFor(f), 0o600); err != nil {
+			return ownerError(err)
 		}
-		if err := d.allocate(fd, size); err != nil {
-			return held, err
-		}
-		size = slack
 	}
-	return held, nil
+	id := p.dir().id()
+	if r.room[id] == nil {
+		r.room[id] = &room{path: f.Path, fd: r.held[len(r.held)-1]}
+	}
+	r.room[id].size += len(f.Data) + inodes*slack
+	return nil
 }
 
 // ownerError rewords what chown says of a user that has no id in this namespace.

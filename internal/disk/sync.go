@@ -1,10 +1,6 @@
 package disk
 
-import (
-	"errors"
-
-	"golang.org/x/sys/unix"
-)
+import "cmp"
 
 // Sync makes durable a file that another program has written.
 func (d *FS) Sync(path string) error {
@@ -13,10 +9,5 @@ func (d *FS) Sync(path string) error {
 		return explain("sync", path, err)
 	}
 	defer p.close()
-	fd, _, err := p.open(unix.O_RDONLY)
-	if err != nil {
-		return explain("sync", path, err)
-	}
-	defer d.k.Close(fd)
-	return explain("sync", path, errors.Join(d.k.Fsync(fd), p.sync(p.dir())))
+	return explain("sync", path, cmp.Or(p.syncExisting(), p.sync(p.dir())))
 }

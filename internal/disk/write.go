@@ -96,7 +96,7 @@ func folderSyncs(updates []*update, ancestors bool) []func() error {
 			if !own && (!ancestors || f.Device != u.dir().Device) {
 				break
 			}
-			id := [2]uint64{f.Device, f.Inode}
+			id := f.id()
 			if seen[id] {
 				continue
 			}

@@ -119,13 +119,18 @@ func (t *task) settle(ctx context.Context, session Session) error {
 	if !current.Todo.Settle {
 		return nil
 	}
+	before := current.Answer.Data
 	if err := session.Settle(ctx, current.Answer); err != nil {
 		if current.Answer.Deferred {
 			return err
 		}
-		return pending("the token is not yet dead on the server", err)
+		return pending("the last exchange with the server is not done", err)
 	}
 	current.Todo.Settle = false
+	if !bytes.Equal(before, current.Answer.Data) {
+		current.Todo.Install, current.Todo.Activate = true, true
+		return t.install(session)
+	}
 	return nil
 }
 

@@ -41,7 +41,8 @@ type Session interface {
 	Redeem(ctx context.Context) (*journal.Answer, error)
 	// Files returns the credentials, in the order in which they should appear.
 	Files(answer *journal.Answer) ([]disk.File, error)
-	// Settle makes sure that the token yields nothing more. The files are durable by now.
+	// Settle makes sure that the token yields nothing more. The files are durable by now. If it changes the
+	// answer's Data, they are written again.
 	Settle(ctx context.Context, answer *journal.Answer) error
 	// Verify asks the server whether the installed credentials work.
 	Verify(ctx context.Context, answer *journal.Answer) error

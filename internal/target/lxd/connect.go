@@ -2,6 +2,8 @@ package lxd
 
 import (
 	"context"
+	"crypto/ecdh"
+	"crypto/rand"
 	"crypto/tls"
 	"errors"
 	"net/http"
@@ -28,6 +30,10 @@ type link struct {
 	// wantsCA is set by a handshake in which the server named issuers, none of them cert's.
 	wantsCA atomic.Bool
 }
+
+// warmUp has Go build its table for P-384, the curve of LXD's certificates. Left until the handshake needs it,
+// that is the longest single step on this side.
+func warmUp() { _, _ = ecdh.P384().GenerateKey(rand.Reader) }
 
 // connect races the addresses. With an empty pair it presents no certificate.
 func (t Target) connect(ctx context.Context, addresses []string, fingerprint string, pair keyPair) (*link, error) {

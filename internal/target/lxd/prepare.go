@@ -22,6 +22,7 @@ var (
 
 // Prepare implements [join.Session].
 func (s *session) Prepare(ctx context.Context) (join.Plan, error) {
+	go warmUp()
 	claim := new(membership)
 	var err error
 	if s.Claim != nil {

@@ -5,9 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
@@ -55,12 +52,17 @@ type session struct {
 	out    *folder
 	link   *link
 	// stale is set once the token has been sent, after which what the server last said of us may not hold.
-	stale    bool
-	projects []string
+	stale bool
+
+	projects   func() ([]string, error)
+	stopAsking func()
 }
 
 // Close implements [join.Session].
 func (s *session) Close() {
+	if s.stopAsking != nil {
+		s.stopAsking()
+	}
 	if s.link != nil {
 		s.link.race.Close()
 		s.link = nil
@@ -85,12 +87,9 @@ func (s *session) Ask(ctx context.Context) (*journal.Answer, error) {
 func (s *session) answer(ctx context.Context) (*journal.Answer, error) {
 	m := s.member
 	m.Addresses = pinned.Addresses(defaultPort, []string{s.link.Address}, m.Addresses)
-	projects, err := s.visibleProjects(ctx)
-	if err != nil {
-		return nil, err
-	}
+	m.Project = cmp.Or(s.options.Project, "default")
+	s.askProjects(ctx)
 	var notes []string
-	m.Project, notes = chooseProject(s.options.Project, projects)
 	if m.Spare && !s.Resumed {
 		notes = append(notes, "this machine was trusted already, so it keeps its rights and the token is cancelled")
 	}
@@ -111,35 +110,6 @@ func (s *session) details() map[string]string {
 		details["name"] = s.token.fields.ClientName
 	}
 	return details
-}
-
-func (s *session) visibleProjects(ctx context.Context) ([]string, error) {
-	if s.projects == nil {
-		names, err := call(ctx, s.link.Client).GetProjectNames()
-		if err != nil && !denied(err) {
-			return nil, s.link.failure(err)
-		}
-		s.projects = slices.Sorted(slices.Values(names))
-	}
-	return s.projects, nil
-}
-
-// chooseProject keeps a restricted client from landing in a project that it may not use.
-func chooseProject(wanted string, usable []string) (project string, notes []string) {
-	project = cmp.Or(wanted, "default")
-	switch {
-	case slices.Contains(usable, project):
-	case len(usable) == 0:
-		notes = []string{"this certificate may use no project yet; grant it one on the host"}
-	case wanted != "":
-		notes = []string{fmt.Sprintf("the project %q does not exist or is closed to this certificate, which may use: %s", wanted, strings.Join(usable, ", "))}
-	default:
-		project = usable[0]
-		if len(usable) > 1 {
-			notes = []string{fmt.Sprintf("chose the project %q out of %s; set lxd.project for another", project, strings.Join(usable, ", "))}
-		}
-	}
-	return project, notes
 }
 
 // Files implements [join.Session].
