@@ -8,7 +8,7 @@ SCRIPTS = .ci/run $(shell find . -name '*.sh' -not -path './.git/*' -not -path '
 # The lab runs this binary instead of building its own.
 LAB = TOKENJOIN_BINARY=$(CURDIR)/bin/tokenjoin
 
-.PHONY: build test demo bench lint test-vm clean
+.PHONY: package test-packaging build test demo bench lint test-vm clean
 
 build:
 	go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' -o bin/tokenjoin ./cmd/tokenjoin
@@ -36,6 +36,10 @@ lint:
 test-vm: build
 	test/vm/setup.sh
 	go test -tags vm -count=1 -timeout 40m ./test/vm/...
+
+# Narrow it with ARCHES and FORMATS, as in: make package ARCHES=amd64 FORMATS=deb
+package:
+	VERSION='$(VERSION)' packaging/build.sh
 
 clean:
 	rm -rf bin dist

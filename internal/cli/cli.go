@@ -50,6 +50,9 @@ func Main(version string) int {
 	return a.exit(err)
 }
 
+// Commands returns the commands, to be described and not run.
+func Commands() *cobra.Command { return new(app).root() }
+
 const rootHelp = `tokenjoin finds a one-time token, spends it exactly once to join a server, writes
 the credentials durably, and erases the token. With no command it runs "join".
 Running it again is always safe, and is the cure for any interruption.

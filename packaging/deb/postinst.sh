@@ -1,0 +1,19 @@
+#!/bin/sh
+# The units are enabled and never started: the machine that builds an image must not join.
+set -e
+
+case $1 in
+configure | abort-upgrade | abort-deconfigure | abort-remove)
+	for unit in tokenjoin.service tokenjoin-redact.service; do
+		# This holds on a first install, and not for a unit that the administrator has disabled.
+		if deb-systemd-helper --quiet was-enabled "$unit"; then
+			deb-systemd-helper enable "$unit" >/dev/null || true
+		else
+			deb-systemd-helper update-state "$unit" >/dev/null || true
+		fi
+	done
+	if [ -z "${DPKG_ROOT:-}" ] && [ -d /run/systemd/system ]; then
+		systemctl --system daemon-reload >/dev/null || true
+	fi
+	;;
+esac

@@ -1,0 +1,10 @@
+#!/bin/sh
+# A unit that is still retrying would go on doing so with no program to run.
+set -e
+
+if [ "$1" = remove ] && [ -z "${DPKG_ROOT:-}" ] && [ -d /run/systemd/system ]; then
+	# Stopping a unit that has joined would also stop every unit that requires it.
+	if ! systemctl --quiet is-active tokenjoin.service; then
+		deb-systemd-invoke stop tokenjoin.service >/dev/null || true
+	fi
+fi

@@ -1,0 +1,9 @@
+#!/bin/sh
+# The credentials and /var/lib/tokenjoin stay: the token that bought them is spent.
+if [ "$1" -eq 0 ] && command -v systemctl >/dev/null; then
+	systemctl --no-reload disable tokenjoin.service tokenjoin-redact.service >/dev/null 2>&1 || true
+	# Only the retrying is ended. Stopping a unit that has joined would also stop every unit that requires it.
+	if [ -d /run/systemd/system ] && ! systemctl --quiet is-active tokenjoin.service; then
+		systemctl stop tokenjoin.service || true
+	fi
+fi
