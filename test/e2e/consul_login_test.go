@@ -2,6 +2,7 @@ package e2e_test
 
 import (
 	"fmt"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
@@ -164,5 +165,33 @@ func TestConsulInterruptedLoginEndsWithOneToken(t *testing.T) {
 		if n := len(c.AgentTokens(t, m.node)); n != 1 {
 			t.Errorf("%s has %d tokens after the sweep", m.node, n)
 		}
+	}
+}
+
+func TestConsulSweepSparesTheLoginsOfCopiedMachines(t *testing.T) {
+	t.Parallel()
+	c := startConsul(t, 1)
+	jwtFile := filepath.Join(lab.Dir(t), "jwt")
+	image := lab.NewMachine(t)
+	image.GiveConfig(t, fmt.Sprintf("joins: {default: {addresses: [%q], consul: {datacenter: %s, ca_file: %s, login: {method: %s, jwt_file: %s}}}}",
+		c.Servers[0].HTTPS(), lab.ConsulDatacenter, c.CAFile, c.NewAuthMethod(t, c.signer), jwtFile))
+	login := func(m *lab.Machine, node string, lifetime time.Duration) lab.Result {
+		lab.WriteFile(t, jwtFile, c.signer.JWT(t, node, lifetime))
+		return lab.Exec(t, withFileAt("/etc/machine-id", lab.WriteFile(t, filepath.Join(m.Dir, "id"), node), m.JoinCommand()))
+	}
+	login(image, "image", -time.Hour).Expect(t, exitRefused)
+
+	copies := map[string]*lab.Machine{"prompt": lab.NewMachine(t), "slow": lab.NewMachine(t)}
+	for node, m := range copies {
+		lab.Exec(t, exec.Command("cp", "-a", image.State, m.State)).Expect(t, 0)
+		m.Flags = image.Flags
+		if node == "slow" {
+			login(m, node, -time.Hour).Expect(t, exitRefused)
+		}
+		login(m, node, time.Hour).Expect(t, 0)
+	}
+	lab.Exec(t, c.Tokenjoin("sweep")).Expect(t, 0)
+	for node, m := range copies {
+		c.wantNodeToken(t, consulTokenIn(t, m.Out), node)
 	}
 }

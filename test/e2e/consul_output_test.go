@@ -44,15 +44,41 @@ func TestConsulFilesSuitTheAgentAndTheCLI(t *testing.T) {
 	}
 }
 
+// withFileAt returns a command that alone sees file in place of path.
+func withFileAt(path, file string, cmd *exec.Cmd) *exec.Cmd {
+	const script = `mount --bind "$1" "$2" && shift 2 && exec "$@"`
+	wrapped := exec.Command("unshare", append([]string{"-m", "sh", "-c", script, "sh", file, path}, cmd.Args...)...)
+	wrapped.Env = cmd.Env
+	return wrapped
+}
+
+func TestConsulAgreesWithTheUsersSettings(t *testing.T) {
+	t.Parallel()
+	k := sharedConsul(t).newTicket(t)
+	a := k.given(t)
+	own := filepath.Join(a.Out, "consul.hcl")
+	for _, setting := range []string{`node_name = "elsewhere"`, `datacenter = "elsewhere"`} {
+		lab.WriteFile(t, own, setting)
+		result := a.Join(t)
+		wantFailure(t, result, exitUsage, "elsewhere", own)
+		a.wantUnspent(t, result)
+	}
+	lab.WriteFile(t, own, `# datacenter = "commented"
+		/* node_name = "commented" */
+		node_meta { datacenter = "nested" }
+		data_dir = "/srv/consul"`)
+	a.wantJoined(t, a.Join(t))
+	wantConsulAccepts(t, a.Out)
+	if strings.Contains(lab.ReadFile(t, filepath.Join(a.Out, "tokenjoin.json")), "data_dir") {
+		t.Error("the drop-in overrides the user's data_dir")
+	}
+}
+
 func TestConsulUserOwnsTheFiles(t *testing.T) {
 	t.Parallel()
 	a := sharedConsul(t).newTicket(t).given(t)
 	passwd := lab.WriteFile(t, filepath.Join(a.Dir, "passwd"), lab.ReadFile(t, "/etc/passwd")+"consul:x:1500:1501::/:/bin/false\n")
-	// The account exists for this command alone.
-	join := a.JoinCommand()
-	cmd := exec.Command("unshare", append([]string{"-m", "sh", "-c", `mount --bind "$0" /etc/passwd && exec "$@"`, passwd}, join.Args...)...)
-	cmd.Env = join.Env
-	a.wantJoined(t, lab.Exec(t, cmd))
+	a.wantJoined(t, lab.Exec(t, withFileAt("/etc/passwd", passwd, a.JoinCommand())))
 	files := tree(t, a.Out)
 	for _, name := range []string{"", "tokenjoin.json", "tokenjoin-ca.pem", "tokenjoin.token", "tokenjoin.env"} {
 		if owner := files[filepath.Join(a.Out, name)].owner; owner != [2]uint32{1500, 1501} {

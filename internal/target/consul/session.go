@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -105,7 +106,7 @@ func (s *session) Prepare(ctx context.Context) (join.Plan, error) {
 	if err := s.describe(m); err != nil {
 		return join.Plan{}, err
 	}
-	if s.Claim == nil || json.Unmarshal(s.Claim, &s.claim) != nil {
+	if s.Claim == nil || json.Unmarshal(s.Claim, &s.claim) != nil || m.Mode == modeLogin && s.claimInherited() {
 		s.claim = claim{ID: newUUID()}
 	}
 	s.claim.Attempt++
@@ -143,6 +144,12 @@ func (s *session) describe(m *membership) error {
 		return describeIntro(m, t)
 	}
 	return nil
+}
+
+// claimInherited reports whether the saved claim came with the machine's image. Copies that logged in under one
+// claim would look to a sweep like one machine, and all but one would lose their tokens.
+func (s *session) claimInherited() bool {
+	return slices.ContainsFunc(s.Known, func(k join.Known) bool { return k.Join == s.Spec.Name && k.Answer == nil && k.Inherited })
 }
 
 // nodeID keeps a copy of a machine from posing as the original under a new name.
