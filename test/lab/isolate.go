@@ -71,10 +71,17 @@ func privateFolders() error {
 	)
 	// A home under /var/lib is common on build servers, and holds the servers that the lab runs.
 	cache, openErr := os.Open(os.Getenv(cacheVariable))
-	for _, dir := range []string{"/run", "/var/lib", "/var/log", "/var/cache", "/var/snap", "/snap", "/sys/class/dmi", "/sys/firmware"} {
+	for _, dir := range []string{
+		"/run", "/var/lib", "/var/log", "/var/cache", "/var/snap", "/snap",
+		"/sys/class/dmi", "/sys/devices/virtual/dmi", "/sys/firmware", // they name the cloud, and may hold credentials
+	} {
 		if _, statErr := os.Stat(dir); statErr == nil {
 			err = errors.Join(err, mount("tmpfs", dir, "tmpfs", 0, "mode=755"))
 		}
+	}
+	// Where the lab itself runs in Docker, its machines must not look like containers.
+	if _, statErr := os.Stat("/.dockerenv"); statErr == nil {
+		err = errors.Join(err, mount(os.DevNull, "/.dockerenv", "", unix.MS_BIND, ""))
 	}
 	if openErr == nil {
 		defer cache.Close()

@@ -36,6 +36,14 @@ func TestNothingLeadsOut(t *testing.T) {
 	}
 }
 
+func TestFirmwareIsHidden(t *testing.T) {
+	for _, dir := range []string{"/sys/class/dmi", "/sys/devices/virtual/dmi", "/sys/firmware"} {
+		if entries, _ := os.ReadDir(dir); len(entries) > 0 {
+			t.Errorf("%s shows %v", dir, entries)
+		}
+	}
+}
+
 func TestBlackHoleNeitherAnswersNorRefuses(t *testing.T) {
 	_, err := net.DialTimeout("tcp", lab.BlackHole(t), 200*time.Millisecond)
 	if failure, ok := errors.AsType[net.Error](err); !ok || !failure.Timeout() {
