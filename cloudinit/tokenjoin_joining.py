@@ -1,0 +1,106 @@
+"""What the wrapping datasource adds to the platform's own."""
+
+from __future__ import annotations
+
+import json
+import logging
+import pickle
+from email.message import Message
+from pathlib import Path
+from typing import Any
+
+from cloudinit import sources, util
+
+import tokenjoin_command
+
+LOG = logging.getLogger(__name__)
+
+# SSH keys are installed only after the join, so this is how long a dead server delays logins.
+DEFAULT_TIMEOUT = "1m"
+
+_PUBLIC = ("kind", "state", "expires", "files", "details")
+_HELD = "tokenjoin_held_in"
+
+
+class Joining(sources.DataSource):  # type: ignore[misc]  # cloud-init's types are not at hand.
+    """Goes ahead of a platform's datasource among the bases of a class."""
+
+    _tokenjoin_results: dict[str, dict[str, Any]] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Keep the state off the disk until the join has had its turn.
+
+        cloud-init hands the datasource from its local stage to its network stage as a pickle.
+        """
+        state: dict[str, Any] = super().__getstate__()
+        if self._tokenjoin_results is not None or self.dsmode != sources.DSMODE_NETWORK:
+            return state
+        # Paths refers back to this object, so it has to stay in the same pickle.
+        data = _data(state)
+        util.write_file(str(self._held()), pickle.dumps(data), mode=0o600)
+        rest = {key: value for key, value in state.items() if key not in data}
+        return {**rest, _HELD: str(self._held())}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Take back what was held. If a restart has lost it, cloud-init fetches it anew."""
+        if _HELD in state:
+            try:
+                state.update(pickle.loads(Path(state.pop(_HELD)).read_bytes()))
+            except FileNotFoundError as error:
+                raise sources.DatasourceUnpickleUserDataError from error
+        super().__setstate__(state)
+
+    def setup(self, is_new_instance: bool) -> None:
+        """Join. cloud-init calls this with the network up, before it stores or reads user-data."""
+        super().setup(is_new_instance)
+        self._tokenjoin_results = {}
+        try:
+            # In local mode there is no network yet, and the join is left to tokenjoin.service.
+            if self.dsmode != sources.DSMODE_LOCAL:
+                self._join()
+                self._forget_spent_tokens()
+        except Exception:
+            # Whatever escaped would end the stage, before it installs the SSH keys.
+            LOG.exception("tokenjoin could not be run")
+        self.persist_instance_data()
+        self._held().unlink(missing_ok=True)
+
+    def _get_standardized_metadata(self, instance_data: dict[str, Any]) -> dict[str, Any]:
+        standard: dict[str, Any] = super()._get_standardized_metadata(instance_data)
+        if self._tokenjoin_results:
+            standard["tokenjoin"] = self._tokenjoin_results
+        return standard
+
+    def _join(self) -> None:
+        setting = ("datasource", "Tokenjoin", "timeout")
+        timeout = util.get_cfg_by_path(self.sys_cfg, setting, DEFAULT_TIMEOUT)
+        raw = (self.get_vendordata_raw(), self.get_vendordata2_raw(), self.get_userdata_raw())
+        outcome = tokenjoin_command.join(map(_encode, filter(None, raw)), f"--timeout={timeout}")
+        if outcome.failure:
+            LOG.warning("%s", outcome.failure)
+        self._tokenjoin_results = {
+            join["name"]: {key: join[key] for key in _PUBLIC if key in join}
+            for join in outcome.joins
+            if join["state"] != "no-token"
+        }
+
+    def _forget_spent_tokens(self) -> None:
+        # Each platform keeps its copies under other names, so all the data goes through.
+        before = pickle.dumps(_data(vars(self)))
+        after = tokenjoin_command.redact(before)
+        if after != before:
+            vars(self).update(pickle.loads(after))
+
+    def _held(self) -> Path:
+        return Path(self.paths.run_dir, "tokenjoin-held.pkl")
+
+
+def _data(attributes: dict[str, Any]) -> dict[str, Any]:
+    kinds = (str, bytes, dict, list, Message)
+    return {key: value for key, value in attributes.items() if isinstance(value, kinds)}
+
+
+def _encode(raw: str | bytes | list[Any]) -> bytes:
+    if isinstance(raw, list):
+        raw = "#cloud-config-archive\n" + json.dumps(raw, ensure_ascii=False)
+    return raw.encode() if isinstance(raw, str) else raw
