@@ -29,6 +29,18 @@ contents:
   - {src: source/packaging/cloud-init-clean.sh, dst: /etc/cloud/clean.d/tokenjoin, type: config, packager: deb, file_info: {mode: 0755}}
   - {src: source/packaging/cloud-init-clean.sh, dst: /etc/cloud/clean.d/tokenjoin, packager: rpm, file_info: {mode: 0755}}
 
+  - {dst: /usr/lib/tokenjoin, type: dir, file_info: &folder {mode: 0755}}
+  - {dst: /usr/lib/tokenjoin/cloud-init, type: dir, file_info: *folder}
+  - {src: source/cloudinit/*.py, dst: /usr/lib/tokenjoin/cloud-init/, file_info: *plain}
+  - {src: source/cloudinit/schema-tokenjoin.json, dst: /usr/lib/tokenjoin/cloud-init/, file_info: *plain}
+  - {src: source/cloudinit/tokenjoin.pth, dst: /usr/lib/python3/dist-packages/, packager: deb, file_info: *plain}
+  - {src: source/cloudinit/tokenjoin.pth, dst: /usr/lib/tokenjoin/cloud-init/, packager: rpm, file_info: *plain}
+  - {src: source/cloudinit/systemd/cloud-config.service.d/tokenjoin.conf, dst: /usr/lib/systemd/system/cloud-config.service.d/, file_info: *plain}
+  - {src: source/cloudinit/systemd/cloud-init-local.service.d/tokenjoin.conf, dst: /usr/lib/systemd/system/cloud-init-local.service.d/, file_info: *plain}
+  - {dst: /usr/share/tokenjoin, type: dir, file_info: *folder}
+  - {dst: /usr/share/tokenjoin/examples, type: dir, file_info: *folder}
+  - {src: source/cloudinit/examples/*, dst: /usr/share/tokenjoin/examples/, file_info: *plain}
+
   - {src: tokenjoin.1.gz, dst: /usr/share/man/man1/, packager: deb, file_info: *plain}
   - {src: tokenjoin.1.gz, dst: /usr/share/man/man1/tokenjoin.1.gz, type: doc, packager: rpm, file_info: *plain}
   - {src: tokenjoin.bash, dst: /usr/share/bash-completion/completions/tokenjoin, file_info: *plain}

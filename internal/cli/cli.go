@@ -15,6 +15,7 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/notify"
 )
 
 // app is what every command works with.
@@ -25,6 +26,7 @@ type app struct {
 	stderr  io.Writer
 	fs      *disk.FS
 	log     *slog.Logger
+	service *notify.Service
 	json    bool
 	// started is set once a command has begun. An error before that is about the command line.
 	started bool
@@ -40,7 +42,8 @@ func Main(version string) int {
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 
 	a := &app{version: version, stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, fs: disk.New(disk.Linux{})}
-	a.log = slog.New(&progress{out: a.stderr})
+	a.service = notify.Supervised()
+	a.log = slog.New(&progress{out: a.stderr, service: a.service, journal: notify.StderrIsJournal()})
 	root := a.root()
 	cmd, err := root.ExecuteContextC(ctx)
 	if err != nil && !a.started {

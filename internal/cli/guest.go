@@ -20,12 +20,19 @@ func (a *app) guestCommand(cmd *cobra.Command, timeout time.Duration, run func(*
 	flags := addGuestFlags(cmd, timeout)
 	cmd.Args = cobra.ArbitraryArgs
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {
+		joining := cmd.Name() == "join" || !cmd.HasParent()
+		var reports []join.Report
 		req, err := a.request(flags, names)
-		if err != nil {
-			return a.report(nil, err, false)
+		if err == nil {
+			if joining {
+				defer a.readyAtHandover(cmd.Context(), flags, req)()
+			}
+			reports, err = run(a.engine(flags), cmd.Context(), req)
 		}
-		reports, err := run(a.engine(flags), cmd.Context(), req)
-		return a.report(reports, err, cmd.Name() == "join" || !cmd.HasParent())
+		if joining {
+			return a.reportJoin(reports, err)
+		}
+		return a.report(reports, err, false)
 	}
 	return cmd
 }

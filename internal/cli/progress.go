@@ -7,22 +7,30 @@ import (
 	"log/slog"
 
 	"github.com/tokenjoin/tokenjoin/internal/config"
+	"github.com/tokenjoin/tokenjoin/internal/notify"
 )
 
-// progress is a [slog.Handler] that prints plain lines for people.
+// progress is a [slog.Handler] that prints plain lines for people. Under systemd, each is also the unit's status.
 type progress struct {
-	out  io.Writer
-	join string
+	out     io.Writer
+	service *notify.Service
+	// journal is set when out leads to the systemd journal, which is then sent an entry in place of the line.
+	journal bool
+	join    string
 }
 
 func (*progress) Enabled(_ context.Context, level slog.Level) bool { return level >= slog.LevelInfo }
 
 func (p *progress) Handle(_ context.Context, r slog.Record) error {
-	message := about(p.join, r.Message)
+	message := clean(about(p.join, r.Message))
+	p.service.Status(message)
+	if p.journal && notify.Log(r.Level, message, map[string]string{"join": p.join}) == nil {
+		return nil
+	}
 	if r.Level >= slog.LevelWarn {
 		message = "warning: " + message
 	}
-	_, err := fmt.Fprintf(p.out, "tokenjoin: %s\n", clean(message))
+	_, err := fmt.Fprintf(p.out, "tokenjoin: %s\n", message)
 	return err
 }
 

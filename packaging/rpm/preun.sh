@@ -1,6 +1,13 @@
 #!/bin/sh
 # The credentials and /var/lib/tokenjoin stay: the token that bought them is spent.
-if [ "$1" -eq 0 ] && command -v systemctl >/dev/null; then
+[ "$1" -eq 0 ] || exit 0
+
+for link in /usr/lib/python3*/*-packages/tokenjoin.pth /usr/lib64/python3*/*-packages/tokenjoin.pth; do
+	[ ! -L "$link" ] || unlink "$link"
+done
+rm -rf /usr/lib/tokenjoin/cloud-init/__pycache__
+
+if command -v systemctl >/dev/null; then
 	systemctl --no-reload disable tokenjoin.service tokenjoin-redact.service >/dev/null 2>&1 || true
 	# Only the retrying is ended. Stopping a unit that has joined would also stop every unit that requires it.
 	if [ -d /run/systemd/system ] && ! systemctl --quiet is-active tokenjoin.service; then
