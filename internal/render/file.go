@@ -1,0 +1,99 @@
+// Package render turns the result of a join into files of the user's design.
+package render
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// The formats.
+const (
+	Raw        = "raw"
+	JSON       = "json"
+	Env        = "env"
+	Kubernetes = "kubernetes-secret"
+	Credential = "systemd-credential"
+)
+
+// File is one item of a join's `files:`. The journal stores it, so its JSON form is part of the state format.
+type File struct {
+	Path   string `json:"path"             yaml:"path"`
+	Mode   string `json:"mode,omitempty"   yaml:"mode"`
+	Owner  string `json:"owner,omitempty"  yaml:"owner"`
+	Format string `json:"format,omitempty" yaml:"format"`
+	// Template is the content of the formats that hold one value, and Values that of those that hold several.
+	Template  string            `json:"template,omitempty"  yaml:"template"`
+	Values    map[string]string `json:"values,omitempty"    yaml:"values"`
+	Name      string            `json:"name,omitempty"      yaml:"name"`
+	Namespace string            `json:"namespace,omitempty" yaml:"namespace"`
+}
+
+// Permissions returns the mode of a valid file.
+func (f File) Permissions() uint32 {
+	mode, _ := f.permissions()
+	return mode
+}
+
+// permissions reads octal with or without its leading zero, as chmod does.
+func (f File) permissions() (uint32, error) {
+	mode, err := strconv.ParseUint(strings.TrimPrefix(cmp.Or(f.Mode, "600"), "0o"), 8, 9)
+	return uint32(mode), err
+}
+
+// Validate finds every mistake that shows without the result. It does not quote a template.
+func (f File) Validate() error {
+	if !filepath.IsAbs(f.Path) || strings.ContainsAny(f.Path, "\x00\n") {
+		return errors.New("path must be an absolute path")
+	}
+	if _, err := f.permissions(); err != nil {
+		return errors.New("mode must be octal, such as 0640")
+	}
+	if err := f.validateFormat(); err != nil {
+		return err
+	}
+	for _, key := range append(slices.Sorted(maps.Keys(f.Values)), "") {
+		if _, err := f.parse(key); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (f File) validateFormat() error {
+	switch format := cmp.Or(f.Format, Raw); {
+	case !slices.Contains([]string{Raw, JSON, Env, Kubernetes, Credential}, format):
+		return fmt.Errorf("format must be %s, %s, %s, %s or %s", Raw, JSON, Env, Kubernetes, Credential)
+	case format == Raw || format == Credential:
+		if f.Template == "" || len(f.Values) > 0 {
+			return fmt.Errorf("the format %s takes a template, and no values", format)
+		}
+	case f.Template != "" || len(f.Values) == 0 && format != JSON:
+		return fmt.Errorf("the format %s takes values, and no template", format)
+	case format == Kubernetes && (!only(f.Name, "-.") || f.Name != strings.ToLower(f.Name)):
+		return errors.New("a Secret needs a name, of lower-case letters, digits, '-' and '.'")
+	}
+	for key := range f.Values {
+		switch {
+		case key == "":
+			return errors.New("each of the values needs a name")
+		case f.Format == Env && (!only(key, "_") || key[0] >= '0' && key[0] <= '9'):
+			return errors.New("the name of a variable has letters, digits and '_', and no digit first")
+		case f.Format == Kubernetes && !only(key, "-_."):
+			return errors.New("the key of a Secret has letters, digits, '-', '_' and '.'")
+		}
+	}
+	return nil
+}
+
+// only reports whether text is made of letters, digits and extra, and is not empty.
+func only(text, extra string) bool {
+	return text != "" && !strings.ContainsFunc(text, func(r rune) bool {
+		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && !strings.ContainsRune(extra, r)
+	})
+}
