@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [vm]
+  build-tags: [packaging, vm]
   allow-serial-runners: true
 
 linters:

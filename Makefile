@@ -26,11 +26,12 @@ demo: build
 # Narrow it with BENCH, as in: make bench BENCH='-rounds 50 join'
 bench: build
 	scripts/setup-lab.sh lxd consul
+	go build -trimpath -ldflags '-s -w' -o bin/empty ./test/bench/empty
 	$(LAB) go run ./test/bench $(BENCH)
 
 lint:
 	linter=$$(scripts/setup-lint.sh) && "$$linter" run ./...
-	go vet -tags vm ./...
+	go vet -tags vm,packaging ./...
 	shellcheck -x $(SCRIPTS)
 
 test-vm: build
@@ -40,6 +41,11 @@ test-vm: build
 # Narrow it with ARCHES and FORMATS, as in: make package ARCHES=amd64 FORMATS=deb
 package:
 	VERSION='$(VERSION)' packaging/build.sh
+
+test-packaging: build package
+	scripts/setup-lab.sh lxd consul
+	scripts/setup-packaging.sh
+	$(LAB) go test -tags packaging -count=1 -timeout 15m ./test/packaging/...
 
 clean:
 	rm -rf bin dist

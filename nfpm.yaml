@@ -59,6 +59,8 @@ rpm:
   buildhost: reproducible.invalid
   group: System/Management
   packager: ${MAINTAINER}
+  scripts:
+    posttrans: source/packaging/rpm/posttrans.sh
 
 overrides:
   deb:
