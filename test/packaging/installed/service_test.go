@@ -82,7 +82,8 @@ func TestAnotherServicesSocketIsLeftAlone(t *testing.T) {
 // The agent is started as systemd would start one that is ordered after the unit: only once that is ready.
 func TestAnAgentOrderedAfterTheUnitIsLetGo(t *testing.T) {
 	signer := lab.NewSigner(t)
-	cluster, server, m := lab.StartConsul(t, lab.ConsulOptions{AutoConfig: signer}), lab.StartServer(t, lab.LXD), lab.NewMachine(t)
+	stanza := run(t, lab.Binary(), "mint", "consul", "--auto-config", "--signing-key", signer.KeyFile, "--print-server-config")
+	cluster, server, m := lab.StartConsul(t, lab.ConsulOptions{Servers: 1, Extra: stanza}), lab.StartServer(t, lab.LXD), lab.NewMachine(t)
 	agent, systemd, dir := cluster.NewAgent(t, m.Out), m.Supervise(t), lab.Dir(t)
 	intro := lab.Exec(t, cluster.Tokenjoin("mint", "consul", "--auto-config", "--signing-key", signer.KeyFile, "--node", "late")).Expect(t, 0)
 	token := server.Mint(t)
