@@ -33,10 +33,14 @@ lint:
 	linter=$$(scripts/setup-lint.sh) && "$$linter" run ./...
 	go vet -tags vm,packaging ./...
 	shellcheck -x $(SCRIPTS)
+	PATH=$$(scripts/setup-python-lint.sh):$$PATH && ruff check --no-cache . && ruff format --no-cache --check cloudinit && mypy cloudinit/*.py
 
-test-vm: build
+# Narrow it with VM, as in: make test-vm VM='-v -run Module/cloud-init-25'
+test-vm: export DIST = $(CURDIR)/bin/vm
+test-vm:
+	$(MAKE) package ARCHES=amd64 FORMATS=deb
 	test/vm/setup.sh
-	go test -tags vm -count=1 -timeout 40m ./test/vm/...
+	go test -tags vm -count=1 -parallel 2 -timeout 40m ./test/vm $(VM)
 
 # Narrow it with ARCHES and FORMATS, as in: make package ARCHES=amd64 FORMATS=deb
 package:

@@ -86,10 +86,10 @@ class Joining(sources.DataSource):  # type: ignore[misc]  # cloud-init's types a
 
     def _forget_spent_tokens(self) -> None:
         # Each platform keeps its copies under other names, so all the data goes through.
-        before = pickle.dumps(_data(vars(self)))
+        before = pickle.dumps(_data(self.__dict__))
         after = tokenjoin_command.redact(before)
         if after != before:
-            vars(self).update(pickle.loads(after))
+            self.__dict__.update(pickle.loads(after))
 
     def _held(self) -> Path:
         return Path(self.paths.run_dir, "tokenjoin-held.pkl")

@@ -1,7 +1,7 @@
 #!/bin/bash
 # Runs the guest until it powers off or this process is killed.
 #
-#   boot.sh GUEST_FOLDER DISK CONSOLE_LOG [KERNEL_ARGUMENT...]
+#   boot.sh GUEST_FOLDER DISK CONSOLE_LOG [KERNEL_ARGUMENT...] [-- QEMU_ARGUMENT...]
 #
 # Stdin and stdout are the agent's serial port, and the guest's only link to
 # the outside: it has no network card and no vsock device.
@@ -24,8 +24,13 @@ kernel=(
 	mitigations=off apparmor=0 audit=0 init_on_alloc=0 cryptomgr.notests
 	# The check of the timer fails at random on a busy machine.
 	no_timer_check
-	"$@"
 )
+while [ $# -gt 0 ]; do
+	argument=$1
+	shift
+	[ "$argument" != -- ] || break
+	kernel+=("$argument")
+done
 
 # Network namespaces do not cover vsock, so its devices are hidden as well.
 # shellcheck disable=SC2016 # The inner shell expands these.
@@ -40,4 +45,4 @@ exec unshare --map-root-user --net --mount --ipc --pid --fork --kill-child --mou
 	-kernel "$guest/vmlinuz" -initrd "$guest/initrd" -append "${kernel[*]}" \
 	-drive "file=${disk//,/,,},format=qcow2,if=virtio,cache=unsafe" \
 	-serial "file:$console" \
-	-chardev stdio,id=agent,signal=off -device virtio-serial-pci,max_ports=2 -device virtserialport,chardev=agent
+	-chardev stdio,id=agent,signal=off -device virtio-serial-pci,max_ports=2 -device virtserialport,chardev=agent "$@"

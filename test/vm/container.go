@@ -24,6 +24,7 @@ type Spec struct {
 	Name     string
 	Project  string
 	Image    string   // Plain, if empty
+	CopyOf   string   // a container to copy, in place of Image
 	Profiles []string // applied after the default profile
 	Config   map[string]string
 }
@@ -50,6 +51,9 @@ func (g *Guest) Create(t testing.TB, spec Spec) *Container {
 	c.Shell = Shell{guest: g, prefix: []string{"lxc", "--project", c.Project, "exec", c.Name, "--"}}
 
 	args := []string{"init", cmp.Or(spec.Image, Plain), c.Name, "--profile", "default"}
+	if spec.CopyOf != "" {
+		args[0], args[1] = "copy", spec.CopyOf
+	}
 	for _, profile := range spec.Profiles {
 		args = append(args, "--profile", profile)
 	}
@@ -65,11 +69,34 @@ func (g *Guest) Create(t testing.TB, spec Spec) *Container {
 // the network is up. A failed unit fails the test.
 func (c *Container) Boot(t testing.TB) {
 	t.Helper()
+	c.PowerOn(t)
+	c.AwaitBoot(t)
+}
+
+// PowerOn starts the container, and returns once its systemd answers.
+func (c *Container) PowerOn(t testing.TB) {
+	t.Helper()
 	c.LXC(t, "start", c.Name)
+	c.Must(t, "sh", "-c", "until [ -S /run/systemd/private ]; do sleep 1; done")
+}
+
+// AwaitBoot is the second half of [Container.Boot].
+func (c *Container) AwaitBoot(t testing.TB) {
+	t.Helper()
 	c.Must(t, "sh", "-c", `
-		until [ -S /run/systemd/private ]; do sleep 0.3; done
-		systemctl is-system-running --wait || { systemctl --failed; exit 1; }
+		systemctl is-system-running --wait || { systemctl --failed; journalctl --no-pager -b -t tokenjoin; exit 1; }
 		until [ -n "$(ip route show default)" ]; do sleep 0.3; done`)
+}
+
+// Stop ends the container's processes at once. What they wrote is kept, since the guest's kernel lives on.
+func (c *Container) Stop(t testing.TB) {
+	t.Helper()
+	c.LXC(t, "stop", "--force", c.Name)
+}
+
+// Root returns where the guest has the files of a container of the default project.
+func Root(container string) string {
+	return "/var/lib/lxd/storage-pools/default/containers/" + container + "/rootfs"
 }
 
 // LXC runs the host's lxc in the container's project, like [Shell.Must].

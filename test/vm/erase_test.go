@@ -10,6 +10,7 @@ import (
 )
 
 func TestKeyFromAProfileIsReadOnly(t *testing.T) {
+	t.Parallel()
 	guest.Must(t, "lxc", "profile", "create", "joining")
 	t.Cleanup(func() { guest.Must(t, "lxc", "profile", "delete", "joining") })
 	token := mint(t, "profiled")
@@ -36,6 +37,7 @@ func TestKeyFromAProfileIsReadOnly(t *testing.T) {
 }
 
 func TestRestrictedCertificateLeavesTheKeyReadOnly(t *testing.T) {
+	t.Parallel()
 	newProject(t, "sandbox")
 	token := mint(t, "restricted", "--restricted", "--projects", "sandbox")
 	c := launch(t, vm.Spec{Name: "restricted", Config: map[string]string{tokenKey: token}})
@@ -56,6 +58,7 @@ func TestRestrictedCertificateLeavesTheKeyReadOnly(t *testing.T) {
 }
 
 func TestErasesInItsOwnProjectOnly(t *testing.T) {
+	t.Parallel()
 	// One namesake sorts before the container's project, and one after it.
 	newProject(t, "tenant")
 	newProject(t, "zoo")

@@ -57,11 +57,11 @@ func Boot() (*Guest, error) {
 
 // PowerOn boots from the disk as it was left, and returns once LXD answers.
 // Containers stay stopped until [Container.Boot].
-func (g *Guest) PowerOn() error {
+func (g *Guest) PowerOn(qemuArgs ...string) error {
 	if g.qemu != nil {
 		return errors.New("the guest is already on")
 	}
-	qemu := exec.Command("./boot.sh", g.image, g.disk(), g.console())
+	qemu := exec.Command("./boot.sh", append([]string{g.image, g.disk(), g.console(), "--"}, qemuArgs...)...)
 	qemu.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	g.qemuErrors.Reset()
 	qemu.Stderr = &g.qemuErrors

@@ -21,8 +21,8 @@ func TestGuestHasNoWayOut(t *testing.T) {
 	equal(t, "network cards", guest.Must(t, "find", "/sys/class/net", "-type", "l", "!", "-lname", "*/virtual/*"), "")
 }
 
-func TestContainerIsUnprivilegedAndRunsCommands(t *testing.T) {
-	c := guest.Launch(t, vm.Spec{Name: "commands"})
+func TestContainerRunsCommandsAndLosesWhatItDidNotSync(t *testing.T) {
+	c := guest.Launch(t, vm.Spec{Name: "power"})
 
 	got := c.Start([]byte("input"), "sh", "-c", "cat; printf problem >&2; exit 7").Wait(t)
 	equal(t, "result", got, remote.Result{Code: 7, Stdout: "input", Stderr: "problem"})
@@ -33,13 +33,10 @@ func TestContainerIsUnprivilegedAndRunsCommands(t *testing.T) {
 	if ids := strings.Fields(c.Must(t, "cat", "/proc/self/uid_map")); ids[1] == "0" {
 		t.Errorf("root in the container is root on the host: uid_map is %q", ids)
 	}
-}
 
-func TestPowerCutLosesOnlyWhatWasNotSynced(t *testing.T) {
-	c := guest.Launch(t, vm.Spec{Name: "power"})
 	// Keeps the periodic write-back from saving the second file by chance.
 	guest.Must(t, "sh", "-ec", "mount -o remount,commit=300 /; sysctl vm.dirty_writeback_centisecs=0; sync")
-	c.Must(t, "sh", "-ec", "cd /srv; echo kept >synced; sync synced .; echo lost >unsynced")
+	c.Must(t, "sh", "-ec", "cd /srv; rm -r new; echo kept >synced; sync synced .; echo lost >unsynced")
 
 	guest.PowerCut()
 	if err := guest.PowerOn(); err != nil {
@@ -48,24 +45,4 @@ func TestPowerCutLosesOnlyWhatWasNotSynced(t *testing.T) {
 	c.Boot(t)
 
 	equal(t, "files after the cut", c.Must(t, "grep", "-r", "", "/srv"), "/srv/synced:kept")
-}
-
-func TestCloudInitImagesRunUserData(t *testing.T) {
-	for image, version := range map[string]string{vm.CloudInit22: " 22.4", vm.CloudInit25: " 25.1"} {
-		t.Run(image, func(t *testing.T) {
-			c := guest.Launch(t, vm.Spec{Name: image, Image: image, Config: map[string]string{
-				"cloud-init.user-data": "#cloud-config\nruncmd: [cloud-init --version >/srv/version 2>&1]\n",
-			}})
-			contains(t, "cloud-init status", c.Must(t, "cloud-init", "status", "--wait"), "status: done")
-			contains(t, "output of runcmd", c.Must(t, "cat", "/srv/version"), version)
-		})
-	}
-}
-
-func TestConsulElectsItselfInTheGuest(t *testing.T) {
-	guest.Must(t, "systemd-run", "--unit", "consul-dev", "consul", "agent", "-dev")
-	t.Cleanup(func() { guest.Must(t, "systemctl", "stop", "consul-dev") })
-
-	guest.Until(t, "consul", "kv", "put", "key", "value")
-	equal(t, "stored value", guest.Must(t, "consul", "kv", "get", "key"), "value")
 }

@@ -10,6 +10,7 @@ import (
 )
 
 func TestJoinWithNothingButAToken(t *testing.T) {
+	t.Parallel()
 	token := mint(t, "maas")
 	c := launch(t, vm.Spec{Name: "first", Config: map[string]string{
 		tokenKey:           token,
@@ -48,6 +49,7 @@ func TestJoinWithNothingButAToken(t *testing.T) {
 }
 
 func TestNamedJoinNeedsNoConfig(t *testing.T) {
+	t.Parallel()
 	const key = "user.tokenjoin.backup.token"
 	c := launch(t, vm.Spec{Name: "named", Config: map[string]string{key: mint(t, "named")}})
 	before := c.Instance(t)
@@ -59,6 +61,7 @@ func TestNamedJoinNeedsNoConfig(t *testing.T) {
 }
 
 func TestConfigKeySetsSourceFolderAndOwner(t *testing.T) {
+	t.Parallel()
 	const out = "/home/maas/snap/lxd/common/config"
 	c := launch(t, vm.Spec{Name: "configured", Config: map[string]string{
 		"user.maas_token":            mint(t, "configured-maas"),
@@ -89,6 +92,7 @@ joins:
 }
 
 func TestWaitsForAKeySetAfterBoot(t *testing.T) {
+	t.Parallel()
 	c := launch(t, vm.Spec{Name: "late"})
 	waiting := c.Start(nil, "sh", "-c", "tokenjoin --timeout 5m --json 2>/run/progress")
 	c.Until(t, "test", "-s", "/run/progress")
@@ -104,6 +108,7 @@ func TestWaitsForAKeySetAfterBoot(t *testing.T) {
 }
 
 func TestFreshTokenForAJoinedContainerIsNotLeftLive(t *testing.T) {
+	t.Parallel()
 	c := launch(t, vm.Spec{Name: "twice", Config: map[string]string{tokenKey: mint(t, "twice-first")}})
 	c.Must(t, "tokenjoin")
 	c.LXC(t, "config", "set", c.Name, tokenKey+"="+mint(t, "twice-second"))

@@ -9,13 +9,15 @@ import (
 	"path/filepath"
 	"reflect"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/tokenjoin/tokenjoin/test/vm"
 )
 
-// guest is shared because a boot is slow. The tests run one at a time, and each
-// names its own containers and certificates.
+// guest is shared because a boot is slow. Each test names its own containers and
+// certificates. One that disturbs the whole guest does not call t.Parallel, and so
+// runs alone and ahead of those that do.
 var guest *vm.Guest
 
 func TestMain(m *testing.M) {
@@ -36,13 +38,39 @@ func TestMain(m *testing.M) {
 func install(t *testing.T, pkg string) string {
 	t.Helper()
 	path := "/opt/" + filepath.Base(pkg)
-	if guest.Run(t, "test", "-x", path).Code == 0 {
-		return path
+	once(t, path, func() { build(t, pkg, path) })
+	return path
+}
+
+// fixtures holds a *fixture for each name given to once.
+var fixtures sync.Map
+
+type fixture struct {
+	sync.Once
+
+	made bool
+}
+
+// once makes something that the tests share, and fails each test that needs it if that failed.
+func once(t *testing.T, name string, create func()) {
+	t.Helper()
+	entry, _ := fixtures.LoadOrStore(name, new(fixture))
+	f := entry.(*fixture)
+	f.Do(func() {
+		create()
+		f.made = true
+	})
+	if !f.made {
+		t.Fatalf("an earlier test could not make %s", name)
 	}
+}
+
+func build(t *testing.T, pkg, path string) {
+	t.Helper()
 	binary := filepath.Join(t.TempDir(), "binary")
-	build := exec.Command("go", "build", "-tags", "vm", "-ldflags", "-s -w", "-o", binary, pkg)
-	build.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS=linux", "GOARCH=amd64")
-	if out, err := build.CombinedOutput(); err != nil {
+	compile := exec.Command("go", "build", "-tags", "vm", "-ldflags", "-s -w", "-o", binary, pkg)
+	compile.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS=linux", "GOARCH=amd64")
+	if out, err := compile.CombinedOutput(); err != nil {
 		t.Fatalf("build %s: %v\n%s", pkg, err, out)
 	}
 	content, err := os.ReadFile(binary)
@@ -51,7 +79,6 @@ func install(t *testing.T, pkg string) string {
 	}
 	guest.Push(t, path, 0o755, content)
 	guest.Must(t, "sync")
-	return path
 }
 
 func equal[T any](t *testing.T, what string, got, want T) {

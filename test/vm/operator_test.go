@@ -17,10 +17,9 @@ const tokenKey = "user.tokenjoin.token"
 // launch starts a container that has tokenjoin on its path.
 func launch(t *testing.T, spec vm.Spec) *vm.Container {
 	t.Helper()
-	binary := install(t, "github.com/tokenjoin/tokenjoin/cmd/tokenjoin")
 	c := guest.Create(t, spec)
 	c.LXC(t, "config", "device", "add", c.Name, "tokenjoin", "disk",
-		"source="+binary, "path=/usr/local/bin/tokenjoin", "readonly=true")
+		"source="+packagedBinary(t), "path=/usr/local/bin/tokenjoin", "readonly=true")
 	c.Boot(t)
 	return c
 }
