@@ -12,6 +12,7 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/journal"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
+	"github.com/tokenjoin/tokenjoin/internal/source/cloudconfig"
 	"github.com/tokenjoin/tokenjoin/internal/source/file"
 )
 
@@ -21,18 +22,23 @@ type guestFlags struct {
 	config, tokenFile, out, stateDir, lxdSocket string
 	addresses                                   []string
 	timeout                                     time.Duration
-	ifPresent                                   bool
+	ifPresent, refresh                          bool
+	userData                                    []string
+	// cloudConfig is shared by every engine of one command, since a pipe can be read only once.
+	cloudConfig *cloudconfig.Source
 }
 
 func addGuestFlags(cmd *cobra.Command, timeout time.Duration) *guestFlags {
 	f, set := new(guestFlags), cmd.Flags()
 	set.SortFlags = false
 	set.StringVar(&f.tokenFile, "token-file", "", "take the token from `FILE` (- is stdin) instead of searching for it")
+	set.StringArrayVar(&f.userData, "user-data", nil, "also read the user-data in `FILE` (- is stdin; repeatable)")
 	set.StringVar(&f.config, "config", "", "read `FILE` instead of "+config.Dir+"/config.yaml and config.d/*.yaml")
 	set.StringVar(&f.out, "out", "", "write the credentials to `DIR` instead of where the server's client looks")
 	set.StringArrayVar(&f.addresses, "address", nil, "try `HOST:PORT` ahead of the token's own addresses (repeatable)")
 	set.DurationVar(&f.timeout, "timeout", timeout, "wait at most this `DURATION`; 0 tries once")
 	set.BoolVar(&f.ifPresent, "if-present", false, "with no token, succeed at once")
+	set.BoolVar(&f.refresh, "refresh", false, "ask the cloud's metadata service even if this machine has joined")
 	set.StringVar(&f.stateDir, "state-dir", journal.DefaultDir, "keep the journal in `DIR`")
 	set.StringVar(&f.lxdSocket, "lxd-socket", "", "read instance keys from the guest socket at `PATH`")
 	return f
@@ -40,7 +46,7 @@ func addGuestFlags(cmd *cobra.Command, timeout time.Duration) *guestFlags {
 
 // request checks the flags and reads the config files.
 func (a *app) request(f *guestFlags, names []string) (req join.Request, err error) {
-	req = join.Request{Names: names, Addresses: f.addresses, Timeout: f.timeout, IfPresent: f.ifPresent}
+	req = join.Request{Names: names, Addresses: f.addresses, Timeout: f.timeout, IfPresent: f.ifPresent, Refresh: f.refresh}
 	for _, name := range names {
 		if err := config.CheckName(name); err != nil {
 			return req, err
@@ -68,8 +74,26 @@ func (a *app) request(f *guestFlags, names []string) (req join.Request, err erro
 			return req, err
 		}
 	}
+	if f.cloudConfig, err = a.userData(f); err != nil {
+		return req, err
+	}
 	req.Config, err = config.Files(a.fs, f.config)
 	return req, err
+}
+
+func (a *app) userData(f *guestFlags) (*cloudconfig.Source, error) {
+	var paths []string
+	for _, path := range f.userData {
+		if path == "" || path == file.Stdin && f.tokenFile == file.Stdin {
+			return nil, fault.New(fault.Usage, "--user-data is empty, or shares stdin with --token-file").Next("give it the name of a file")
+		}
+		place, err := tokenFile(path)
+		if err != nil {
+			return nil, err
+		}
+		paths = append(paths, place.Key)
+	}
+	return cloudconfig.New(a.fs, "/", a.stdin, paths...), nil
 }
 
 func tokenFile(path string) (place *config.Place, err error) {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"os"
 
 	"github.com/tokenjoin/tokenjoin/internal/activate"
@@ -8,6 +9,7 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/join"
 	"github.com/tokenjoin/tokenjoin/internal/journal"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
+	"github.com/tokenjoin/tokenjoin/internal/source/cloudconfig"
 	"github.com/tokenjoin/tokenjoin/internal/source/file"
 	lxdsource "github.com/tokenjoin/tokenjoin/internal/source/lxd"
 	"github.com/tokenjoin/tokenjoin/internal/target/consul"
@@ -25,6 +27,7 @@ func (a *app) engine(f *guestFlags) *join.Engine {
 		Journal: journal.Store{FS: a.fs, Dir: f.stateDir},
 		Sources: []join.Source{
 			file.New(a.fs, a.stdin, config.Dir, "/run/tokenjoin"),
+			cmp.Or(f.cloudConfig, cloudconfig.New(a.fs, "/", nil)),
 			lxdsource.New(sockets...),
 		},
 		Targets: []join.Target{

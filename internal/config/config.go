@@ -6,7 +6,10 @@ import (
 	"slices"
 	"strings"
 
+	"gopkg.in/yaml.v3"
+
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/render"
 )
 
 // Limits on what is read.
@@ -22,18 +25,21 @@ const DefaultJoin = "default"
 type Join struct {
 	Name string `json:"-" yaml:"-"`
 	// Source is the one place to take the token from. Without it the sources are searched.
-	Source    *Place     `json:"source,omitempty"    yaml:"-"`
-	Addresses []string   `json:"addresses,omitempty" yaml:"addresses"`
-	Out       string     `json:"out,omitempty"       yaml:"out"`
-	Owner     string     `json:"owner,omitempty"     yaml:"owner"`
-	After     []string   `json:"after,omitempty"     yaml:"after"`
-	Restart   []string   `json:"restart,omitzero"    yaml:"restart"`
-	Run       [][]string `json:"run,omitzero"        yaml:"run"`
+	Source    *Place        `json:"source,omitempty"    yaml:"-"`
+	Addresses []string      `json:"addresses,omitempty" yaml:"addresses"`
+	Out       string        `json:"out,omitempty"       yaml:"out"`
+	Owner     string        `json:"owner,omitempty"     yaml:"owner"`
+	After     []string      `json:"after,omitempty"     yaml:"after"`
+	Restart   []string      `json:"restart,omitzero"    yaml:"restart"`
+	Run       [][]string    `json:"run,omitzero"        yaml:"run"`
+	Files     []render.File `json:"files,omitempty" yaml:"files"`
 	// Usual are units that the target would have restarted, if the machine has them. It is never read from YAML.
 	Usual []string `json:"-" yaml:"-"`
 	// Target names the join's target section, if it has one, and Options holds that section.
 	Target  string          `json:"target,omitempty"  yaml:"-"`
 	Options json.RawMessage `json:"options,omitempty" yaml:"-"`
+	// Remote is filled in by the engine.
+	Remote Remote `json:"remote,omitzero" yaml:"-"`
 }
 
 // DecodeOptions fills a target's own options from its section.
@@ -56,6 +62,8 @@ func (p Place) String() string { return p.Source + ":" + p.Key }
 type Document struct {
 	Origin string
 	Data   []byte
+	// roots stands in for Data in a [Block], and keeps the lines of the file that it was part of.
+	roots []*yaml.Node
 }
 
 // Schema is what the sources and targets add to the language.
@@ -64,6 +72,8 @@ type Schema struct {
 	Sources map[string]func(key string) error
 	// Targets maps each section's name to a maker of the struct behind it.
 	Targets map[string]func() Options
+	// Settings maps the name of each source's top-level section to the struct that it is read into.
+	Settings map[string]Options
 }
 
 // Options is a pointer to a target's section. Its fields need both yaml and json tags.

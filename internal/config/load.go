@@ -21,7 +21,7 @@ func Load(schema Schema, docs ...Document) (Config, error) {
 			return nil, err
 		}
 		left := budget{maxNodes, maxText}
-		for _, root := range roots {
+		for _, root := range append(roots, doc.roots...) {
 			if err := l.bound(root, 0, &left); err != nil {
 				return nil, err
 			}
@@ -45,8 +45,14 @@ func (l *loader) root(n *yaml.Node) error {
 		return err
 	}
 	for _, e := range top {
+		if e.key.Value == tokenKey {
+			return l.misplacedToken(e.key)
+		}
 		if e.key.Value != "joins" {
-			return l.unknown(e.key, []string{"joins"})
+			if err := l.settings(e); err != nil {
+				return err
+			}
+			continue
 		}
 		joins, err := l.entries(e.value, "joins")
 		if err != nil {
@@ -87,6 +93,9 @@ func (l *loader) join(n entry) error {
 
 func (l *loader) setting(j *Join, e entry) error {
 	key := e.key.Value
+	if key == tokenKey {
+		return l.misplacedToken(e.key)
+	}
 	if key == "source" {
 		return l.source(j, e)
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
+	"github.com/tokenjoin/tokenjoin/internal/render"
 )
 
 // Validate rejects settings that can never work on any machine.
@@ -29,6 +30,14 @@ func (j Join) Validate() error {
 	for i, argv := range j.Run {
 		if len(argv) == 0 || argv[0] == "" || strings.Contains(strings.Join(argv, ""), "\x00") {
 			return fmt.Errorf("item %d of run must be a program and its arguments, such as [/bin/echo, done]", i+1)
+		}
+	}
+	for i, f := range j.Files {
+		if err := f.Validate(); err != nil {
+			return fmt.Errorf("item %d of files: %w", i+1, err)
+		}
+		if slices.ContainsFunc(j.Files[:i], func(other render.File) bool { return filepath.Clean(other.Path) == filepath.Clean(f.Path) }) {
+			return fmt.Errorf("item %d of files has the path of an earlier one", i+1)
 		}
 	}
 	return nil

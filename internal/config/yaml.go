@@ -22,6 +22,8 @@ var (
 	ErrUnknownKey = errors.New("unknown key")
 	ErrInvalid    = errors.New("invalid value")
 	ErrLimit      = errors.New("over a limit")
+	// ErrMisplacedToken is for `token:` anywhere but in user-data.
+	ErrMisplacedToken = errors.New("a token does not belong in this config")
 )
 
 // Bounds on a document once its aliases are expanded.
@@ -159,6 +161,8 @@ func (r reader) decode(n *yaml.Node, v reflect.Value, what string) error {
 		v.SetZero()
 	case kind == reflect.Slice:
 		return r.decodeList(n, v, what)
+	case kind == reflect.Map:
+		return r.decodeMap(n, v, what)
 	case n.Kind != yaml.ScalarNode:
 		return r.errorAt(n, ErrInvalid, "%s must be a single value", what)
 	case kind == reflect.String:
@@ -185,6 +189,19 @@ func (r reader) decodeStruct(n *yaml.Node, v reflect.Value, what string) error {
 		}
 	}
 	return nil
+}
+
+func (r reader) decodeMap(n *yaml.Node, v reflect.Value, what string) error {
+	entries, err := r.entries(n, what)
+	v.Set(reflect.MakeMap(v.Type()))
+	for _, e := range entries {
+		value := reflect.New(v.Type().Elem()).Elem()
+		if err := r.decode(e.value, value, "each of "+what); err != nil {
+			return err
+		}
+		v.SetMapIndex(reflect.ValueOf(e.key.Value), value)
+	}
+	return err
 }
 
 func (r reader) decodeList(n *yaml.Node, v reflect.Value, what string) error {

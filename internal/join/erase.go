@@ -5,23 +5,20 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/journal"
-	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
 
 // copies brings a list of copies up to date with where the given tokens are now.
 func (t *task) copies(recorded []journal.Copy, digests ...string) (copies []journal.Copy, changed bool) {
 	copies = slices.Clone(recorded)
 	present := map[config.Place]bool{}
-	for _, o := range t.found.offers {
-		if o.token == nil || !slices.Contains(digests, o.token.digest()) || t.transient(o.place) {
-			continue
-		}
-		present[o.place] = true
-		if c := copyAt(copies, o.place); c == nil {
-			copies = append(copies, journal.Copy{Place: o.place, State: journal.Pending})
+	for _, place := range t.whereabouts(digests) {
+		present[place] = true
+		if c := copyAt(copies, place); c == nil {
+			copies = append(copies, journal.Copy{Place: place, State: journal.Pending})
 		} else if c.State == journal.Erased {
 			c.State = journal.Pending
 		}
@@ -32,6 +29,30 @@ func (t *task) copies(recorded []journal.Copy, digests ...string) (copies []jour
 		}
 	}
 	return copies, !slices.Equal(copies, recorded)
+}
+
+// whereabouts lists where the given tokens are now: where they were offered, and then in the caches.
+func (t *task) whereabouts(digests []string) []config.Place {
+	var places []config.Place
+	for _, o := range t.found.offers {
+		if o.token != nil && slices.Contains(digests, o.token.digest()) && !t.transient(o.place) {
+			places = append(places, o.place)
+		}
+	}
+	offered := len(places)
+	for _, source := range t.Sources {
+		cacher, ok := source.(Cacher)
+		if !ok || cmp.Or(digests...) == "" {
+			continue
+		}
+		for _, key := range cacher.Cached(context.Background(), t.among(digests)) {
+			listed := func(p config.Place) bool { return p.Source == source.Kind() && strings.HasPrefix(p.Key+"#", key+"#") }
+			if !slices.ContainsFunc(places[:offered], listed) {
+				places = append(places, config.Place{Source: source.Kind(), Key: key})
+			}
+		}
+	}
+	return places
 }
 
 // transient reports whether reading a place uses it up, as with a pipe.
@@ -60,23 +81,26 @@ func (t *task) erase(ctx context.Context, session Session) error {
 		if c.State != journal.Pending {
 			continue
 		}
-		source, err := t.source(c.Place.Source)
-		if err == nil {
-			err = source.Erase(ctx, Erasure{Key: c.Place.Key, Spent: t.spent, Session: session, Answer: current.Answer})
-		}
-		c = journal.Copy{Place: c.Place, State: journal.Erased}
-		if readOnly, ok := errors.AsType[*ReadOnlyError](err); ok {
-			c.State, c.Reason, c.Command = journal.ReadOnly, readOnly.Reason, readOnly.Command
-		} else if err != nil {
-			c.State, c.Reason = journal.Pending, err.Error()
+		var err error
+		current.Copies[i], err = t.eraseAt(ctx, c.Place, Erasure{Spent: t.among(t.record.Spent), Session: session, Answer: current.Answer})
+		if err != nil {
 			failure = cmp.Or(failure, pending("the spent token is still in "+c.Place.String(), err))
 		}
-		current.Copies[i] = c
 	}
 	return failure
 }
 
-func (t *task) spent(text string) bool {
-	token, _ := t.Parse(secret.New(text))
-	return slices.Contains(t.record.Spent, token.digest())
+// eraseAt tries one copy. The error is for one that is worth trying again.
+func (e *Engine) eraseAt(ctx context.Context, place config.Place, erasure Erasure) (journal.Copy, error) {
+	source, err := e.source(place.Source)
+	if err == nil {
+		erasure.Key = place.Key
+		err = source.Erase(ctx, erasure)
+	}
+	if readOnly, ok := errors.AsType[*ReadOnlyError](err); ok {
+		return journal.Copy{Place: place, State: journal.ReadOnly, Reason: readOnly.Reason, Command: readOnly.Command}, nil
+	} else if err != nil {
+		return journal.Copy{Place: place, State: journal.Pending, Reason: err.Error()}, err
+	}
+	return journal.Copy{Place: place, State: journal.Erased}, nil
 }

@@ -2,6 +2,7 @@ package join
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 
@@ -65,7 +66,7 @@ func (t *task) report(err error) Report {
 
 // installed reports whether an accepted attempt has its credentials in place.
 func installed(a *journal.Attempt) bool {
-	return a != nil && !a.Todo.Install && (!a.Answer.Deferred || !a.Todo.Settle)
+	return a != nil && !a.Todo.Install && !a.Todo.Render && (!a.Answer.Deferred || !a.Todo.Settle)
 }
 
 // left lists the copies of a token that this machine has not spent, as far as it knows.
@@ -78,7 +79,7 @@ func (t *task) left(digest string) []journal.Copy {
 }
 
 func (t *task) describe(r *Report, current *journal.Attempt) {
-	r.Kind, r.State, r.Files = current.Kind, Joined, current.Files
+	r.Kind, r.State, r.Files = current.Kind, Joined, slices.Concat(current.Files, slices.Sorted(maps.Keys(current.Rendered)))
 	r.Details, r.Expires = current.Answer.Details, current.Answer.Expires
 	r.Notes = slices.Clone(current.Answer.Notes)
 	r.Copies = current.Copies
@@ -91,6 +92,11 @@ func (t *task) describe(r *Report, current *journal.Attempt) {
 	for _, path := range current.Files {
 		if t.FS.Missing(path) {
 			r.Notes = append(r.Notes, path+" is missing; `tokenjoin` restores it")
+		}
+	}
+	for _, f := range t.spec.Files {
+		if !t.intact(f) {
+			r.Notes = append(r.Notes, f.Path+" is not as the config describes it; `tokenjoin` renders it")
 		}
 	}
 	if current.Todo.Activate && activates(current.Spec, current.Answer) {

@@ -51,6 +51,7 @@ type run struct {
 // pass makes one attempt at each join that is still open.
 func (r *run) pass(ctx context.Context) error {
 	defer heartbeat(r.Log, "working")()
+	r.concealFirst(ctx)
 	s, err := r.survey(ctx, r.req)
 	if err != nil {
 		return err

@@ -36,6 +36,22 @@ type Streamer interface {
 	IsStream(key string) bool
 }
 
+// Cacher is a source with places into which another program copies tokens, whichever source they came from.
+// They supply no token, and are erased like any other place.
+type Cacher interface {
+	// Cached lists the keys of the places that hold a token which match accepts. A key that is followed by "#"
+	// and more names a part of the same place.
+	Cached(ctx context.Context, match func(text string) bool) []string
+}
+
+// Concealer is a [Cacher] whose places are files on this machine, some of which any user can read.
+type Concealer interface {
+	Cacher
+	// Conceal overwrites what match accepts in those, and returns the keys of the ones that it changed. It
+	// must never touch a place from which a token could be taken.
+	Conceal(ctx context.Context, match func(text string) bool) (changed []string, err error)
+}
+
 // Findings is what a search turned up.
 type Findings struct {
 	// Searched describes where it looked, and is empty if this machine lacks the source.

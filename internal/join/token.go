@@ -6,6 +6,7 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/paste"
+	"github.com/tokenjoin/tokenjoin/internal/redact"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
 
@@ -23,13 +24,13 @@ func TooLarge() error {
 	return fault.New(fault.Usage, "%w", ErrTokenTooLarge).Next("check that it holds the token and nothing else")
 }
 
-// Parse reads a token as a person pasted it, and tells its kind from its shape. Blank text gives nil.
+// Parse reads a token as a person pasted it, and tells its kind from its shape. Blank or redacted text gives nil.
 func (e *Engine) Parse(text secret.Value) (*Token, error) {
 	if len(text.Reveal()) > MaxToken {
 		return nil, TooLarge()
 	}
 	clean := secret.New(paste.Token(text.Reveal()))
-	if clean.Empty() {
+	if clean.Empty() || redact.IsMark(clean.Reveal()) {
 		return nil, nil
 	}
 	var kinds []string

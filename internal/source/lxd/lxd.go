@@ -21,6 +21,8 @@ import (
 type Source struct {
 	sockets   []string
 	transport *http.Transport
+	// userData are the keys with user-data that the last search saw.
+	userData []string
 }
 
 // New returns a source that uses the first of sockets that exists.
@@ -54,6 +56,7 @@ func (s *Source) Search(ctx context.Context) (join.Findings, error) {
 		return join.Findings{}, err
 	}
 	found := join.Findings{Searched: "the instance key user.tokenjoin.[NAME.]token", Instance: self.ID}
+	s.userData = slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return !isUserData(key) })
 	for _, key := range keys {
 		if name, ok := instancekey.Join(key); ok {
 			text, err := s.Read(ctx, key)
@@ -124,6 +127,9 @@ func (s *Source) Erase(ctx context.Context, e join.Erasure) error {
 		return fault.New(fault.Local, "%w", err).Next("run again as root, inside the instance")
 	} else if err != nil {
 		return err
+	}
+	if isUserData(e.Key) {
+		return s.keepUserData(ctx, self, e)
 	}
 	text, err := s.Read(ctx, e.Key)
 	if fault.IsTemporary(err) {

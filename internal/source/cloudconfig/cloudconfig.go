@@ -1,0 +1,203 @@
+// Package cloudconfig finds tokens and config in cloud-init's copies of user-data, and redacts spent tokens
+// in all that cloud-init keeps.
+package cloudconfig
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	"github.com/tokenjoin/tokenjoin/internal/config"
+	"github.com/tokenjoin/tokenjoin/internal/disk"
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/secret"
+	"github.com/tokenjoin/tokenjoin/internal/userdata"
+)
+
+// Kind is this source's name.
+const Kind = "cloud-config"
+
+// cloud-init's folders.
+const (
+	libDir = "/var/lib/cloud"
+	runDir = "/run/cloud-init"
+)
+
+// Source reads user-data. A key is a file's path, and then "#NAME" for one join's token in it.
+type Source struct {
+	fs    *disk.FS
+	root  string
+	given []string
+	stdin io.Reader
+
+	mu sync.Mutex
+	// streams remembers what can be read only once.
+	streams map[string][]byte
+	// barren are the files that hold nothing like a token, as they were when that was found.
+	barren map[string]stamp
+}
+
+// New returns a source for the machine whose files are under root. It also reads the given files.
+func New(fs *disk.FS, root string, stdin io.Reader, given ...string) *Source {
+	return &Source{fs: fs, root: root, stdin: stdin, given: given, streams: map[string][]byte{}, barren: map[string]stamp{}}
+}
+
+// Kind implements [join.Source].
+func (*Source) Kind() string { return Kind }
+
+// CheckKey implements [join.Source].
+func (*Source) CheckKey(key string) error {
+	if !filepath.IsAbs(key) {
+		return errors.New("cloud-config must be an absolute path")
+	}
+	return nil
+}
+
+// Places implements [join.Group].
+func (s *Source) Places(key, name string) []string {
+	if _, named := s.split(key); named != "" {
+		return []string{key}
+	}
+	return []string{key + "#" + name}
+}
+
+// split parts a key into a path and the name of a join, which is empty for the file as a whole.
+func (s *Source) split(key string) (path, name string) {
+	i := strings.LastIndexByte(key, '#')
+	if i < 0 || config.CheckName(key[i+1:]) != nil || exists(key) {
+		return key, ""
+	}
+	return key[:i], key[i+1:]
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+func (s *Source) path(parts ...string) string { return filepath.Join(s.root, filepath.Join(parts...)) }
+
+// Search implements [join.Source]. As in cloud-init, user-data overrides vendor-data.
+func (s *Source) Search(ctx context.Context) (join.Findings, error) {
+	var found join.Findings
+	var searched []string
+	if exists(s.path(libDir)) {
+		searched = append(searched, "cloud-init's user-data")
+		if err := s.searchCloudInit(ctx, &found); err != nil {
+			return join.Findings{}, err
+		}
+	}
+	for _, path := range s.given {
+		content, err := s.read(ctx, path)
+		if errors.Is(err, fs.ErrNotExist) {
+			err = fault.New(fault.Usage, "%w", err).Next("check the path given to --user-data")
+		}
+		// A stream is handed over by a program, whoever the user-data in it is for.
+		if errors.Is(err, userdata.ErrForeign) && s.isStream(path) {
+			found.Ignored = append(found.Ignored, err.Error())
+		} else if err != nil {
+			return join.Findings{}, err
+		}
+		add(&found, path, content)
+		searched = append(searched, origin(path))
+	}
+	found.Searched = strings.Join(searched, " or ")
+	return found, nil
+}
+
+func (s *Source) searchCloudInit(ctx context.Context, found *join.Findings) error {
+	look := func(path string) (userdata.Found, error) {
+		content, err := s.read(ctx, path)
+		switch {
+		case errors.Is(err, fs.ErrNotExist), errors.Is(err, fs.ErrPermission): // they are root's, and a user may have a token of their own
+			err = nil
+		case errors.Is(err, userdata.ErrForeign), errors.Is(err, disk.ErrNotRegular):
+			found.Ignored, err = append(found.Ignored, err.Error()), nil
+		}
+		add(found, path, content)
+		return content, err
+	}
+	// Only the link says which instance this is. The other folders beside its target are of machines that this
+	// one was copied from.
+	instance, err := filepath.EvalSymlinks(s.path(libDir, "instance"))
+	booted := err == nil
+	for _, kind := range []struct{ seed, raw, rendered string }{
+		{"vendor-data", "vendor-data.txt", "vendor-cloud-config.txt"},
+		{"", "vendor-data2.txt", "vendor2-cloud-config.txt"},
+		{"user-data", "user-data.txt", "cloud-config.txt"},
+	} {
+		for _, seed := range []string{"nocloud", "nocloud-net"} {
+			if kind.seed == "" {
+				break
+			}
+			if _, err := look(s.path(libDir, "seed", seed, kind.seed)); err != nil {
+				return err
+			}
+		}
+		if !booted {
+			continue
+		}
+		content, err := look(filepath.Join(instance, kind.raw))
+		if err == nil && content.Includes {
+			content, err = look(filepath.Join(instance, kind.raw+".i"))
+		}
+		if err == nil && content.Templates {
+			_, err = look(filepath.Join(instance, kind.rendered))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func add(found *join.Findings, path string, content userdata.Found) {
+	found.Configs = append(found.Configs, content.Configs...)
+	for _, token := range content.Tokens {
+		found.Offers = append(found.Offers, join.Offer{Join: token.Join, Key: path + "#" + token.Join, Text: token.Text})
+	}
+}
+
+// Read implements [join.Source].
+func (s *Source) Read(ctx context.Context, key string) (secret.Value, error) {
+	path, name := s.split(key)
+	if name == "" { // a cache, which supplies no token
+		return secret.Value{}, nil
+	}
+	content, err := s.read(ctx, path)
+	for _, token := range content.Tokens {
+		if token.Join == name {
+			return token.Text, nil
+		}
+	}
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		err = nil
+	case errors.Is(err, disk.ErrNotRegular):
+		err = fault.New(fault.Usage, "%w", err).Next("give the path of a file that holds user-data")
+	}
+	return secret.Value{}, err
+}
+
+func (s *Source) read(ctx context.Context, path string) (userdata.Found, error) {
+	var data []byte
+	var err error
+	if s.isStream(path) {
+		data, err = s.readStream(ctx, path)
+	} else if _, err = os.Stat(path); err == nil { // which is the quicker way to learn that there is none
+		data, err = s.fs.Read(path, userdata.MaxSize)
+	}
+	if errors.Is(err, disk.ErrTooLarge) {
+		err = userdata.TooLarge(path)
+	}
+	if err != nil {
+		return userdata.Found{}, err
+	}
+	return userdata.Read(origin(path), data)
+}
