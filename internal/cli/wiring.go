@@ -10,8 +10,10 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/journal"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 	"github.com/tokenjoin/tokenjoin/internal/source/cloudconfig"
+	"github.com/tokenjoin/tokenjoin/internal/source/credential"
 	"github.com/tokenjoin/tokenjoin/internal/source/file"
 	lxdsource "github.com/tokenjoin/tokenjoin/internal/source/lxd"
+	"github.com/tokenjoin/tokenjoin/internal/source/metadata"
 	"github.com/tokenjoin/tokenjoin/internal/target/consul"
 	"github.com/tokenjoin/tokenjoin/internal/target/lxd"
 )
@@ -29,6 +31,8 @@ func (a *app) engine(f *guestFlags) *join.Engine {
 			file.New(a.fs, a.stdin, config.Dir, "/run/tokenjoin"),
 			cmp.Or(f.cloudConfig, cloudconfig.New(a.fs, "/", nil)),
 			lxdsource.New(sockets...),
+			credential.New(a.fs, os.Getenv("CREDENTIALS_DIRECTORY")),
+			metadata.New(a.fs),
 		},
 		Targets: []join.Target{
 			lxd.Target{FS: a.fs, Network: pinned.System(), Getenv: os.Getenv},

@@ -43,13 +43,19 @@ type Request struct {
 	Timeout time.Duration
 	// IfPresent makes a missing token neither an error nor a reason to wait.
 	IfPresent bool
+	// Refresh has the remote sources asked even by a machine that has joined.
+	Refresh bool
 }
 
 // Schema is the config language that this engine's sources and targets make up.
 func (e *Engine) Schema() config.Schema {
 	schema := config.Schema{Sources: map[string]func(string) error{}, Targets: map[string]func() config.Options{}}
+	schema.Settings = map[string]config.Options{}
 	for _, s := range e.Sources {
 		schema.Sources[s.Kind()] = s.CheckKey
+		if remote, ok := s.(Remote); ok {
+			schema.Settings[s.Kind()] = remote.NewSettings()
+		}
 	}
 	for _, t := range e.Targets {
 		schema.Targets[t.Kind()] = t.NewOptions

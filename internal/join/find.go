@@ -32,16 +32,18 @@ type found struct {
 func (s *survey) find(ctx context.Context, spec config.Join, record *journal.Record) found {
 	named := s.named(spec)
 	f := found{unreadable: map[config.Place]bool{}}
-	if named != nil {
-		f.offers = s.read(ctx, spec.Name, *named)
+	var places []config.Place
+	if named != nil && (!s.unasked || !s.isRemote(*named)) {
+		places = s.places(spec.Name, *named)
 	}
-	for _, o := range s.offers {
-		if o.join == spec.Name && !f.holds(o.place) {
-			f.offers = append(f.offers, o)
-		}
+	for _, place := range places {
+		f.offers = append(f.offers, s.read(ctx, spec.Name, place)...)
 	}
+	f.offers = append(f.offers, slices.DeleteFunc(slices.Clone(s.offers), func(o offer) bool {
+		return o.join != spec.Name || f.holds(o.place)
+	})...)
 	candidates := slices.DeleteFunc(slices.Clone(f.offers), func(o offer) bool {
-		return named != nil && o.place != *named || done(record, o.token.digest())
+		return named != nil && !slices.Contains(places, o.place) || done(record, o.token.digest())
 	})
 	for _, o := range f.offers {
 		f.unreadable[o.place] = o.unreadable()

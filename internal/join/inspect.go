@@ -8,6 +8,7 @@ import (
 
 // Status reports on each join without changing anything. With verify it asks each joined server.
 func (e *Engine) Status(ctx context.Context, req Request, verify bool) ([]Report, error) {
+	req.Refresh = req.Refresh || verify
 	return e.each(ctx, req, func(ctx context.Context, t *task) Report {
 		r := t.report(nil)
 		if t.err != nil {

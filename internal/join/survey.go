@@ -23,6 +23,10 @@ type survey struct {
 	ignored  []string
 	// partial is set when a source could not be searched, so that config may be missing.
 	partial bool
+	// unasked is set when the remote sources were left alone, and unheard also when one did not answer.
+	unasked, unheard bool
+	// remoteJoins are the joins that the remote sources have a token or settings for.
+	remoteJoins []string
 	// names are the joins to work on, in order.
 	names []string
 }
@@ -56,10 +60,16 @@ func (e *Engine) survey(ctx context.Context, req Request) (*survey, error) {
 		s.note(source, found)
 		docs = append(docs, found.Configs...)
 	}
-	if s.config, err = config.Load(e.Schema(), docs...); err != nil {
+	schema := e.Schema()
+	if s.config, err = config.LoadPart(schema, docs...); err != nil {
 		return nil, err
 	}
-	s.offers = slices.DeleteFunc(s.offers, s.claimedByAnother)
+	if err := s.choose(recorded); err != nil {
+		return nil, err
+	}
+	if err := s.askRemotes(ctx, schema, docs, recorded); err != nil {
+		return nil, err
+	}
 	return s, s.choose(recorded)
 }
 
@@ -102,6 +112,9 @@ func (s *survey) offered(name string, place config.Place, text secret.Value, err
 
 func (s *survey) read(ctx context.Context, name string, place config.Place) []offer {
 	source, err := s.source(place.Source)
+	if s.unasked && s.isRemote(place) {
+		err = errUnasked()
+	}
 	var text secret.Value
 	if err == nil {
 		text, err = source.Read(ctx, place.Key)
@@ -109,15 +122,30 @@ func (s *survey) read(ctx context.Context, name string, place config.Place) []of
 	return s.offered(name, place, text, err)
 }
 
+// places lists what one named place stands for.
+func (s *survey) places(name string, named config.Place) []config.Place {
+	source, _ := s.source(named.Source)
+	group, ok := source.(Group)
+	if !ok {
+		return []config.Place{named}
+	}
+	var places []config.Place
+	for _, key := range group.Places(named.Key, name) {
+		places = append(places, config.Place{Source: named.Source, Key: key})
+	}
+	return places
+}
+
 // claimedByAnother keeps a token in one of the usual places from being spent under two names.
 func (s *survey) claimedByAnother(o offer) bool {
 	return slices.ContainsFunc(s.config, func(j config.Join) bool {
-		return j.Name != o.join && j.Source != nil && *j.Source == o.place
+		return j.Name != o.join && j.Source != nil && slices.Contains(s.places(j.Name, *j.Source), o.place)
 	})
 }
 
 // choose settles which joins this run is about.
 func (s *survey) choose(recorded []string) error {
+	s.offers, s.names = slices.DeleteFunc(s.offers, s.claimedByAnother), nil
 	var all []string
 	for _, j := range s.config {
 		all = append(all, j.Name)
@@ -154,11 +182,14 @@ func (s *survey) choose(recorded []string) error {
 func (s *survey) spec(name string, record *journal.Record) config.Join {
 	spec, configured := s.config.Find(name)
 	if last := latest(record); last != nil {
-		if !configured || s.partial {
+		if !configured || s.partial || s.unheard && last.Spec.Remote.Shaped {
 			spec = last.Spec
 		} else if spec.Out == "" {
 			spec.Out = last.Spec.Out
 		}
+	}
+	if spec.Remote.Joins = s.remoteJoins; s.unheard {
+		spec.Remote = remoteOf(record)
 	}
 	if s.req.Out != "" {
 		spec.Out = s.req.Out

@@ -1,0 +1,70 @@
+package metadata
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/tokenjoin/tokenjoin/internal/config"
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/paste"
+	"github.com/tokenjoin/tokenjoin/internal/secret"
+	"github.com/tokenjoin/tokenjoin/internal/userdata"
+)
+
+// holding is what one service held when it last answered. Tokens are read from it and not from the service,
+// so that one is never used without the config that came with it.
+type holding struct {
+	cloud
+	service service
+	labels  map[string]string
+	found   join.Findings
+}
+
+func hold(c cloud, from service, got content) (*holding, error) {
+	h := &holding{cloud: c, service: from, labels: got.labels}
+	inUserData, err := userdata.Read(kind+":"+c.name+"/"+userData, got.userData)
+	if errors.Is(err, userdata.ErrForeign) {
+		h.found.Ignored = append(h.found.Ignored, err.Error())
+	} else if err != nil {
+		return nil, err
+	}
+	h.found.Configs = inUserData.Configs
+	for _, token := range inUserData.Tokens {
+		h.offer(join.Offer{Join: token.Join, Key: c.userDataKey(token.Join), Text: token.Text})
+	}
+	for _, label := range got.labelNames() {
+		key, value := c.labelKey(label), got.labels[label]
+		if name, ok := c.joinOf(label); ok {
+			h.offer(join.Offer{Join: name, Key: key, Text: secret.New(value)})
+		} else if label == c.configLabel() {
+			h.found.Configs = append(h.found.Configs, config.Document{Origin: kind + ":" + key, Data: []byte(value)})
+		} else if strings.HasPrefix(label, ourPrefix) {
+			h.found.Ignored = append(h.found.Ignored,
+				fmt.Sprintf("%s:%s: tokens go in tokenjoin%[3]stoken or tokenjoin%[3]sNAME%[3]stoken", kind, key, c.separator))
+		}
+	}
+	return h, nil
+}
+
+// offer keeps one offer for each key, although the parts of some user-data can each hold a token for one join.
+func (h *holding) offer(o join.Offer) {
+	text := paste.Token(o.Text.Reveal())
+	switch earlier := h.at(o.Key); {
+	case text == "":
+	case earlier == nil:
+		h.found.Offers = append(h.found.Offers, o)
+	case paste.Token(earlier.Text.Reveal()) != text:
+		earlier.Err = fault.New(fault.Usage, "%w for one join, in two parts of the user-data", join.ErrTwoTokens).
+			Next("remove one of them, or give it a join of its own; neither was spent")
+	}
+}
+
+func (h *holding) at(key string) *join.Offer {
+	if i := slices.IndexFunc(h.found.Offers, func(o join.Offer) bool { return o.Key == key }); i >= 0 {
+		return &h.found.Offers[i]
+	}
+	return nil
+}
