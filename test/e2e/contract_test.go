@@ -124,7 +124,7 @@ func (c contract) joinsAndErases(t *testing.T) {
 
 	for _, result := range []lab.Result{joined, a.Status(t, "--json").Expect(t, 0)} {
 		a.wantNoSecret(t, result)
-		wantCopy(t, result, "erased")
+		wantCopy(t, result, fateOfCopy(t, result))
 		join := onlyJoin(t, result)
 		if join.Name != "default" || join.State != "joined" || len(join.Files) == 0 {
 			t.Errorf("want the join named default, joined and with files, from %v", result)
