@@ -45,8 +45,9 @@ func (a *app) joinCommand() *cobra.Command {
 
 Tokens are looked for in the instance keys user.tokenjoin.token and
 user.tokenjoin.NAME.token, and in the files token and NAME.token under
-/etc/tokenjoin and /run/tokenjoin. Inside an LXD instance, a key that is not set
-yet is waited for. So is a server that cannot be reached yet.
+/etc/tokenjoin and /run/tokenjoin; also in cloud-config, systemd credentials and
+the cloud's metadata. Inside an LXD instance, a key that is not set yet is
+waited for. So is a server that cannot be reached yet.
 
 Everything that can fail on this machine is tried before the token is sent.
 A machine that has already joined exits 0 without touching the network.`,

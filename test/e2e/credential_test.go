@@ -19,7 +19,7 @@ func TestCredentialContract(t *testing.T) {
 	}}.run(t)
 }
 
-// A store is one way in which credentials reach a machine.
+// A credentialStore is one way in which credentials reach a machine.
 type credentialStore struct {
 	place, fate string
 	give        func(t *testing.T, g guest, credentials map[string]string)

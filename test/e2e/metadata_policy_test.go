@@ -96,7 +96,9 @@ func TestMetadataIsAskedAgainByACopyOrOnRequest(t *testing.T) {
 
 	token := offer()
 	g.wantUnspent(t, g.offline(t, g.join), token)
-	g.wantSpent(t, token, g.join(t, "--refresh"))
+	if result := g.join(t, "--refresh").Expect(t, 0); g.server.Pending(t, token) {
+		t.Errorf("the new token was not taken up by %v", result)
+	}
 
 	g.SetDMI(t, map[string]string{"product_uuid": "that of a copy"})
 	g.wantSpent(t, offer(), g.join(t))
