@@ -1,10 +1,12 @@
 package main
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/tokenjoin/tokenjoin/internal/journal"
 	"github.com/tokenjoin/tokenjoin/test/lab"
@@ -15,6 +17,8 @@ const (
 	joinUnit     = "packaging/systemd/tokenjoin.service"
 	emptyProgram = "bin/empty"
 )
+
+const cloudInitLog = "/var/log/cloud-init.log"
 
 // bootScenarios time the unit's own command line, with every folder at its default.
 func bootScenarios() []scenario {
@@ -28,20 +32,30 @@ func bootScenarios() []scenario {
 		}
 		return wallTime(t, exec.Command(empty))
 	}
+	row := func(name string, ours sample) scenario {
+		return scenario{name: name, unit: "ms", ours: ours, peer: runEmpty, peerName: peer, goal: 5}
+	}
+	const idle, joined = "no token", "default: already joined (lxd)"
 	return []scenario{
-		{name: "boot-no-token", unit: "ms", ours: boot(func(lab.T, *lab.Machine) {}, "no token"), peer: runEmpty, peerName: peer, goal: 5},
-		{name: "boot-joined", unit: "ms", ours: boot(firstBoot, "default: already joined (lxd)"), peer: runEmpty, peerName: peer, goal: 5},
+		row("boot-no-token", boot(idle)),
+		row("boot-joined", boot(joined, firstBoot)),
+		row("boot-no-token-cloud-init", boot(idle, cloudInitFiles)),
+		row("boot-joined-cloud-init", boot(joined, cloudInitFiles, firstBoot)),
 	}
 }
 
 // boot sets a machine up once, and proves that its unit then connects nowhere and writes nothing.
-func boot(setUp func(lab.T, *lab.Machine), status string) sample {
+func boot(status string, setUp ...func(lab.T, *lab.Machine)) sample {
 	var m *lab.Machine
 	return func(t lab.T) float64 {
 		if m == nil {
-			lab.Must(t, os.RemoveAll(journal.DefaultDir))
+			for _, path := range []string{journal.DefaultDir, "/var/lib/cloud", "/run/cloud-init", cloudInitLog} {
+				lab.Must(t, os.RemoveAll(path))
+			}
 			m = lab.NewMachine(t)
-			setUp(t, m)
+			for _, step := range setUp {
+				step(t, m)
+			}
 			systemd := m.Supervise(t)
 			run := lab.Trace{}.Run(t, m.UnitCommand(t, joinUnit))
 			run.Expect(t, 0)
@@ -61,4 +75,23 @@ func firstBoot(t lab.T, m *lab.Machine) {
 	if run.Expect(t, 0); run.Count("connect") == 0 {
 		t.Fatalf("the trace missed the connection of %v", run.Result)
 	}
+}
+
+// cloudInitFiles stands in for what cloud-init leaves: user-data to parse, and caches and a log to search.
+func cloudInitFiles(t lab.T, _ *lab.Machine) {
+	const instance = "/var/lib/cloud/instances/first"
+	fill := func(path, line string, size int) {
+		lab.WriteFile(t, path, strings.Repeat(line, size/len(line)))
+	}
+	for _, name := range []string{"user-data.txt", "user-data.txt.i", "cloud-config.txt"} {
+		lab.WriteFile(t, instance+"/"+name, "#cloud-config\npackages: [curl]\nruncmd:\n  - [systemctl, start, nginx]\n")
+	}
+	for i := range 25 {
+		lab.WriteFile(t, fmt.Sprintf("%s/sem/config_%d", instance, i), "412: 1700000000.5\n")
+	}
+	for _, path := range []string{instance + "/obj.pkl", "/run/cloud-init/instance-data.json", "/run/cloud-init/instance-data-sensitive.json"} {
+		fill(path, `  "local_hostname": "web1", "public_ssh_keys": [],`+"\n", 10<<10)
+	}
+	fill(cloudInitLog, "2026-01-01 00:00:01,234 - util.py[DEBUG]: Reading from /var/lib/cloud/instance/obj.pkl (quiet=False)\n", 200<<10)
+	lab.Must(t, os.Symlink(instance, "/var/lib/cloud/instance"))
 }

@@ -142,6 +142,18 @@ func TestFromInstallToRemoval(t *testing.T) {
 	}
 }
 
+func TestCloudInitCleanResetsTheMachine(t *testing.T) {
+	root := newScratchRoot(t)
+	lab.WriteFile(t, root.path("/tmp/package"), lab.ReadFile(t, built(t, "*_"+runtime.GOARCH+".deb")))
+	lab.WriteFile(t, root.path("/etc/tokenjoin/token"), lab.StartServer(t, lab.LXD).Mint(t).Text())
+	const key, hook = "/root/.config/lxc/client.key", "/etc/cloud/clean.d/tokenjoin"
+	root.run(t, "/bin/sh", "-ec", "dpkg -i /tmp/package; tokenjoin; test -s "+key)
+	if root.run(t, hook); root.has(key) {
+		t.Error("the image would hold the builder's key")
+	}
+	root.run(t, "/bin/sh", "-ec", "dpkg --remove tokenjoin; "+hook)
+}
+
 func TestTheArm64BinaryJoins(t *testing.T) {
 	server, m, root := lab.StartServer(t, lab.LXD), lab.NewMachine(t), lab.Dir(t)
 	run(t, "dpkg-deb", "--extract", built(t, "*_arm64.deb"), root)
