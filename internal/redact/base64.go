@@ -8,8 +8,9 @@ const shortestRun = opening * 4 / 3
 // runs scrubs what each run of base64 in data decodes to.
 func (s *scrubber) runs(data []byte, depth int) (changed bool) {
 	for at := 0; at < len(data) && s.work >= 0; {
-		if !isBase64(data[at]) {
-			at++
+		// A block begins with a long line, so a look ahead rules out most of any prose.
+		if skip := lastStranger(data[at:min(at+blockLine, len(data))]); skip >= 0 {
+			at += skip + 1
 			continue
 		}
 		size, letters := 0, 0
@@ -22,6 +23,15 @@ func (s *scrubber) runs(data []byte, depth int) (changed bool) {
 		at += size
 	}
 	return changed
+}
+
+// lastStranger returns the index of the last byte that is not of base64, or -1.
+func lastStranger(data []byte) int {
+	i := len(data) - 1
+	for i >= 0 && isBase64(data[i]) {
+		i--
+	}
+	return i
 }
 
 // lines yields the bounds of each line of the block of base64 that data starts with.

@@ -98,8 +98,9 @@ func mayOpen(first, second byte) bool {
 // plain overwrites the tokens that stand in data as text.
 func (s *scrubber) plain(data []byte) (changed bool) {
 	var c candidate
-	for i := 0; i+opening <= len(data) && s.work >= 0; i++ {
-		if !mayOpen(data[i], data[i+1]) {
+	second := [256]bool{'y': true, 'j': true, 'v': true, '=': true, 0: true}
+	for i := 0; i+opening <= len(data); i++ {
+		if !second[data[i+1]] || !mayOpen(data[i], data[i+1]) || s.work < 0 {
 			continue
 		}
 		if c.gather(data[i:], opening); !opensToken(c.text) {

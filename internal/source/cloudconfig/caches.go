@@ -26,6 +26,10 @@ const (
 func (s *Source) caches() []string {
 	var paths []string
 	add := func(path string, entry fs.DirEntry, err error) error {
+		// These are many, and each holds only a process id and a time.
+		if err == nil && entry.IsDir() && entry.Name() == "sem" {
+			return fs.SkipDir
+		}
 		if err == nil && entry.Type().IsRegular() {
 			paths = append(paths, path)
 		}

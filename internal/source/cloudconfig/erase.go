@@ -39,7 +39,10 @@ func (s *Source) Erase(ctx context.Context, e join.Erasure) error {
 		}
 		return &join.ReadOnlyError{Reason: "the seed disk is the platform's; detach it, or make it again without the token"}
 	}
-	_, err := s.scrub(ctx, path, e.Spent)
+	found, err := s.scrub(ctx, path, e.Spent)
+	if err == nil && !found {
+		_ = s.fs.Sync(path) // a run that replaced the file may have died before syncing it
+	}
 	switch {
 	case errors.Is(err, syscall.EROFS), errors.Is(err, disk.ErrFixed):
 		return &join.ReadOnlyError{Reason: "the file is mounted from elsewhere, read-only or immutable; take the token out where it is writable"}
