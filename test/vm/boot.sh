@@ -21,7 +21,7 @@ esac
 kernel=(
 	root=/dev/vda rootfstype=btrfs rootflags=noatime rw console=ttyS0 quiet panic=-1
 	# These cost much under emulation, and no test depends on them.
-	mitigations=off apparmor=0 audit=0 init_on_alloc=0 cryptomgr.notests
+	mitigations=off apparmor=0 audit=0 init_on_alloc=0 cryptomgr.notests norandmaps
 	# The check of the timer fails at random on a busy machine.
 	no_timer_check
 )

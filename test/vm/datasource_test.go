@@ -81,14 +81,15 @@ func TestDatasourceWithNoTokenIsThePlatformsOwn(t *testing.T) {
 	eachCloudInit(t, "idle", func(t *testing.T, name, image string) {
 		c := machine{
 			name: name, image: image,
-			keys:  map[string]string{userDataKey: "#!/bin/sh\ncloud-init --version >/srv/version 2>&1\n"},
+			keys:  map[string]string{userDataKey: "#cloud-config\nruncmd: [touch /srv/ran]\n"},
 			files: map[string]string{optIn: tokens{}.example(t, "datasource.cfg")},
 		}.create(t)
 		c.Boot(t)
 
 		statusIsClean(t, c)
 		files := takeSnapshot(t, c)
-		contains(t, "the script's output", string(files["/srv/version"]), " "+strings.TrimPrefix(image, "cloud-init-")+".")
+		c.Must(t, "ls", "/srv/ran")
+		contains(t, "cloud-init's log", string(files["/var/log/cloud-init-output.log"]), "Cloud-init v. "+strings.TrimPrefix(image, "cloud-init-")+".")
 		contains(t, "the cloud", string(files[instanceData]), `"cloud_id": "lxd"`)
 		contains(t, "the result", string(files["/var/lib/cloud/data/result.json"]), `"datasource": "DataSourceLXD"`)
 		includes(t, "files that name the wrapper", files.holding("DataSourceTokenjoin.DataSourceLXD"), "obj.pkl")

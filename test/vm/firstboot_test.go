@@ -122,7 +122,9 @@ func statusIsClean(t *testing.T, c *vm.Container) {
 	if status.Status != "done" || len(status.Errors) > 0 {
 		t.Errorf("cloud-init status: %+v", status)
 	}
-	equal(t, "cloud-init's warnings", c.Run(t, "grep", "-E", `\[(WARNING|ERROR)\]`, "/var/log/cloud-init.log").Stdout, "")
+	// 22.4 remarks on the image's lack of an SSH server.
+	const warnings = `grep -E '\[(WARNING|ERROR)\]' /var/log/cloud-init.log | grep -v "SSH service 'ssh' is not installed"`
+	equal(t, "cloud-init's warnings", c.Run(t, "sh", "-c", warnings).Stdout, "")
 }
 
 // includes checks that each of the names is the last element of one of the paths.

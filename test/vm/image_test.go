@@ -101,7 +101,7 @@ func (m machine) create(t *testing.T) *vm.Container {
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Log(c.Run(t, "sh", "-c", `journalctl --no-pager -t tokenjoin -o short-monotonic | tail -n 40
-				grep -A 15 -e WARNING -e Traceback /var/log/cloud-init.log | tail -n 60
+				grep -e WARNING -e ERROR -e '^[^2]' /var/log/cloud-init.log | tail -n 40
 				grep -v ^ci-info /var/log/cloud-init-output.log | tail -n 40`).Stdout)
 		}
 	})

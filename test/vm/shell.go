@@ -16,7 +16,7 @@ import (
 
 // patience bounds every wait. It is there to end a hang, and leaves room for
 // emulation on a busy machine.
-const patience = 5 * time.Minute
+const patience = 8 * time.Minute
 
 // Shell runs commands as root, in the guest or in one of its containers.
 type Shell struct {
