@@ -107,7 +107,9 @@ func (s *scrubber) plain(data []byte) (changed bool) {
 			continue
 		}
 		c.gather(data[i:], maxToken)
-		if length := s.measure(&c); length > 0 {
+		if length := s.measure(&c); length > 0 && s.looking {
+			s.found, s.work = true, -1
+		} else if length > 0 {
 			c.overwrite(data[i:], length)
 			changed, s.found = true, true
 		}

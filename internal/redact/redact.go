@@ -40,15 +40,18 @@ func Scrub(data []byte, match func(text string) bool) (clean []byte, found bool,
 
 // Holds reports whether [Scrub] would find a token.
 func Holds(data []byte, match func(text string) bool) bool {
-	_, found, _ := Scrub(data, match)
-	return found
+	s := &scrubber{match: match, work: maxWork, looking: true}
+	s.scrub(data, 0)
+	return s.found
 }
 
 type scrubber struct {
 	match func(string) bool
 	work  int
-	found bool
-	err   error
+	// looking is set to stop at the first token, with nothing overwritten.
+	looking bool
+	found   bool
+	err     error
 }
 
 // scrub works in place, and reports whether it changed anything.

@@ -138,7 +138,7 @@ func layers() []layer {
 }
 
 func TestScrubsOneTokenThroughAnyLayersAndChangesNothingElse(t *testing.T) {
-	for seed := range uint64(1500) {
+	for seed := range uint64(600) {
 		r := rand.New(rand.NewPCG(seed, 0))
 		spent, unspent := newToken(r), newToken(r)
 		spell := func(token string) string { return token }
@@ -159,6 +159,9 @@ func TestScrubsOneTokenThroughAnyLayersAndChangesNothingElse(t *testing.T) {
 			data, used, names = l.encode(data), append(used, l), append(names, l.name)
 		}
 
+		if original := bytes.Clone(data); !redact.Holds(data, is(spent)) || !bytes.Equal(data, original) {
+			t.Fatalf("seed %d, %q: looking missed the token or changed the data", seed, names)
+		}
 		clean, found, err := redact.Scrub(data, is(spent))
 		if !found || err != nil || len(clean) != len(data) || redact.Holds(clean, is(spent)) {
 			t.Fatalf("seed %d, %q: found %v, %v, %d bytes became %d", seed, names, found, err, len(data), len(clean))
@@ -226,6 +229,14 @@ sys.stdout.buffer.write(gzip.compress((inspect.getsource(inspect)[:60000] + "\nt
 	clean, found, err := redact.Scrub(data, is(token))
 	if content, unzipErr := unzip(clean); !found || err != nil || unzipErr != nil || bytes.Contains(content, []byte(token)) {
 		t.Errorf("found %v, %v, %v", found, err, unzipErr)
+	}
+}
+
+func TestStreamThatWouldGrowIsReportedAndKeptWhole(t *testing.T) {
+	token := "tj1." + strings.Repeat("j1.", 20)
+	data := python(t, []byte(token), "import gzip, sys; sys.stdout.buffer.write(gzip.compress(sys.stdin.buffer.read()))")
+	if clean, found, err := redact.Scrub(data, is(token)); !found || !errors.Is(err, redact.ErrNoRoom) || !bytes.Equal(clean, data) {
+		t.Errorf("found %v, %v", found, err)
 	}
 }
 

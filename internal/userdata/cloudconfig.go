@@ -11,10 +11,11 @@ import (
 )
 
 func (r *reader) cloudConfig(p part, text string) error {
+	r.noteDisabled(text)
 	if !strings.Contains(text, config.BlockKey) {
 		return nil
 	}
-	cut := cutBlock(text)
+	cut := cutBlock(text, config.BlockKey)
 	if len(text) > min(r.yaml, config.MaxSize) {
 		if text = cut; cut == "" {
 			return r.unreadable(p, overLimit(p.origin, "in a cloud-config of over 1 MiB, the block must start a line"))
@@ -28,6 +29,24 @@ func (r *reader) cloudConfig(p part, text string) error {
 	return err
 }
 
+// noteDisabled finds the user's refusal of vendor-data, whose block could otherwise run commands.
+func (r *reader) noteDisabled(text string) {
+	if !strings.Contains(text, "vendor_data") {
+		return
+	}
+	for _, name := range []string{"vendor_data", "vendor_data2"} {
+		var section map[string]struct{ Enabled string }
+		cut := strings.TrimSpace(cutBlock(text, name))
+		if len(cut) > maxHeader || yaml.Unmarshal([]byte(cut), &section) != nil {
+			continue
+		}
+		switch strings.ToLower(section[name].Enabled) {
+		case "false", "no", "off", "0":
+			r.Disabled = append(r.Disabled, name)
+		}
+	}
+}
+
 func (r *reader) block(p part, text string) error {
 	if r.yaml -= len(text); r.yaml < 0 {
 		return overLimit(p.origin, "a config may be 1 MiB at most, and all of them 2 MiB")
@@ -35,15 +54,15 @@ func (r *reader) block(p part, text string) error {
 	return r.add(config.FindBlock(config.Document{Origin: p.origin, Data: []byte(text)}))
 }
 
-// cutBlock returns the lines of the block alone, under the numbers that they had. It is empty if no line
-// starts one.
-func cutBlock(text string) string {
+// cutBlock returns the lines of one top-level key alone, under the numbers that they had. It is empty if no line
+// starts with it.
+func cutBlock(text, name string) string {
 	var block strings.Builder
 	inside, skipped := false, 0
 	for line := range strings.Lines(text) {
 		if !strings.ContainsAny(line[:1], " \t\n#") {
 			key, _, isKey := strings.Cut(line, ":")
-			inside = isKey && strings.Trim(key, `"' `) == config.BlockKey
+			inside = isKey && strings.Trim(key, `"' `) == name
 		}
 		if !inside {
 			skipped++
@@ -61,7 +80,7 @@ func cutBlock(text string) string {
 func (r *reader) template(p part, text string) error {
 	r.Templates = true
 	_, body, _ := strings.Cut(strings.TrimLeft(text, " \t\n"), "\n")
-	block := cutBlock(text)
+	block := cutBlock(text, config.BlockKey)
 	if !strings.HasPrefix(strings.TrimLeft(body, " \t\n"), "#cloud-config") || block == "" ||
 		strings.Contains(block, "{{") || strings.Contains(text, "{%") || strings.Contains(text, "{#") {
 		return nil

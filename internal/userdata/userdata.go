@@ -50,6 +50,8 @@ type Found struct {
 	Tokens []Token
 	// Includes and Templates are set when there is more that only cloud-init can fetch, or render.
 	Includes, Templates bool
+	// Disabled lists which of vendor_data and vendor_data2 it turns off.
+	Disabled []string
 }
 
 // Read undoes gzip, base64, MIME multipart and cloud-config-archive. User-data with no block, such as a shell

@@ -139,7 +139,7 @@ func TestCloudInitCachesAreErasedOnEveryBoot(t *testing.T) {
 
 	joined := m.Join(t, "--json").Expect(t, 0)
 	wantTrusted(t, s, token, m.Out)
-	if left := cachesWith(t, token.Text()); len(left) > 0 || len(copiesIn(t, joined, "erased")) != 7 {
+	if left := cachesWith(t, token.Text()); len(left) > 0 || len(copiesIn(t, joined, "erased")) != 6 {
 		t.Fatalf("the token is in %v after %v", left, joined)
 	}
 	for path, now := range tree(t, cloudLib, cloudRun) {
@@ -233,6 +233,20 @@ func TestEachPlaceOfUserData(t *testing.T) {
 			wantTrusted(t, s, token, m.Out)
 		})
 	}
+}
+
+func TestUserDataOverridesVendorDataAndCanTurnItOff(t *testing.T) {
+	s, m := sharedServer(t, lab.LXD), lab.NewMachine(t)
+	token := s.Mint(t)
+	m.Out = ""
+	bootCloudInit(t, "#cloud-config\nvendor_data: {enabled: False}\n", "")
+	lab.WriteFile(t, cloudInstance+"/vendor-data.txt",
+		fmt.Sprintf("#cloud-config\ntokenjoin: {joins: {default: {token: %s, out: %s/vendor}}}", token.Text(), m.Dir))
+	wantFailure(t, m.Join(t), exitNoToken)
+
+	bootCloudInit(t, fmt.Sprintf("#cloud-config\ntokenjoin: {joins: {default: {out: %s/user}}}", m.Dir), "")
+	m.Join(t).Expect(t, 0)
+	wantTrusted(t, s, token, m.Dir+"/user")
 }
 
 func TestOthersUserDataDoesNotStopAJoin(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 
@@ -83,13 +84,14 @@ func exists(path string) bool {
 
 func (s *Source) path(parts ...string) string { return filepath.Join(s.root, filepath.Join(parts...)) }
 
-// Search implements [join.Source]. As in cloud-init, user-data overrides vendor-data.
+// Search implements [join.Source].
 func (s *Source) Search(ctx context.Context) (join.Findings, error) {
 	var found join.Findings
 	var searched []string
 	if exists(s.path(libDir)) {
 		searched = append(searched, "cloud-init's user-data")
-		if err := s.searchCloudInit(ctx, &found); err != nil {
+		var err error
+		if found, err = s.searchCloudInit(ctx); err != nil {
 			return join.Findings{}, err
 		}
 	}
@@ -111,50 +113,58 @@ func (s *Source) Search(ctx context.Context) (join.Findings, error) {
 	return found, nil
 }
 
-func (s *Source) searchCloudInit(ctx context.Context, found *join.Findings) error {
-	look := func(path string) (userdata.Found, error) {
-		content, err := s.read(ctx, path)
-		switch {
-		case errors.Is(err, fs.ErrNotExist), errors.Is(err, fs.ErrPermission): // they are root's, and a user may have a token of their own
-			err = nil
-		case errors.Is(err, userdata.ErrForeign), errors.Is(err, disk.ErrNotRegular):
-			found.Ignored, err = append(found.Ignored, err.Error()), nil
-		}
-		add(found, path, content)
-		return content, err
-	}
+// supply is user-data or vendor-data, by the names that cloud-init gives it.
+type supply struct{ setting, seed, raw, rendered string }
+
+// searchCloudInit lets user-data override vendor-data and turn it off, as cloud-init does.
+func (s *Source) searchCloudInit(ctx context.Context) (found join.Findings, err error) {
 	// Only the link says which instance this is. The other folders beside its target are of machines that this
 	// one was copied from.
-	instance, err := filepath.EvalSymlinks(s.path(libDir, "instance"))
-	booted := err == nil
-	for _, kind := range []struct{ seed, raw, rendered string }{
-		{"vendor-data", "vendor-data.txt", "vendor-cloud-config.txt"},
-		{"", "vendor-data2.txt", "vendor2-cloud-config.txt"},
-		{"user-data", "user-data.txt", "cloud-config.txt"},
+	instance, _ := filepath.EvalSymlinks(s.path(libDir, "instance"))
+	var disabled []string
+	for _, kind := range []supply{
+		{"", "user-data", "user-data.txt", "cloud-config.txt"},
+		{"vendor_data2", "", "vendor-data2.txt", "vendor2-cloud-config.txt"},
+		{"vendor_data", "vendor-data", "vendor-data.txt", "vendor-cloud-config.txt"},
 	} {
-		for _, seed := range []string{"nocloud", "nocloud-net"} {
-			if kind.seed == "" {
-				break
-			}
-			if _, err := look(s.path(libDir, "seed", seed, kind.seed)); err != nil {
-				return err
-			}
-		}
-		if !booted {
+		if slices.Contains(disabled, kind.setting) {
 			continue
 		}
-		content, err := look(filepath.Join(instance, kind.raw))
-		if err == nil && content.Includes {
-			content, err = look(filepath.Join(instance, kind.raw+".i"))
+		stronger := found.Configs
+		found.Configs = nil
+		for paths := s.files(kind, instance); len(paths) > 0; paths = paths[1:] {
+			path := paths[0]
+			content, err := s.read(ctx, path)
+			switch {
+			case errors.Is(err, fs.ErrNotExist), errors.Is(err, fs.ErrPermission): // they are root's, and a user may have a token of their own
+			case errors.Is(err, userdata.ErrForeign), errors.Is(err, disk.ErrNotRegular):
+				found.Ignored = append(found.Ignored, err.Error())
+			case err != nil:
+				return join.Findings{}, err
+			}
+			add(&found, path, content)
+			disabled = append(disabled, content.Disabled...)
+			switch name := filepath.Base(path); {
+			case content.Includes && name == kind.raw:
+				paths = append(paths, path+".i")
+			case content.Templates && strings.HasPrefix(name, kind.raw):
+				paths = append(paths, filepath.Join(instance, kind.rendered))
+			}
 		}
-		if err == nil && content.Templates {
-			_, err = look(filepath.Join(instance, kind.rendered))
-		}
-		if err != nil {
-			return err
-		}
+		found.Configs = append(found.Configs, stronger...)
 	}
-	return nil
+	return found, nil
+}
+
+// files lists where a supply lies as it came.
+func (s *Source) files(kind supply, instance string) (paths []string) {
+	if kind.seed != "" {
+		paths = []string{s.path(libDir, "seed/nocloud", kind.seed), s.path(libDir, "seed/nocloud-net", kind.seed)}
+	}
+	if instance != "" {
+		paths = append(paths, filepath.Join(instance, kind.raw))
+	}
+	return paths
 }
 
 func add(found *join.Findings, path string, content userdata.Found) {

@@ -52,15 +52,8 @@ func (r *remotes) address(name string) string { return r.fields.Remotes[name].Ad
 // with returns the file's text with one remote added or brought up to date.
 func (r *remotes) with(name, address, project string, incus bool) (string, error) {
 	root := r.doc.Content[0]
-	if shares(root) {
-		// An edit to one value would reach all that share it. lxc too writes them out in full when it saves.
-		var expanded any
-		if err := root.Decode(&expanded); err != nil {
-			return "", err
-		}
-		if err := root.Encode(expanded); err != nil {
-			return "", err
-		}
+	if err := expand(root); err != nil {
+		return "", err
 	}
 	if r.fields.Default == "" {
 		set(child(root, "default-remote"), name)
@@ -83,6 +76,19 @@ func (r *remotes) with(name, address, project string, incus bool) (string, error
 		return "", err
 	}
 	return out.String(), nil
+}
+
+// expand undoes aliases, through which an edit to one value would reach all that share it. lxc too writes them
+// out in full when it saves.
+func expand(root *yaml.Node) error {
+	if !shares(root) {
+		return nil
+	}
+	var expanded any
+	if err := root.Decode(&expanded); err != nil {
+		return err
+	}
+	return root.Encode(expanded)
 }
 
 func shares(n *yaml.Node) bool {

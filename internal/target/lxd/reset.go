@@ -80,14 +80,8 @@ func (f *folder) dropRemote() ([]string, error) {
 // without returns the file's text less one remote.
 func (r *remotes) without(name string) (string, error) {
 	root := r.doc.Content[0]
-	if shares(root) { // the remote may hold an anchor, or come from one
-		var expanded any
-		if err := root.Decode(&expanded); err != nil {
-			return "", err
-		}
-		if err := root.Encode(expanded); err != nil {
-			return "", err
-		}
+	if err := expand(root); err != nil {
+		return "", err
 	}
 	comments := []string{r.doc.HeadComment}
 	list := child(root, "remotes")
