@@ -41,7 +41,7 @@ func (a *app) mintCommand() *cobra.Command {
 			return fault.New(fault.Usage, "mint needs a kind of server that it knows").Next("see `tokenjoin mint --help`")
 		},
 	}
-	cmd.AddCommand(a.mintConsulCommand())
+	cmd.AddCommand(a.mintConsulCommand(), a.mintVaultCommand(), a.mintNomadCommand())
 	return cmd
 }
 

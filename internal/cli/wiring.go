@@ -16,6 +16,8 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/source/metadata"
 	"github.com/tokenjoin/tokenjoin/internal/target/consul"
 	"github.com/tokenjoin/tokenjoin/internal/target/lxd"
+	"github.com/tokenjoin/tokenjoin/internal/target/nomad"
+	"github.com/tokenjoin/tokenjoin/internal/target/vault"
 )
 
 // engine is the table of every source and target.
@@ -37,6 +39,8 @@ func (a *app) engine(f *guestFlags) *join.Engine {
 		Targets: []join.Target{
 			lxd.Target{FS: a.fs, Network: pinned.System(), Getenv: os.Getenv},
 			consul.Target{FS: a.fs, Network: pinned.System()},
+			vault.Target{FS: a.fs, Network: pinned.System()},
+			nomad.Target{FS: a.fs, Network: pinned.System()},
 		},
 		Activator: activate.System{Output: a.stderr, Log: a.log},
 		Log:       a.log,

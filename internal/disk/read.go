@@ -60,6 +60,16 @@ func (d *FS) Stat(path string) (Info, error) {
 	return *p.existing, nil
 }
 
+// Holds reports whether a file is already as it should be.
+func (d *FS) Holds(f File) bool {
+	p, err := d.resolve(f.Path)
+	if err != nil {
+		return false
+	}
+	defer p.close()
+	return p.holds(f)
+}
+
 // Missing reports whether there certainly is nothing at path.
 func (d *FS) Missing(path string) bool {
 	_, err := d.Stat(path)

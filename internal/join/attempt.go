@@ -88,11 +88,11 @@ func (t *task) advance(ctx context.Context) error {
 		}
 		t.log.Warn(t.damage.Error() + "; starting a new one, and keeping that as " + path)
 	}
-	// What is owed to the last token comes before the next, but only an answer that is not installed yet, and
-	// may be all there is to show for that token, can hold the next one up.
+	// What is owed to the last token comes before the next, but only an answer that this machine has
+	// failed to install, and that may be all there is to show for that token, can hold the next one up.
 	var unfinished error
 	if t.unfinished() {
-		if unfinished = t.resume(ctx); t.record.Current.Todo.Install {
+		if unfinished = t.resume(ctx); t.record.Current.Todo.Install && fault.Is(unfinished, fault.Local) {
 			return unfinished
 		}
 	}

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/tokenjoin/tokenjoin/internal/config"
-	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/journal"
 )
@@ -20,7 +19,7 @@ func (t *task) unfinished() bool {
 	}
 	copies, changed := t.copies(current.Copies, t.record.Spent...)
 	return current.Todo != journal.Todo{} || changed || anyPending(copies) ||
-		t.moved() || slices.ContainsFunc(current.Files, t.FS.Missing)
+		t.moved() || slices.ContainsFunc(current.Files, t.FS.Missing) || t.unrendered()
 }
 
 // moved reports whether the settings now ask for other files than the ones installed.
@@ -43,75 +42,37 @@ func (t *task) resume(ctx context.Context) error {
 func (t *task) finish(ctx context.Context, session Session) error {
 	current := t.record.Current
 	current.Copies, _ = t.copies(current.Copies, t.record.Spent...)
-	if err := t.install(session); err != nil {
+	step, cancel := outlive(ctx, replyGrace, stepLimit)
+	defer cancel()
+	if err := t.install(step, session); err != nil {
 		return err
 	}
-	var early, late error
-	if current.Answer.Deferred {
-		early = t.activate(ctx)
-	}
-	tidy := t.tidy(ctx, session)
+	var tidy, rendering, activation error
 	if !current.Answer.Deferred {
-		late = t.activate(ctx)
+		tidy = t.settle(step, session)
+	}
+	// A unit is not restarted onto files that could not be made.
+	rendering = t.render(step, session)
+	if current.Answer.Deferred && rendering == nil {
+		activation = t.activate(ctx)
+		step, cancel = outlive(ctx, replyGrace, stepLimit)
+		defer cancel()
+		tidy = t.settle(step, session)
+	}
+	// Settling may need the token, so that stays until it is done.
+	if tidy == nil && !current.Todo.Settle {
+		tidy = t.erase(step, session)
+	}
+	if !current.Answer.Deferred && rendering == nil {
+		activation = t.activate(ctx)
 	}
 	if err := t.save(); err != nil {
 		return err
 	}
-	return cmp.Or(early, tidy, late)
-}
-
-// tidy kills the token and then erases it. Settling may need the token, so that stays until it is done.
-func (t *task) tidy(ctx context.Context, session Session) error {
-	ctx, cancel := outlive(ctx, replyGrace, stepLimit)
-	defer cancel()
-	if err := t.settle(ctx, session); err != nil {
-		return err
+	if current.Answer.Deferred {
+		return cmp.Or(rendering, activation, tidy)
 	}
-	return t.erase(ctx, session)
-}
-
-// install makes the answer durable, and then the files. When only restoring, it leaves alone the files that
-// are there: they are the user's to edit.
-func (t *task) install(session Session) error {
-	current := t.record.Current
-	restoring := !current.Todo.Install && !t.moved()
-	if restoring && !slices.ContainsFunc(current.Files, t.FS.Missing) {
-		current.Spec = t.spec
-		// The run that wrote this record may have died before syncing it, and the token is about to go.
-		return t.save()
-	}
-	// The answer goes first, whatever else is wrong: it may be all that there is to show for the token. If it
-	// cannot be saved, the files are the next best place for it.
-	var unsaved error
-	if current.Todo.Install {
-		if unsaved = t.save(); unsaved != nil {
-			unsaved = t.save()
-		}
-	}
-	files, err := session.Files(current.Answer)
-	if err != nil {
-		return cmp.Or(unsaved, err)
-	}
-	paths := make([]string, len(files))
-	for i, f := range files {
-		paths[i] = f.Path
-	}
-	if restoring {
-		files = slices.DeleteFunc(files, func(f disk.File) bool { return !t.FS.Missing(f.Path) })
-	}
-	if !current.Todo.Install {
-		// Changed files call for activation, and a crash must not lose that.
-		current.Todo.Activate = true
-		if err := t.save(); err != nil {
-			return err
-		}
-	}
-	if _, err := t.FS.Write(files...); err != nil || unsaved != nil {
-		return cmp.Or(unsaved, err)
-	}
-	current.Files, current.Spec, current.Todo.Install = paths, t.spec, false
-	t.changed = true
-	return nil
+	return cmp.Or(rendering, tidy, activation)
 }
 
 func (t *task) settle(ctx context.Context, session Session) error {
@@ -129,7 +90,7 @@ func (t *task) settle(ctx context.Context, session Session) error {
 	current.Todo.Settle = false
 	if !bytes.Equal(before, current.Answer.Data) {
 		current.Todo.Install, current.Todo.Activate = true, true
-		return t.install(session)
+		return t.install(ctx, session)
 	}
 	return nil
 }

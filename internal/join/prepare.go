@@ -65,7 +65,7 @@ func (t *task) job(kind string) (*journal.Attempt, Job) {
 	if next := t.record.Next; next != nil && next.Kind == kind {
 		job.Resumed = t.fresh == nil || next.Token == attempt.Token
 		if job.Resumed {
-			attempt.Token, attempt.Copies = next.Token, next.Copies
+			attempt.Token, attempt.Copies, job.Refused = next.Token, next.Copies, next.Refusal != ""
 		}
 		if job.Resumed || !t.instance.Differs(next.Instance) {
 			job.Claim = next.Claim
@@ -78,6 +78,10 @@ func (t *task) job(kind string) (*journal.Attempt, Job) {
 // prepare does all that can fail without spending. It writes nothing.
 func (t *task) prepare(ctx context.Context, target Target) (*prepared, error) {
 	if err := t.Activator.Check(t.spec); err != nil {
+		return nil, err
+	}
+	rendered, err := t.drafts()
+	if err != nil {
 		return nil, err
 	}
 	draft, err := t.Journal.File(t.name, t.record)
@@ -102,12 +106,15 @@ func (t *task) prepare(ctx context.Context, target Target) (*prepared, error) {
 	if p.Session, err = target.Open(job); err != nil {
 		return nil, err
 	}
-	p.reserve(t.FS, cancel, draft)
+	p.reserve(t.FS, cancel, append(rendered, draft)...)
 	p.plan, err = p.Prepare(ctx)
-	if err = cmp.Or(p.wait(), err); err != nil {
+	if err = cmp.Or(p.wait(), t.clash(p.files), err); err != nil {
 		p.Close()
 		p.release()
 		return nil, err
+	}
+	for _, f := range rendered {
+		p.files = append(p.files, f.Path)
 	}
 	attempt.Claim = p.plan.Claim
 	return p, nil

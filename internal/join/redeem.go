@@ -21,7 +21,13 @@ const (
 // join spends the token, unless the claim turns out to have won already, and then finishes.
 func (t *task) join(ctx context.Context, target Target) error {
 	p, err := t.prepare(ctx, target)
-	if err != nil {
+	if fault.Is(err, fault.Refused) {
+		attempt, job := t.job(target.Kind())
+		if job.Resumed {
+			attempt.Claim = job.Claim
+		}
+		return t.refused(attempt, err)
+	} else if err != nil {
 		return t.withoutToken(err)
 	}
 	defer p.Close()
@@ -68,13 +74,17 @@ func (t *task) redeem(ctx context.Context, p *prepared) (*journal.Answer, error)
 	if answer, err := p.askAfterRefusal(ctx); err != nil || answer != nil {
 		return answer, err
 	}
-	// The claim is kept. If it wins after all, the next run with this token or any other finds out.
-	p.attempt.Refusal = refusal.Error()
-	t.record.Refused = remember(t.record.Refused, p.attempt.Token)
+	return nil, t.refused(p.attempt, refusal)
+}
+
+// refused keeps the claim. If it wins after all, the next run with this token or any other finds out.
+func (t *task) refused(attempt *journal.Attempt, refusal error) error {
+	attempt.Refusal = refusal.Error()
+	t.record.Next, t.record.Refused = attempt, remember(t.record.Refused, attempt.Token)
 	if err := t.save(); err != nil {
 		t.log.Warn(err.Error())
 	}
-	return nil, refusal
+	return refusal
 }
 
 // askAfterRefusal covers a token that was spent by our own earlier request, which the server may still be
@@ -93,7 +103,7 @@ func (t *task) accept(attempt *journal.Attempt, answer *journal.Answer) {
 	attempt.Claim, attempt.Answer = nil, answer
 	attempt.Todo = journal.Todo{Install: true, Settle: true, Activate: true}
 	if old := t.record.Current; old != nil {
-		attempt.Files = old.Files
+		attempt.Files, attempt.Rendered = old.Files, old.Rendered
 		for _, c := range old.Copies {
 			if c.State != journal.Erased && copyAt(attempt.Copies, c.Place) == nil {
 				attempt.Copies = append(attempt.Copies, c)

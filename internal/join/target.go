@@ -49,6 +49,19 @@ type Session interface {
 	Close()
 }
 
+// Teller is a session with secrets for `files:` to render.
+type Teller interface {
+	// Values returns what JSON could hold.
+	Values(answer *journal.Answer) (map[string]any, error)
+}
+
+// Completer is a session whose answer is only the means to get the credentials.
+type Completer interface {
+	// Complete makes the next request and adds its reply to the answer, which is saved before the next call.
+	// It reports false, without touching the network, when nothing is left to ask for.
+	Complete(ctx context.Context, answer *journal.Answer) (added bool, err error)
+}
+
 // Token is a token that a target has recognised.
 type Token struct {
 	Kind string `json:"kind"`
@@ -69,6 +82,8 @@ type Job struct {
 	// very token.
 	Claim   json.RawMessage
 	Resumed bool
+	// Refused says that the server's last word on that attempt was a clear no.
+	Refused bool
 	// Known is every attempt at this kind of target that the journal holds, this join's included.
 	Known []Known
 	// Reserve proves that files can be written, and holds room for them. Prepare calls it with as much of

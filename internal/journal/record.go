@@ -35,6 +35,8 @@ type Attempt struct {
 
 	Files  []string `json:"files,omitempty"`
 	Copies []Copy   `json:"copies,omitempty"`
+	// Rendered is what `files:` has written, by path.
+	Rendered map[string]Rendered `json:"rendered,omitempty"`
 	// Todo is what is left after the answer. Each step is safe to repeat, so it may lag behind the truth.
 	Todo Todo `json:"todo,omitzero"`
 }
@@ -42,8 +44,16 @@ type Attempt struct {
 // Todo is the steps that an accepted attempt has yet to finish. Erasing is tracked by each [Copy].
 type Todo struct {
 	Install  bool `json:"install,omitempty"`
+	Render   bool `json:"render,omitempty"`
 	Settle   bool `json:"settle,omitempty"`
 	Activate bool `json:"activate,omitempty"`
+}
+
+// Rendered holds digests of a file's settings, of its text, and of that text as it went on disk.
+type Rendered struct {
+	Recipe  string `json:"recipe"`
+	Text    string `json:"text"`
+	Content string `json:"content"`
 }
 
 // Answer is what a join got for its token.

@@ -23,6 +23,8 @@ type Client struct {
 	*pinned.Client
 	// Secrets are headers that carry credentials. An empty one is not sent.
 	Secrets map[string]secret.Value
+	// Headers are the others.
+	Headers map[string]string
 }
 
 // StatusError is an answer other than success.
@@ -73,6 +75,11 @@ func (c Client) Do(ctx context.Context, method, path string, in, out any) error 
 		return err
 	}
 	req.Header.Set("User-Agent", "tokenjoin")
+	for name, value := range c.Headers {
+		if value != "" {
+			req.Header.Set(name, value)
+		}
+	}
 	for name, value := range c.Secrets {
 		if !value.Empty() {
 			req.Header.Set(name, value.Reveal())

@@ -34,6 +34,8 @@ type Ticket struct {
 	// Pins are the public keys of the CAs that may sign for the server, in PKIX form. A hash would not do:
 	// servers rarely send their CA. Without any, the system's roots apply.
 	Pins [][]byte
+	// CAs are whole certificates in DER, where a client on the machine will need them. They serve as pins too.
+	CAs [][]byte
 	// ServerName is accepted in the server's certificate in place of the address's host.
 	ServerName string
 	// Name is whom the ticket is for, and Realm is where: a datacenter, a namespace or a region.
@@ -55,6 +57,7 @@ const (
 	tagIssued
 	tagExpires
 	tagExtra
+	tagCA
 )
 
 // Encode returns the ticket's text.
@@ -84,6 +87,9 @@ func (t Ticket) Encode() secret.Value {
 	putTime(tagIssued, t.Issued)
 	putTime(tagExpires, t.Expires)
 	put(tagExtra, string(t.Extra))
+	for _, ca := range t.CAs {
+		put(tagCA, string(ca))
+	}
 	body = binary.BigEndian.AppendUint32(body, checksum(t.Kind, body))
 	return secret.New(Prefix + t.Kind + "." + base64.RawURLEncoding.EncodeToString(body))
 }
@@ -146,6 +152,8 @@ func (t *Ticket) set(tag byte, value []byte) {
 		t.Issued = when
 	case tagExpires:
 		t.Expires = when
+	case tagCA:
+		t.CAs = append(t.CAs, value)
 	case tagExtra:
 		t.Extra = value
 	}

@@ -1,6 +1,7 @@
 package ticket
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/hex"
@@ -10,8 +11,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/paste"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
 
@@ -21,7 +24,7 @@ var ErrJWT = errors.New("the JWT is truncated or damaged")
 // Token describes the ticket to the engine. The details are the target's own names for its fields.
 func (t Ticket) Token(details map[string]string) *join.Token {
 	var pins []string
-	for _, pin := range t.Pins {
+	for _, pin := range t.Route().Pins {
 		sum := sha256.Sum256(pin)
 		pins = append(pins, hex.EncodeToString(sum[:]))
 	}
@@ -53,4 +56,23 @@ func ParseJWT(text secret.Value) (*join.Token, error) {
 		token.Expires = time.Unix(int64(claims.Expiry), 0).UTC()
 	}
 	return token, nil
+}
+
+// ReadJWT returns the JWT for a login: the join's token if it has one, or else the platform's file.
+func ReadJWT(fs *disk.FS, token *join.Token, path string) (secret.Value, error) {
+	if token != nil {
+		return token.Text, nil
+	}
+	var data []byte
+	if path != "" {
+		var err error
+		if data, err = fs.ReadIfPresent(path, join.MaxToken); err != nil {
+			return secret.Value{}, err
+		}
+	}
+	jwt := secret.New(paste.Token(string(data)))
+	if jwt.Empty() {
+		return jwt, fault.New(fault.NoToken, "no JWT found in %s", cmp.Or(path, "any source")).Next("check that the platform has written it")
+	}
+	return jwt, nil
 }

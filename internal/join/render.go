@@ -1,0 +1,152 @@
+package join
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"maps"
+	"slices"
+
+	"github.com/tokenjoin/tokenjoin/internal/disk"
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/journal"
+	"github.com/tokenjoin/tokenjoin/internal/machine"
+	"github.com/tokenjoin/tokenjoin/internal/render"
+	"github.com/tokenjoin/tokenjoin/internal/secret"
+)
+
+// maxRendered bounds what is read of a rendered file to see whether it has changed.
+const maxRendered = 16 << 20
+
+func digest(text string) string { return secret.New("=" + text).Digest() }
+
+// recipe identifies all that the config says of a file.
+func recipe(f render.File) string {
+	data, _ := json.Marshal(f) // cannot fail for these types
+	return digest(string(data))
+}
+
+// blank returns a file of `files:` with no content yet.
+func (t *task) blank(f render.File) (disk.File, error) {
+	file := disk.File{Path: f.Path, Mode: f.Permissions()}
+	if owner := cmp.Or(f.Owner, t.spec.Owner); owner != "" {
+		account, err := machine.LookupAccount(owner)
+		if err != nil {
+			return file, err
+		}
+		file.Owner = &account.Owner
+	}
+	return file, nil
+}
+
+// drafts checks what can be known of `files:` before there is a result.
+func (t *task) drafts() ([]disk.File, error) {
+	var drafts []disk.File
+	for _, f := range t.spec.Files {
+		file, err := t.blank(f)
+		if err = cmp.Or(err, f.Check()); err != nil {
+			return nil, err
+		}
+		drafts = append(drafts, file)
+	}
+	return drafts, nil
+}
+
+// clash refuses a rendered file in the place of one of the target's own.
+func (t *task) clash(own []string) error {
+	for _, f := range t.spec.Files {
+		if slices.Contains(own, f.Path) {
+			return fault.New(fault.Usage, "files: %s is a file that the join writes itself", f.Path).Next("choose another path")
+		}
+	}
+	return nil
+}
+
+// intact reports whether a file is on disk just as it was rendered.
+func (t *task) intact(f render.File) bool {
+	was, ok := t.record.Current.Rendered[f.Path]
+	want, err := t.blank(f)
+	if !ok || err != nil || was.Recipe != recipe(f) {
+		return false
+	}
+	info, err := t.FS.Stat(f.Path)
+	if err != nil || info.Mode&0o7777 != want.Mode || want.Owner != nil && info.Owner != *want.Owner {
+		return false
+	}
+	data, err := t.FS.Read(f.Path, maxRendered)
+	return err == nil && digest(string(data)) == was.Content
+}
+
+// unrendered reports whether `files:` needs attention. It runs no template, as it is asked on every boot.
+func (t *task) unrendered() bool {
+	return t.record.Current.Todo.Render || slices.ContainsFunc(t.spec.Files, func(f render.File) bool { return !t.intact(f) })
+}
+
+// render writes those of `files:` that are not as they should be: all of them or, after an error, none.
+func (t *task) render(ctx context.Context, session Session) error {
+	current := t.record.Current
+	if len(t.spec.Files) == 0 || !t.unrendered() {
+		current.Todo.Render = false
+		return nil
+	}
+	result, err := t.result(session)
+	if err = cmp.Or(err, t.clash(current.Files)); err != nil {
+		return err
+	}
+	rendered := map[string]journal.Rendered{}
+	maps.Copy(rendered, current.Rendered)
+	var files []disk.File
+	for _, f := range t.spec.Files {
+		file, now, err := t.renderOne(ctx, f, result)
+		if err != nil {
+			return fault.New(fault.Local, "cannot render %s: %w", f.Path, err).
+				Next("correct the config and run again; the result is safe in the journal, and no new token is needed")
+		}
+		if file != nil {
+			files, rendered[f.Path] = append(files, *file), now
+		}
+	}
+	if !current.Todo.Activate && slices.ContainsFunc(files, func(f disk.File) bool { return !t.FS.Holds(f) }) {
+		current.Todo.Activate = true
+		if err := t.save(); err != nil {
+			return err
+		}
+	}
+	changed, err := t.FS.Write(files...)
+	if t.changed = t.changed || changed; err == nil {
+		current.Rendered, current.Todo.Render = rendered, false
+	}
+	return err
+}
+
+// renderOne returns nil for a file that can stay. Encrypting the same text again would change it for nothing.
+func (t *task) renderOne(ctx context.Context, f render.File, result map[string]any) (*disk.File, journal.Rendered, error) {
+	text, err := f.Text(result)
+	now := journal.Rendered{Recipe: recipe(f), Text: digest(text)}
+	if err != nil || t.intact(f) && t.record.Current.Rendered[f.Path].Text == now.Text {
+		return nil, now, err
+	}
+	file, err := t.blank(f)
+	if err == nil {
+		file.Data, err = f.Seal(ctx, text)
+	}
+	now.Content = digest(string(file.Data))
+	return &file, now, err
+}
+
+// result is what templates see: the join's details, and over them the target's secrets.
+func (t *task) result(session Session) (map[string]any, error) {
+	answer := t.record.Current.Answer
+	result := map[string]any{"join": t.name}
+	for key, value := range answer.Details {
+		result[key] = value
+	}
+	if teller, ok := session.(Teller); ok {
+		values, err := teller.Values(answer)
+		if err != nil {
+			return nil, err
+		}
+		maps.Copy(result, values)
+	}
+	return result, nil
+}

@@ -1,0 +1,84 @@
+package consul
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"github.com/tokenjoin/tokenjoin/internal/bootstrap"
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/rest"
+	"github.com/tokenjoin/tokenjoin/internal/secret"
+)
+
+// management is the id of the built-in policy that allows everything. Its name can be changed.
+const management = "00000000-0000-0000-0000-000000000001"
+
+// as returns the same connection with another token.
+func (o *Operator) as(token secret.Value) *Operator {
+	other := *o
+	other.api.Secrets = map[string]secret.Value{tokenHeader: token, "Authorization": o.api.Secrets["Authorization"]}
+	return &other
+}
+
+// Ready implements [bootstrap.Server].
+func (o *Operator) Ready(ctx context.Context) error {
+	return o.patiently(ctx, func() error {
+		var leader string
+		err := o.as(secret.Value{}).api.do(ctx, http.MethodGet, "/v1/status/leader", nil, &leader)
+		if err == nil && leader == "" {
+			return o.api.noLeader()
+		}
+		return err
+	})
+}
+
+// Accessor implements [bootstrap.Server].
+func (o *Operator) Accessor(ctx context.Context, token secret.Value) (accessor string, err error) {
+	type link struct{ ID string }
+	var self struct {
+		AccessorID string
+		Policies   []link
+	}
+	err = o.patiently(ctx, func() error {
+		err := o.as(token).api.do(ctx, http.MethodGet, "/v1/acl/token/self?consistent", nil, &self)
+		if unknownToken(err) || rest.Says(err, "must be bootstrapped", "token does not exist") {
+			return nil
+		}
+		return err
+	})
+	if err != nil || !slices.Contains(self.Policies, link{management}) {
+		return "", err
+	}
+	return self.AccessorID, nil
+}
+
+// Bootstrap implements [bootstrap.Server].
+func (o *Operator) Bootstrap(ctx context.Context, want secret.Value) (secret.Value, error) {
+	var token struct{ SecretID secret.Value }
+	err := o.as(secret.Value{}).api.do(ctx, http.MethodPut, "/v1/acl/bootstrap", object{"BootstrapSecret": want.Reveal()}, &token)
+	if rest.Says(err, "bootstrap no longer allowed") {
+		err = fault.New(fault.Refused, "%w: %w", bootstrap.ErrDone, err)
+	}
+	return token.SecretID, err
+}
+
+// Reset implements [bootstrap.Server].
+func (*Operator) Reset(done error) string {
+	return fmt.Sprintf("on the leader, run `echo %s >DATA_DIR/acl-bootstrap-reset`, then run this again; the old token stays valid until you delete it",
+		bootstrap.ResetIndex(done))
+}
+
+// Issue implements [bootstrap.Exchanger].
+func (o *Operator) Issue(ctx context.Context, by, want secret.Value) error {
+	err := o.as(by).create(ctx, "/v1/acl/token", object{
+		"SecretID": want.Reveal(), "Description": "Bootstrap Token (tokenjoin)", "Policies": []object{{"ID": management}},
+	})
+	return gone(err) // another machine has finished the exchange
+}
+
+// Revoke implements [bootstrap.Exchanger].
+func (o *Operator) Revoke(ctx context.Context, by secret.Value, accessor string) error {
+	return o.as(by).deleteToken(ctx, accessor)
+}

@@ -1,0 +1,63 @@
+package nomad
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/tokenjoin/tokenjoin/internal/credfolder"
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/rest"
+)
+
+// Errors that callers and tests tell apart.
+var (
+	ErrSpent      = errors.New("the server does not know the one-time token: it is spent, or has expired")
+	ErrLost       = errors.New("the one-time token is spent and its answer is lost: this machine was interrupted while it exchanged it, or else someone else has exchanged it")
+	ErrManagement = errors.New("the one-time token was made with a management token, and yields that very token")
+)
+
+// exchange is the one request that spends a one-time token. It returns when the ACL token expires.
+func (s *session) exchange(ctx context.Context, m *membership) (expires time.Time, err error) {
+	var out struct{ Token aclToken }
+	err = api{client: s.finder.Client, region: m.Region}.
+		do(ctx, http.MethodPost, "/v1/acl/token/onetime/exchange", map[string]string{"OneTimeSecretID": s.ticket.Secret.Reveal()}, &out)
+	const revoke = "delete the ACL token that it stood for, and " + mintAnother
+	switch {
+	case denied(err) && s.claim.Doubt:
+		return expires, fault.New(fault.Refused, "%w", ErrLost).Next(revoke)
+	case denied(err) && s.expired() != nil:
+		return expires, s.expired()
+	case denied(err):
+		return expires, fault.New(fault.Refused, "%w", ErrSpent).Next("if no machine of yours has spent it, it was stolen; " + revoke)
+	case err != nil:
+		return expires, err
+	case out.Token.Type == management:
+		return expires, fault.New(fault.Refused, "%w; it was not stored", ErrManagement).Next(mintAnother + ", which makes a token of the machine's own")
+	}
+	m.Token, m.Accessor, m.Policies = out.Token.SecretID.Reveal(), out.Token.AccessorID, out.Token.Policies
+	if out.Token.ExpirationTime != nil {
+		expires = *out.Token.ExpirationTime
+	}
+	return expires, nil
+}
+
+func (s *session) verifyToken(ctx context.Context, m *membership) error {
+	out, err := credfolder.Open(s.FS, s.Spec, m.Dir, "")
+	if err != nil {
+		return err
+	}
+	token, err := out.Token()
+	if err != nil {
+		return err
+	}
+	if err := s.connect(ctx, m); err != nil {
+		return err
+	}
+	err = api{s.finder.Client, token, m.Region}.do(ctx, http.MethodGet, "/v1/acl/token/self", nil, nil)
+	if denied(err) || rest.Status(err) == http.StatusNotFound {
+		return fault.New(fault.Refused, "Nomad no longer accepts this machine's token").Next(mintAnother)
+	}
+	return err
+}

@@ -1,0 +1,95 @@
+package nomad
+
+import (
+	"cmp"
+	"context"
+	"crypto/x509"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"strings"
+
+	"github.com/tokenjoin/tokenjoin/internal/bootstrap"
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/pinned"
+	"github.com/tokenjoin/tokenjoin/internal/rest"
+	"github.com/tokenjoin/tokenjoin/internal/retry"
+	"github.com/tokenjoin/tokenjoin/internal/secret"
+)
+
+// Operator is a connection to Nomad with the operator's rights.
+type Operator struct {
+	api  api
+	cas  []*x509.Certificate
+	name string
+	log  *slog.Logger
+}
+
+// NewOperator finds Nomad as its CLI does. It makes no request.
+func NewOperator(getenv func(string) string, network pinned.Network, log *slog.Logger) (*Operator, error) {
+	endpoint := rest.Endpoint{
+		Variable: "NOMAD_ADDR", URL: cmp.Or(getenv("NOMAD_ADDR"), "http://127.0.0.1:4646"), DefaultPort: "443",
+		CAFile: getenv("NOMAD_CACERT"), CAPath: getenv("NOMAD_CAPATH"), ServerName: getenv("NOMAD_TLS_SERVER_NAME"),
+		ClientCert: getenv("NOMAD_CLIENT_CERT"), ClientKey: getenv("NOMAD_CLIENT_KEY"),
+	}
+	client, cas, err := endpoint.Open(network)
+	if err != nil {
+		return nil, err
+	}
+	a := api{client, secret.New(strings.TrimSpace(getenv("NOMAD_TOKEN"))), getenv("NOMAD_REGION")}
+	return &Operator{api: a, cas: cas, name: endpoint.ServerName, log: log}, nil
+}
+
+// Close drops the connection.
+func (o *Operator) Close() { o.api.client.Hangup() }
+
+func (o *Operator) as(token secret.Value) api { return api{o.api.client, token, o.api.region} }
+
+func (o *Operator) patiently(ctx context.Context, request func() error) error {
+	err := retry.Do(ctx, o.log, request)
+	switch {
+	case fault.Is(err, fault.Unproven):
+		return fault.Of(err).Next("set NOMAD_CACERT to the servers' CA, and NOMAD_TLS_SERVER_NAME if their certificate has another name")
+	case denied(err):
+		return fault.Of(err).Next(`set NOMAD_TOKEN to a management token, or for --node to one with node { policy = "write" }`)
+	case fault.Is(err, fault.Refused) && fault.Of(err).Hint == "":
+		return fault.Of(err).Next("correct what the server objects to, then run again")
+	}
+	return err
+}
+
+func (o *Operator) do(ctx context.Context, a api, method, path string, in, out any) error {
+	return o.patiently(ctx, func() error { return a.do(ctx, method, path, in, out) })
+}
+
+// Ready implements [bootstrap.Server].
+func (o *Operator) Ready(ctx context.Context) error {
+	return o.patiently(ctx, func() error { return pinned.Check(ctx, o.api.client, probe) })
+}
+
+// Accessor implements [bootstrap.Server].
+func (o *Operator) Accessor(ctx context.Context, token secret.Value) (string, error) {
+	var self aclToken
+	err := o.do(ctx, o.as(token), http.MethodGet, "/v1/acl/token/self", nil, &self)
+	if denied(err) || rest.Status(err) == http.StatusNotFound || err == nil && self.Type != management {
+		return "", nil
+	}
+	return self.AccessorID, err
+}
+
+// Bootstrap implements [bootstrap.Server].
+func (o *Operator) Bootstrap(ctx context.Context, want secret.Value) (secret.Value, error) {
+	var token aclToken
+	err := o.as(secret.Value{}).do(ctx, http.MethodPost, "/v1/acl/bootstrap", object{"BootstrapSecret": want.Reveal()}, &token)
+	// The second is what the loser of a race hears.
+	if rest.Says(err, "bootstrap already done", "token lookup failed", "invalid bootstrap reset index") {
+		err = fault.New(fault.Refused, "%w: %w", bootstrap.ErrDone, err)
+	}
+	return token.SecretID, err
+}
+
+// Reset implements [bootstrap.Server].
+func (*Operator) Reset(done error) string {
+	return fmt.Sprintf("on the leader, run `echo %s >DATA_DIR/server/acl-bootstrap-reset`, then run this again; the old token stays valid until you delete it",
+		bootstrap.ResetIndex(done))
+}

@@ -1,0 +1,121 @@
+// Package nomad exchanges a one-time token for an ACL token, or brings a client into a cluster by its
+// introduction token. It also holds the operator's half.
+package nomad
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/tokenjoin/tokenjoin/internal/config"
+	"github.com/tokenjoin/tokenjoin/internal/disk"
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/pinned"
+	"github.com/tokenjoin/tokenjoin/internal/secret"
+	"github.com/tokenjoin/tokenjoin/internal/ticket"
+)
+
+const (
+	kind        = "nomad"
+	defaultPort = "4646"
+)
+
+// What a token is.
+const (
+	modeOneTime = "one-time"
+	modeClient  = "client"
+)
+
+// Target is Nomad.
+type Target struct {
+	FS      *disk.FS
+	Network pinned.Network
+}
+
+// Options is a join's `nomad:` section.
+type Options struct {
+	// Node and Region limit which token may be spent here.
+	Node    string   `json:"node,omitempty"     yaml:"node"`
+	Region  string   `json:"region,omitempty"   yaml:"region"`
+	DataDir string   `json:"data_dir,omitempty" yaml:"data_dir"`
+	Servers []string `json:"servers,omitempty"  yaml:"servers"`
+	CAFile  string   `json:"ca_file,omitempty"  yaml:"ca_file"`
+	// CertFile and KeyFile are the machine's own. Nomad has no way to hand them out.
+	CertFile string `json:"cert_file,omitempty" yaml:"cert_file"`
+	KeyFile  string `json:"key_file,omitempty"  yaml:"key_file"`
+}
+
+// Validate implements [config.Options].
+func (o *Options) Validate() error {
+	if slices.ContainsFunc([]string{o.DataDir, o.CAFile, o.CertFile, o.KeyFile}, func(p string) bool { return p != "" && !filepath.IsAbs(p) }) {
+		return errors.New("data_dir, ca_file, cert_file and key_file must be absolute paths")
+	}
+	if (o.CertFile == "") != (o.KeyFile == "") {
+		return errors.New("cert_file and key_file go together")
+	}
+	return nil
+}
+
+// cluster is what a client's ticket says beside its JWT. Its JSON form is part of the ticket and state formats.
+type cluster struct {
+	// Servers are RPC addresses.
+	Servers []string `json:"servers,omitempty"`
+	TLS     bool     `json:"tls,omitempty"`
+}
+
+// Kind implements [join.Target].
+func (Target) Kind() string { return kind }
+
+// NewOptions implements [join.Target].
+func (Target) NewOptions() config.Options { return new(Options) }
+
+// Parse implements [join.Target]. A UUID could be anybody's secret, so it is spent only where the config says so.
+func (Target) Parse(text secret.Value) (*join.Token, error) {
+	if text.IsUUID() {
+		return &join.Token{Kind: join.Bare, Text: text, Details: map[string]string{"type": "uuid"}, Addresses: []string{}}, nil
+	}
+	t, _, err := parseTicket(text)
+	if err != nil {
+		return nil, err
+	}
+	return t.Token(map[string]string{"type": t.Mode, "name": t.Name, "region": t.Realm}), nil
+}
+
+func parseTicket(text secret.Value) (t *ticket.Ticket, c cluster, err error) {
+	if t, err = ticket.Parse(kind, text); err == nil && t.Mode != modeOneTime && (t.Mode != modeClient || json.Unmarshal(t.Extra, &c) != nil) {
+		err = fault.New(fault.Usage, "this kind of Nomad ticket was minted by a newer tokenjoin").Next("upgrade tokenjoin on this machine")
+	}
+	return t, c, err
+}
+
+// asTicket gives a bare token the form of a ticket that says nothing else.
+func asTicket(token *join.Token) (*ticket.Ticket, cluster, error) {
+	if strings.HasPrefix(token.Text.Reveal(), ticket.Prefix) {
+		return parseTicket(token.Text)
+	}
+	t := &ticket.Ticket{Mode: modeOneTime, Secret: token.Text, Expires: token.Expires}
+	if !token.Text.IsUUID() {
+		t.Mode = modeClient
+	}
+	return t, cluster{}, nil
+}
+
+func serverName(region string) string { return "server." + cmp.Or(region, "global") + ".nomad" }
+
+// Tokenless implements [join.Target].
+func (Target) Tokenless(config.Join) bool { return false }
+
+// Open implements [join.Target].
+func (t Target) Open(job join.Job) (join.Session, error) {
+	s := &session{Target: t, Job: job}
+	s.finder = pinned.Finder{Network: t.Network, DefaultPort: defaultPort, First: job.Spec.Addresses, Probe: probe}
+	err := job.Spec.DecodeOptions(&s.options)
+	if err == nil && job.Token != nil {
+		s.ticket, s.cluster, err = asTicket(job.Token)
+	}
+	return s, err
+}

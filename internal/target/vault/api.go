@@ -1,0 +1,132 @@
+package vault
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/pinned"
+	"github.com/tokenjoin/tokenjoin/internal/rest"
+	"github.com/tokenjoin/tokenjoin/internal/secret"
+)
+
+// Errors that callers and tests tell apart.
+var (
+	ErrSealed    = errors.New("the Vault server is sealed")
+	ErrStandby   = errors.New("the Vault server is a standby that cannot pass requests on")
+	ErrNamespace = errors.New("wrong namespace")
+)
+
+// api is one server, as seen with one token.
+type api struct {
+	client    *pinned.Client
+	token     secret.Value
+	namespace string
+	// wrapFor asks for the reply to be wrapped.
+	wrapFor time.Duration
+}
+
+// reply is the envelope of every answer.
+type reply struct {
+	Data          json.RawMessage `json:"data"`
+	LeaseDuration int             `json:"lease_duration"`
+	Auth          *struct {
+		ClientToken   string   `json:"client_token"`
+		Accessor      string   `json:"accessor"`
+		Policies      []string `json:"policies"`
+		LeaseDuration int      `json:"lease_duration"`
+	} `json:"auth"`
+	WrapInfo *struct {
+		Token        secret.Value `json:"token"`
+		TTL          int          `json:"ttl"`
+		CreationPath string       `json:"creation_path"`
+	} `json:"wrap_info"`
+}
+
+func trim(path string) string { return strings.Trim(path, "/") }
+
+// do classifies what any request can meet. The rest keeps its [rest.StatusError], as a refusal.
+func (a api) do(ctx context.Context, method, path string, in any) (*reply, error) {
+	c := rest.Client{
+		Client:  a.client,
+		Secrets: map[string]secret.Value{"X-Vault-Token": a.token},
+		Headers: map[string]string{"X-Vault-Namespace": a.namespace, "X-Vault-Request": "true"},
+	}
+	if a.wrapFor > 0 {
+		c.Headers["X-Vault-Wrap-TTL"] = a.wrapFor.String()
+	}
+	r := new(reply)
+	err := c.Do(ctx, method, (&url.URL{Path: "/v1/" + trim(path)}).EscapedPath(), in, r)
+	switch code := rest.Status(err); {
+	case code == 0:
+		return r, err
+	case a.namespace != "" && code < http.StatusInternalServerError && rest.Says(err, "namespace", "no handler for route"):
+		return nil, fault.New(fault.Refused, "%w, or wrong path: %s in %q: %w", ErrNamespace, trim(path), a.namespace, err).
+			Next("check the namespace; only Vault Enterprise has any")
+	case rest.Says(err, "HTTP request to an HTTPS server"):
+		return nil, fault.New(fault.Usage, "%s speaks HTTPS", a.client.Address).Next("write its address with https://")
+	// 412 is a standby that has yet to catch up.
+	case code >= http.StatusInternalServerError, code == http.StatusPreconditionFailed:
+		return nil, pinned.Failure(a.client.Address, err)
+	}
+	return nil, fault.New(fault.Refused, "%s: %w", trim(path), err)
+}
+
+// probe needs no token, and passes only on a server that will serve a request itself or forward it.
+func probe(ctx context.Context, c *pinned.Client) error {
+	var health struct{ Initialized, Sealed, Standby bool }
+	const always200 = "?standbyok=true&perfstandbyok=true&sealedcode=200&uninitcode=200&haunhealthycode=200"
+	if err := (rest.Client{Client: c}).Do(ctx, http.MethodGet, "/v1/sys/health"+always200, nil, &health); err != nil {
+		return err
+	}
+	if health.Sealed || !health.Initialized {
+		return &pinned.UnfitError{Err: ErrSealed, Hint: "unseal it with `vault operator unseal`, then run again"}
+	}
+	if health.Standby {
+		if _, err := (api{client: c}).do(ctx, http.MethodGet, "sys/internal/ui/mounts", nil); fault.IsTemporary(err) {
+			return &pinned.UnfitError{Err: ErrStandby, Hint: "give the active server's address with --address, or wait until there is one"}
+		}
+	}
+	return nil
+}
+
+// kvPath lets a version 2 secret be named as `vault kv get` names it, without the data/ that the API wants.
+// It also reports whether the mount is of that version.
+func (a api) kvPath(ctx context.Context, path string) (full string, versioned bool, err error) {
+	path, a.wrapFor = trim(path), 0
+	r, err := a.do(ctx, http.MethodGet, "sys/internal/ui/mounts/"+path, nil)
+	if fault.Is(err, fault.Refused) {
+		return path, false, nil // reading it says why
+	} else if err != nil {
+		return "", false, err
+	}
+	var mount struct {
+		Path, Type string
+		Options    struct{ Version string }
+	}
+	_ = json.Unmarshal(r.Data, &mount) // then it is no KV mount
+	within, ok := strings.CutPrefix(path, mount.Path)
+	if !ok || mount.Type != "kv" || mount.Options.Version != "2" {
+		return path, false, nil
+	}
+	return mount.Path + "data/" + strings.TrimPrefix(within, "data/"), true, nil
+}
+
+// fields returns a secret's own fields, out of the envelope that version 2 of KV puts them in.
+func fields(data json.RawMessage) map[string]any {
+	values := map[string]any{}
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.UseNumber()
+	_ = decoder.Decode(&values) // a reply with no data has no fields
+	metadata, _ := values["metadata"].(map[string]any)
+	if inner, ok := values["data"].(map[string]any); ok && len(values) == 2 && metadata["version"] != nil {
+		return inner
+	}
+	return values
+}

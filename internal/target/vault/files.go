@@ -1,0 +1,75 @@
+package vault
+
+import (
+	"encoding/json"
+
+	"github.com/tokenjoin/tokenjoin/internal/credfolder"
+	"github.com/tokenjoin/tokenjoin/internal/disk"
+	"github.com/tokenjoin/tokenjoin/internal/journal"
+	"github.com/tokenjoin/tokenjoin/internal/pinned"
+)
+
+// dataFile does not end in .json, so that an agent whose folder this is will not load it.
+const dataFile = "tokenjoin.data"
+
+// Files implements [join.Session].
+func (s *session) Files(answer *journal.Answer) ([]disk.File, error) {
+	m, err := decodeMembership(answer)
+	if err != nil {
+		return nil, err
+	}
+	files, err := s.files(m, answer.Details["out"])
+	if err == nil && s.Spec.Out != "" {
+		answer.Details["out"] = s.Spec.Out
+	}
+	return files, err
+}
+
+func (s *session) files(m *membership, known string) ([]disk.File, error) {
+	out, err := credfolder.Open(s.FS, s.Spec, m.Dir, "")
+	if err != nil {
+		return nil, err
+	}
+	// The CLI has no variable for a token's file, so the token itself is here.
+	env := map[string]string{"VAULT_TOKEN": m.Token, "VAULT_NAMESPACE": m.Namespace, "VAULT_TLS_SERVER_NAME": m.ServerName}
+	if len(m.Addresses) > 0 {
+		env["VAULT_ADDR"] = pinned.URL(m.Addresses[0])
+	}
+	files := make([]disk.File, 1, 3)
+	if m.Bundle != "" {
+		env["VAULT_CACERT"] = out.Path(credfolder.CAFile)
+		files = append(files, out.CA(m.Bundle))
+	}
+	if m.Mode == modeKV {
+		data, err := json.MarshalIndent(fields(m.Data), "", "  ")
+		if err != nil {
+			return nil, err
+		}
+		files = append(files, out.Secret(dataFile, string(data)+"\n"))
+	} else {
+		files = append(files, out.Secret(credfolder.TokenFile, m.Token))
+	}
+	if files[0], err = out.Env(env); err != nil {
+		return nil, err
+	}
+	return files, out.CheckOurs(known, files)
+}
+
+// Values implements [join.Teller].
+func (s *session) Values(answer *journal.Answer) (map[string]any, error) {
+	m, err := decodeMembership(answer)
+	if err != nil {
+		return nil, err
+	}
+	values := map[string]any{"url": pinned.URL(m.Addresses[0]), "ca": m.Bundle}
+	if m.Mode == modeKV {
+		values["data"] = fields(m.Data)
+		return values, nil
+	}
+	secrets := map[string]any{}
+	for name, path := range s.options.Read {
+		secrets[name] = fields(m.Secrets[path])
+	}
+	values["token"], values["secrets"] = m.Token, secrets
+	return values, nil
+}

@@ -1,0 +1,151 @@
+package vault
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/rest"
+	"github.com/tokenjoin/tokenjoin/internal/ticket"
+)
+
+// MintRequest is what to wrap: a token, a secret id for AppRole, or the secret at KV.
+type MintRequest struct {
+	ticket.Request
+
+	Policies  []string
+	TokenRole string
+	TokenTTL  time.Duration
+
+	AppRole, Mount string
+
+	KV     string
+	Fields []string
+}
+
+func (r MintRequest) validate() error {
+	chosen := 0
+	for _, set := range []bool{len(r.Policies) > 0 || r.TokenRole != "", r.AppRole != "", r.KV != ""} {
+		if set {
+			chosen++
+		}
+	}
+	switch {
+	case chosen != 1:
+		return fault.New(fault.Usage, "mint vault wraps one thing: a token (--policy or --token-role), a secret id (--approle) or data (--kv)").
+			Next("see `tokenjoin mint vault --help`")
+	case slices.ContainsFunc(r.Policies, func(p string) bool {
+		return slices.Contains([]string{"", "root"}, strings.ToLower(strings.TrimSpace(p)))
+	}):
+		return fault.New(fault.Usage, "--policy is empty or root, and would give a machine the operator's own rights").Next("name a policy with only what the machine needs")
+	}
+	return r.Validate()
+}
+
+// Mint has Vault wrap a secret, which the operator never sees unless Fields asks for a check of it.
+func (o *Operator) Mint(ctx context.Context, req MintRequest) (*ticket.Ticket, error) {
+	if err := req.validate(); err != nil {
+		return nil, err
+	}
+	t, err := req.Ticket(kind, defaultPort, o.api.client.Address, o.cas, o.log)
+	if err != nil {
+		return nil, err
+	}
+	if err := o.ready(ctx); err != nil {
+		return nil, err
+	}
+	var w wrapping
+	method, path, body := http.MethodPost, "", map[string]any{}
+	switch {
+	case req.KV != "":
+		method, body = http.MethodGet, nil
+		path, err = o.checkKV(ctx, req)
+	case req.AppRole != "":
+		path = "auth/" + cmp.Or(trim(req.Mount), modeAppRole) + "/role/" + req.AppRole
+		w.RoleID, err = o.roleID(ctx, path)
+		path += "/secret-id"
+	default:
+		path, err = o.tokenRequest(ctx, req, body)
+	}
+	if err != nil {
+		return nil, err
+	}
+	wrapped := o.api
+	wrapped.wrapFor = req.TTL
+	var in any
+	if body != nil {
+		in = body
+	}
+	r, err := o.do(ctx, wrapped, method, path, in)
+	if err != nil {
+		return nil, err
+	} else if r.WrapInfo == nil {
+		return nil, fault.New(fault.Refused, "Vault did not wrap its answer to %s", path).Next("check that nothing in between drops the header X-Vault-Wrap-TTL")
+	}
+	w.CreationPath = trim(r.WrapInfo.CreationPath)
+	t.Secret, t.Realm, t.ServerName = r.WrapInfo.Token, o.api.namespace, o.name
+	t.Issued = cmp.Or(o.api.client.Seen().Time, time.Now())
+	// The header drops the fraction of a second, and an expiry must not be taken for a theft.
+	t.Expires = t.Issued.Add(time.Duration(r.WrapInfo.TTL-1) * time.Second)
+	t.Extra, err = json.Marshal(w)
+	return t, err
+}
+
+// tokenRequest makes an orphan, so that the machine's token does not end with the operator's login.
+func (o *Operator) tokenRequest(ctx context.Context, req MintRequest, body map[string]any) (path string, err error) {
+	body["display_name"], body["policies"] = "tokenjoin", req.Policies
+	if req.TokenTTL > 0 {
+		body["ttl"] = req.TokenTTL.String()
+	}
+	if req.TokenRole == "" {
+		return "auth/token/create-orphan", nil
+	}
+	if len(req.Policies) == 0 {
+		// A role that allows no policies by name passes on those of whoever uses it.
+		r, err := o.do(ctx, o.api, http.MethodGet, "auth/token/roles/"+req.TokenRole, nil)
+		if err != nil {
+			return "", err
+		}
+		if allowed, _ := fields(r.Data)["allowed_policies"].([]any); len(allowed) == 0 || slices.Contains(allowed, "root") {
+			return "", fault.New(fault.Usage, "the role %q would give a machine the operator's own rights", req.TokenRole).
+				Next("add --policy, or set allowed_policies on the role")
+		}
+	}
+	return "auth/token/create/" + req.TokenRole, nil
+}
+
+func (o *Operator) roleID(ctx context.Context, role string) (string, error) {
+	r, err := o.do(ctx, o.api, http.MethodGet, role+"/role-id", nil)
+	if err != nil {
+		return "", err
+	}
+	id, _ := fields(r.Data)["role_id"].(string)
+	return id, nil
+}
+
+// checkKV finds a missing field now, while that costs no token.
+func (o *Operator) checkKV(ctx context.Context, req MintRequest) (string, error) {
+	path, _, err := o.kvPath(ctx, req.KV)
+	if err != nil || len(req.Fields) == 0 {
+		return path, err
+	}
+	r, err := o.do(ctx, o.api, http.MethodGet, path, nil)
+	if rest.Status(err) == http.StatusNotFound {
+		return "", fault.New(fault.Refused, "there is no secret at %s", path).Next("write it, or correct --kv")
+	} else if err != nil {
+		return "", err
+	}
+	have := fields(r.Data)
+	for _, field := range req.Fields {
+		if _, ok := have[field]; !ok {
+			return "", fault.New(fault.Usage, "%s has no field %q", path, field).Next("its fields are: %s", strings.Join(slices.Sorted(maps.Keys(have)), ", "))
+		}
+	}
+	return path, nil
+}

@@ -1,0 +1,77 @@
+package vault
+
+import (
+	"cmp"
+	"context"
+	"crypto/x509"
+	"log/slog"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/pinned"
+	"github.com/tokenjoin/tokenjoin/internal/rest"
+	"github.com/tokenjoin/tokenjoin/internal/retry"
+	"github.com/tokenjoin/tokenjoin/internal/secret"
+)
+
+// Operator is a connection to Vault with the operator's rights.
+type Operator struct {
+	api  api
+	cas  []*x509.Certificate
+	name string
+	log  *slog.Logger
+}
+
+// NewOperator finds Vault as its CLI does. It makes no request.
+func NewOperator(getenv func(string) string, network pinned.Network, log *slog.Logger) (*Operator, error) {
+	endpoint := rest.Endpoint{
+		Variable: "VAULT_ADDR", URL: cmp.Or(getenv("VAULT_ADDR"), "https://127.0.0.1:8200"), DefaultPort: "443",
+		CAFile: getenv("VAULT_CACERT"), CAPath: getenv("VAULT_CAPATH"), ServerName: getenv("VAULT_TLS_SERVER_NAME"),
+		ClientCert: getenv("VAULT_CLIENT_CERT"), ClientKey: getenv("VAULT_CLIENT_KEY"),
+	}
+	client, cas, err := endpoint.Open(network)
+	if err != nil {
+		return nil, err
+	}
+	token := getenv("VAULT_TOKEN")
+	if home := getenv("HOME"); token == "" && home != "" {
+		saved, _ := os.ReadFile(filepath.Join(home, ".vault-token")) // without one, Vault says what is missing
+		token = string(saved)
+	}
+	a := api{client: client, token: secret.New(strings.TrimSpace(token)), namespace: trim(getenv("VAULT_NAMESPACE"))}
+	return &Operator{api: a, cas: cas, name: endpoint.ServerName, log: log}, nil
+}
+
+// Close drops the connection.
+func (o *Operator) Close() { o.api.client.Hangup() }
+
+// ready waits for a server that can serve.
+func (o *Operator) ready(ctx context.Context) error {
+	return o.patiently(ctx, func() error { return pinned.Check(ctx, o.api.client, probe) })
+}
+
+func (o *Operator) patiently(ctx context.Context, request func() error) error {
+	err := retry.Do(ctx, o.log, request)
+	switch {
+	case fault.Is(err, fault.Unproven):
+		return fault.Of(err).Next("set VAULT_CACERT to the server's CA, and VAULT_TLS_SERVER_NAME if its certificate has another name")
+	case rest.Status(err) == http.StatusForbidden:
+		return fault.Of(err).Next("set VAULT_TOKEN to a valid token whose policy allows that path")
+	case fault.Is(err, fault.Refused) && fault.Of(err).Hint == "":
+		return fault.Of(err).Next("check that path, then run again")
+	}
+	return err
+}
+
+func (o *Operator) do(ctx context.Context, a api, method, path string, in any) (r *reply, err error) {
+	err = o.patiently(ctx, func() error { r, err = a.do(ctx, method, path, in); return err })
+	return r, err
+}
+
+func (o *Operator) kvPath(ctx context.Context, path string) (full string, versioned bool, err error) {
+	err = o.patiently(ctx, func() error { full, versioned, err = o.api.kvPath(ctx, path); return err })
+	return full, versioned, err
+}

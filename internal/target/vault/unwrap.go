@@ -1,0 +1,121 @@
+package vault
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/rest"
+	"github.com/tokenjoin/tokenjoin/internal/secret"
+)
+
+// Errors that callers and tests tell apart.
+var (
+	ErrCreationPath = errors.New("the wrapping token was not made by the expected request, which is a sign of interception")
+	ErrUnwrapped    = errors.New("the wrapping token was already unwrapped by someone else, which is a sign of interception")
+	ErrExpired      = errors.New("the wrapping token has expired")
+	ErrLost         = errors.New("the wrapping token is spent and its answer is lost: this machine was interrupted while it unwrapped it, or else someone has intercepted it since")
+)
+
+const (
+	mintAnother = "mint another with `tokenjoin mint vault`"
+	investigate = "find the request in Vault's audit log, revoke or rotate what was wrapped, and " + mintAnother
+)
+
+// lookUp is the question before every unwrap. The token goes in the body alone: sent as the client's token as
+// well, it would be used up.
+func (s *session) lookUp(ctx context.Context) error {
+	m := s.member
+	r, err := s.api(m, secret.Value{}).do(ctx, http.MethodPost, "sys/wrapping/lookup", map[string]string{"token": s.spend.Reveal()})
+	if err != nil {
+		return s.dead(err)
+	}
+	var info struct {
+		CreationPath string `json:"creation_path"`
+	}
+	if _ = json.Unmarshal(r.Data, &info); !samePath(info.CreationPath, m.Wrapping.CreationPath, m.Namespace) {
+		return fault.New(fault.Refused, "%w: it came from %q, not %q", ErrCreationPath, info.CreationPath, m.Wrapping.CreationPath).
+			Next("it was left unspent; if vault.creation_path is right, " + investigate)
+	}
+	return nil
+}
+
+func samePath(got, want, namespace string) bool {
+	return trim(got) == want || namespace != "" && trim(got) == namespace+"/"+want
+}
+
+// unwrap is the one request that spends the token. It goes as the client's token alone.
+func (s *session) unwrap(ctx context.Context) error {
+	m := s.member
+	r, err := s.api(m, s.spend).do(ctx, http.MethodPost, "sys/wrapping/unwrap", nil)
+	if err != nil {
+		return s.dead(err)
+	}
+	if m.Data = r.Data; r.Auth != nil {
+		s.adopt(m, r)
+	}
+	return nil
+}
+
+// dead explains a token that Vault does not know. Vault says the same of one that is spent and one that expired.
+func (s *session) dead(err error) error {
+	if !fault.Is(err, fault.Refused) || errors.Is(err, ErrNamespace) {
+		return err
+	}
+	var earlier claim
+	_ = json.Unmarshal(s.Claim, &earlier) // there may be none
+	switch {
+	case !rest.Says(err, "wrapping token is not valid", "does not exist", "permission denied", "invalid token"):
+		return fault.Of(err).Next(mintAnother)
+	case s.Resumed && earlier.Sent:
+		return fault.New(fault.Refused, "%w", ErrLost).Next(investigate)
+	case s.expires.IsZero():
+		return fault.New(fault.Refused, "%w; or else it has expired, or is for another server or namespace", ErrUnwrapped).
+			Next("unless it is older than its TTL, " + investigate)
+	case s.finder.Client.Seen().Time.Before(s.expires):
+		return fault.New(fault.Refused, "%w", ErrUnwrapped).Next(investigate)
+	}
+	return fault.New(fault.Refused, "%w, at %s", ErrExpired, s.expires.Format(time.RFC3339)).Next(mintAnother)
+}
+
+// adopt takes the token from a reply. Its expiry goes by the server's clock.
+func (s *session) adopt(m *membership, r *reply) {
+	m.Token, m.Accessor, m.Policies, m.Data = r.Auth.ClientToken, r.Auth.Accessor, r.Auth.Policies, nil
+	if now := s.finder.Client.Seen().Time; r.Auth.LeaseDuration > 0 && !now.IsZero() {
+		m.Expires = now.Add(time.Duration(r.Auth.LeaseDuration) * time.Second)
+	}
+}
+
+// login makes a new token each time. One whose reply is lost is held by nobody, and lapses by itself.
+func (s *session) login(ctx context.Context, m *membership, mount string, body map[string]any) error {
+	r, err := s.api(m, secret.Value{}).do(ctx, http.MethodPost, mount+"/login", body)
+	switch {
+	case fault.Is(err, fault.Refused) && !errors.Is(err, ErrNamespace):
+		return fault.New(fault.Refused, "the login was refused: %w", err).Next("%s", loginHint(m.Mode))
+	case err != nil:
+		return err
+	case r.Auth == nil || r.Auth.ClientToken == "":
+		return fault.New(fault.Refused, "%s/login gave no token", mount).Next("turn off MFA for that mount; nobody is there to answer it")
+	}
+	s.adopt(m, r)
+	return nil
+}
+
+func loginHint(mode string) string {
+	switch mode {
+	case modeAppRole:
+		return "the secret id has expired or is used up, perhaps by a login of ours whose reply was lost; " + mintAnother
+	case modeAWS:
+		return "check the role's bound_iam_principal_arn, and that vault.aws.server_id and vault.aws.region match the mount's config"
+	}
+	return "check that the JWT is fresh, and that the role's bound claims and audiences match it"
+}
+
+// appRoleMount finds the mount in auth/MOUNT/role/NAME/secret-id.
+func (w wrapping) appRoleMount() string {
+	return w.CreationPath[:max(strings.LastIndex(w.CreationPath, "/role/"), 0)]
+}

@@ -1,0 +1,52 @@
+package ticket
+
+import (
+	"crypto/x509"
+	"log/slog"
+	"time"
+
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/pinned"
+	"github.com/tokenjoin/tokenjoin/internal/rest"
+)
+
+// Request is what every mint is told.
+type Request struct {
+	TTL time.Duration
+	// Addresses are the server's HTTPS API as a guest reaches it, and CAFile is its CA. Without them the
+	// operator's own serve.
+	Addresses []string
+	CAFile    string
+}
+
+// Validate checks the flags behind a request.
+func (r Request) Validate() error {
+	for i, address := range r.Addresses {
+		if _, err := pinned.Address(address, "1"); err != nil {
+			return fault.New(fault.Usage, "--address number %d %w", i+1, err).Next("write it as 10.0.0.1:8443 or [fd00::1]:8443")
+		}
+	}
+	if r.TTL < time.Second {
+		return fault.New(fault.Usage, "--ttl must be a second or more").Next("give a duration such as 10m")
+	}
+	return nil
+}
+
+// Ticket starts a ticket that carries whole CAs. own and cas are how the operator reaches the server.
+func (r Request) Ticket(kind, defaultPort, own string, cas []*x509.Certificate, log *slog.Logger) (t *Ticket, err error) {
+	if r.CAFile != "" {
+		if cas, err = rest.ReadAuthorities(r.CAFile); err != nil {
+			return nil, err
+		}
+	}
+	t = &Ticket{Kind: kind, Addresses: pinned.Addresses(defaultPort, r.Addresses)}
+	if len(t.Addresses) == 0 {
+		if t.Addresses = []string{own}; pinned.Loopback(own) {
+			log.Warn("the ticket names " + own + ", which on another machine is that machine; pass --address")
+		}
+	}
+	if pinned.URL(t.Addresses[0]) != t.Addresses[0] { // a CA would forbid plain HTTP
+		t.Carry(cas)
+	}
+	return t, nil
+}
