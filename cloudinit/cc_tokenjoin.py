@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any
 
 from cloudinit.distros import ALL_DISTROS
@@ -22,16 +21,14 @@ meta = {
 # cloud-init passes five positional arguments up to 23.1, and four keywords since. It calls a
 # handler deprecated if it declares five parameters.
 def handle(name: str, cfg: dict[str, Any], *_positional: object, **_keywords: object) -> None:
-    """Join, with the block as cloud-init has rendered and merged it."""
+    """Join, and fail the stage if that fails.
+
+    The binary reads the block from user-data itself. In cfg, cloud-init's YAML has already turned
+    a mode of 0644 into 420, and the unit would not see the same settings.
+    """
     if "tokenjoin" not in cfg:
         return
-    document = json.dumps({"tokenjoin": cfg["tokenjoin"]}, ensure_ascii=False, default=_text)
-    outcome = tokenjoin_command.join([f"#cloud-config\n{document}\n".encode()])
-    if outcome.failure:
-        message = f"{name}: {outcome.failure}"
+    failure = tokenjoin_command.join().failure
+    if failure:
+        message = f"{name}: {failure}"
         raise RuntimeError(message)
-
-
-def _text(value: object) -> str:
-    """Give back as text what YAML made into bytes or a date."""
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)

@@ -24,7 +24,7 @@ class Outcome(NamedTuple):
     failure: str | None
 
 
-def join(user_data: Iterable[bytes], *flags: str) -> Outcome:
+def join(user_data: Iterable[bytes] = (), flags: Iterable[str] = ()) -> Outcome:
     """Run every join that has a token. Its progress goes to cloud-init's output log."""
     with contextlib.ExitStack() as stack:
         descriptors = []

@@ -75,7 +75,7 @@ class Joining(sources.DataSource):  # type: ignore[misc]  # cloud-init's types a
         setting = ("datasource", "Tokenjoin", "timeout")
         timeout = util.get_cfg_by_path(self.sys_cfg, setting, DEFAULT_TIMEOUT)
         raw = (self.get_vendordata_raw(), self.get_vendordata2_raw(), self.get_userdata_raw())
-        outcome = tokenjoin_command.join(map(_encode, filter(None, raw)), f"--timeout={timeout}")
+        outcome = tokenjoin_command.join(map(_encode, filter(None, raw)), [f"--timeout={timeout}"])
         if outcome.failure:
             LOG.warning("%s", outcome.failure)
         self._tokenjoin_results = {
