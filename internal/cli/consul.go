@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"os"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -31,11 +30,9 @@ companions. What the flags leave out is learnt from the agent there.`,
 	var req consul.MintRequest
 	set := cmd.Flags()
 	set.StringVar(&req.Node, "node", "", "the `NAME` of the node that is to join")
-	set.DurationVar(&req.TTL, "ttl", 10*time.Minute, "the `DURATION` for which the ticket can be spent")
-	set.StringArrayVar(&req.Addresses, "address", nil, "a `HOST:PORT` at which the machine reaches the servers' HTTPS API (repeatable)")
+	addTicketFlags(set, &req.Request, "the servers' own", "CONSUL_CACERT")
 	set.StringArrayVar(&req.Join, "join", nil, "a server's gossip `HOST:PORT`, or with --auto-config its RPC one (repeatable)")
 	set.StringVar(&req.Datacenter, "datacenter", "", "the `NAME` of the datacenter")
-	set.StringVar(&req.CAFile, "ca-file", "", "the servers' CA, from `FILE` instead of CONSUL_CACERT")
 	set.StringVar(&req.GossipKeyFile, "gossip-key-file", "", "the gossip key, from `FILE` instead of the cluster's keyring")
 	autoEncrypt := set.Bool("auto-encrypt", false, "have the agent get its certificate from the servers (default: if they allow it)")
 	autoConfig := set.Bool("auto-config", false, "sign an intro JWT for Consul's auto_config instead")
@@ -74,11 +71,7 @@ func (a *app) mintConsul(mint func(*consul.Operator) (*ticket.Ticket, error)) er
 		return err
 	}
 	defer o.Close()
-	t, err := mint(o)
-	if err != nil {
-		return err
-	}
-	return a.printMinted(t.Encode())
+	return a.printTicket(mint(o))
 }
 
 func (a *app) sweepConsul(ctx context.Context, dryRun bool) ([]operator.Join, error) {

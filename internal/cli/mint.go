@@ -15,10 +15,10 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/ticket"
 )
 
-func addTicketFlags(set *pflag.FlagSet, req *ticket.Request, prefix string) {
+func addTicketFlags(set *pflag.FlagSet, req *ticket.Request, addressDefault, caDefault string) {
 	set.DurationVar(&req.TTL, "ttl", 10*time.Minute, "the `DURATION` for which the ticket can be spent")
-	set.StringArrayVar(&req.Addresses, "address", nil, "a `HOST:PORT` at which the machine reaches the server, instead of "+prefix+"_ADDR (repeatable)")
-	set.StringVar(&req.CAFile, "ca-file", "", "the server's CA, from `FILE` instead of "+prefix+"_CACERT")
+	set.StringArrayVar(&req.Addresses, "address", nil, "a `HOST:PORT` at which the machine reaches the server, instead of "+addressDefault+" (repeatable)")
+	set.StringVar(&req.CAFile, "ca-file", "", "the server's CA, from `FILE` instead of "+caDefault)
 }
 
 func (a *app) printTicket(t *ticket.Ticket, err error) error {
@@ -50,7 +50,7 @@ Vault is found through VAULT_ADDR, VAULT_TOKEN, VAULT_CACERT and their companion
 	set.StringVar(&req.Mount, "mount", "approle", "the `PATH` at which AppRole is mounted")
 	set.StringVar(&req.KV, "kv", "", "wrap the secret at `PATH`")
 	set.StringArrayVar(&req.Fields, "field", nil, "first check that it has the field `NAME` (repeatable)")
-	addTicketFlags(set, &req.Request, "VAULT")
+	addTicketFlags(set, &req.Request, "VAULT_ADDR", "VAULT_CACERT")
 	return bounded(cmd, operatorTimeout, func(ctx context.Context, _ []string) error {
 		o, err := vault.NewOperator(os.Getenv, pinned.System(), a.log)
 		if err != nil {
@@ -82,7 +82,7 @@ Nomad is found through NOMAD_ADDR, NOMAD_TOKEN, NOMAD_CACERT and their companion
 	set.StringVar(&req.Node, "node", "", "introduce the client `NAME`")
 	set.StringVar(&req.Pool, "node-pool", "default", "the `NAME` of its node pool")
 	set.StringArrayVar(&req.Servers, "server", nil, "a server's RPC `HOST:PORT`, instead of those that the cluster lists (repeatable)")
-	addTicketFlags(set, &req.Request, "NOMAD")
+	addTicketFlags(set, &req.Request, "NOMAD_ADDR", "NOMAD_CACERT")
 	return bounded(cmd, operatorTimeout, func(ctx context.Context, _ []string) error {
 		if req.Node == "" && req.TTL != 10*time.Minute {
 			return fault.New(fault.Usage, "Nomad keeps a one-time token for 10 minutes, and cannot be told otherwise").Next("leave --ttl out")

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/tokenjoin/tokenjoin/internal/config"
@@ -28,6 +29,7 @@ const (
 	EnvFile   = "tokenjoin.env"
 	CAFile    = "tokenjoin-ca.pem"
 	TokenFile = "tokenjoin.token"
+	DataFile  = "tokenjoin.data"
 	DropIn    = "tokenjoin.json"
 )
 
@@ -87,10 +89,25 @@ func (f *Folder) mark() string {
 	return fmt.Sprintf("# Written by tokenjoin for the join %s, with the other tokenjoin* files here.\n", f.join)
 }
 
+func (f *Folder) marked() bool {
+	env, _ := f.FS.Read(f.Path(EnvFile), config.MaxSize)
+	return strings.HasPrefix(string(env), f.mark())
+}
+
+// Clear removes paths, and the join's other files: an install that was cut short has written some that the
+// journal does not list. The environment file goes last, as it is what marks them.
+func (f *Folder) Clear(paths ...string) (removed []string, err error) {
+	if f.marked() {
+		paths = slices.DeleteFunc(paths, func(path string) bool { return path == f.Path(EnvFile) })
+		paths = append(paths, f.Path(DropIn), f.Path(TokenFile), f.Path(DataFile), f.Path(CAFile), f.Path(EnvFile))
+	}
+	return f.FS.RemoveAll(paths...)
+}
+
 // CheckOurs fails if one of files would replace what is not this join's. known is the folder in which the
 // journal has the join's files, if any.
 func (f *Folder) CheckOurs(known string, files []disk.File) error {
-	if env, _ := f.FS.Read(f.Path(EnvFile), config.MaxSize); known == f.Dir || strings.HasPrefix(string(env), f.mark()) {
+	if known == f.Dir || f.marked() {
 		return nil
 	}
 	for _, file := range files {

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"reflect"
 	"slices"
+	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
@@ -116,13 +117,24 @@ func (t *task) redeemable() Target {
 			if next.Kind == target.Kind() {
 				return target
 			}
-		case t.record.Current == nil && slices.Contains([]string{"", target.Kind()}, t.spec.Target):
+		case t.needsIdentity() && slices.Contains([]string{"", target.Kind()}, t.spec.Target):
 			if target.Tokenless(t.spec) {
 				return target
 			}
 		}
 	}
 	return nil
+}
+
+// needsIdentity reports whether a login with no token is called for. One that has worked before is made again
+// when its result has run out, or belongs to the machine that this one was copied from.
+func (t *task) needsIdentity() bool {
+	current := t.record.Current
+	if current == nil {
+		return true
+	}
+	expired := !current.Answer.Expires.IsZero() && time.Now().After(current.Answer.Expires)
+	return current.Token == "" && (expired || t.instance.Differs(current.Instance))
 }
 
 // idle is the outcome of a join that has nothing to do.

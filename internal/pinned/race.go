@@ -158,6 +158,9 @@ func (f failures) Error() string {
 
 // Failure classifies a request to address that got no usable answer.
 func Failure(address string, err error) error {
+	if class := fault.Of(err).Class; (class == fault.Unreachable || class == fault.Unproven) && strings.HasPrefix(err.Error(), address+": ") {
+		return err // a probe has classified it already
+	}
 	if u, ok := errors.AsType[*url.Error](err); ok {
 		err = u.Err
 	}

@@ -23,7 +23,10 @@ var (
 	errRolledBack = errors.New("the transaction was rolled back")
 )
 
-const tokenHeader = "X-Consul-Token"
+const (
+	tokenHeader = "X-Consul-Token"
+	awaitLeader = "bring a majority of the servers up, then run again"
+)
 
 // api is one server, as seen with one token.
 type api struct {
@@ -71,18 +74,17 @@ func objection(err error) bool {
 }
 
 func (a api) noLeader() error {
-	return fault.New(fault.Unreachable, "%s: %w", a.Address, ErrNoLeader).Next("bring a majority of the servers up, then run again")
+	return fault.New(fault.Unreachable, "%s: %w", a.Address, ErrNoLeader).Next(awaitLeader)
 }
 
 // probe needs no token, and passes only on a server that knows its leader.
-func probe(ctx context.Context, c *pinned.Client) (struct{}, error) {
-	a := newAPI(c, secret.Value{}, "")
+func probe(ctx context.Context, c *pinned.Client) error {
 	var leader string
-	err := a.do(ctx, http.MethodGet, "/v1/status/leader", nil, &leader)
+	err := newAPI(c, secret.Value{}, "").do(ctx, http.MethodGet, "/v1/status/leader", nil, &leader)
 	if err == nil && leader == "" || errors.Is(err, ErrNoLeader) {
-		err = ErrNoLeader
+		return &pinned.UnfitError{Err: ErrNoLeader, Hint: awaitLeader}
 	}
-	return struct{}{}, err
+	return err
 }
 
 // unknownToken reports whether the ACL token has expired, was deleted, or never was.

@@ -18,7 +18,7 @@ var (
 
 const mintAnother = "mint another with `tokenjoin mint consul --node %s`"
 
-func (s *session) ticketAPI() api { return newAPI(s.server, TicketSecret(s.ticket), s.ticket.Realm) }
+func (s *session) ticketAPI() api { return newAPI(s.finder.Client, TicketSecret(s.ticket), s.ticket.Realm) }
 
 // claimTicket writes our claim and reads the entry in one transaction, which fails if there is a claim
 // already or no entry any more.
@@ -80,7 +80,7 @@ func (s *session) refusal(ctx context.Context, err error) error {
 
 // expired goes by the clock of the server's last answer, which counts whole seconds.
 func (s *session) expired() bool {
-	return !s.ticket.Expires.IsZero() && !s.server.Seen().Time.Before(s.ticket.Expires)
+	return !s.ticket.Expires.IsZero() && !s.finder.Client.Seen().Time.Before(s.ticket.Expires)
 }
 
 // dropEntry leaves the ticket nothing to read but its own claim, which is the operator's receipt.
@@ -89,7 +89,7 @@ func (s *session) dropEntry(ctx context.Context, m *membership, answer *journal.
 		answer.Notes = append(answer.Notes, "the ticket was gone before its entry could be deleted; it can be read until the ticket expires")
 		return nil
 	}
-	if err := s.connect(ctx, m.route); err != nil {
+	if err := s.connect(ctx, m); err != nil {
 		return err
 	}
 	_, err := s.ticketAPI().txn(ctx, kv{Verb: "delete", Key: idOf(s.ticket).sealed()})

@@ -21,14 +21,12 @@ import (
 
 // MintRequest is a ticket to be made. What it leaves out is learnt from the operator's agent.
 type MintRequest struct {
+	ticket.Request
 	Node, Datacenter string
-	TTL              time.Duration
-	// Addresses are the servers' HTTPS API as a guest reaches it.
-	Addresses []string
-	// Join are their gossip addresses, or for auto_config their RPC addresses.
-	Join                  []string
-	CAFile, GossipKeyFile string
-	AutoEncrypt           *bool
+	// Join are the servers' gossip addresses, or for auto_config their RPC addresses.
+	Join          []string
+	GossipKeyFile string
+	AutoEncrypt   *bool
 }
 
 func (r MintRequest) validate() error {
@@ -38,15 +36,7 @@ func (r MintRequest) validate() error {
 		return fault.New(fault.Usage, "--node must be a name that Consul takes for a node identity").
 			Next("use lower-case letters and digits, with '-' or '_' between them")
 	}
-	for i, address := range r.Addresses {
-		if _, err := pinned.Address(address, defaultPort); err != nil {
-			return fault.New(fault.Usage, "--address number %d %w", i+1, err).Next("write it as 10.0.0.1:8501")
-		}
-	}
-	if r.TTL <= 0 {
-		return fault.New(fault.Usage, "--ttl must be more than zero").Next("give a duration such as 10m")
-	}
-	return nil
+	return r.Validate()
 }
 
 // agent is what /v1/agent/self says. DebugConfig is not a stable API, so nothing depends on a key being there.
@@ -197,9 +187,9 @@ func (o *Operator) rehearse(ctx context.Context, t ticket.Ticket, discovered boo
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	race := pinned.NewRace(o.network, t.Addresses, pinned.Authority(t.Pins, t.ServerName, t.Issued), probe)
-	defer race.Close()
-	switch _, err := race.Next(ctx); {
+	guest := pinned.Finder{Network: o.network, DefaultPort: defaultPort, Probe: probe}
+	defer guest.Close()
+	switch err := guest.Connect(ctx, t.Addresses, t.Route().Trust()); {
 	case err == nil:
 	case strings.Contains(err.Error(), "certificate required"), strings.Contains(err.Error(), "bad certificate"):
 		return fault.New(fault.Usage, "the servers' HTTPS API wants a client certificate, which a new machine does not have").

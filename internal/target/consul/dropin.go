@@ -4,18 +4,13 @@ import (
 	"cmp"
 	"context"
 	"debug/buildinfo"
-	"encoding/json"
 	"fmt"
 	"go/version"
 	"os/exec"
-	"path/filepath"
-	"regexp"
 	"strings"
 	"time"
 
-	"github.com/tokenjoin/tokenjoin/internal/config"
-	"github.com/tokenjoin/tokenjoin/internal/disk"
-	"github.com/tokenjoin/tokenjoin/internal/paste"
+	"github.com/tokenjoin/tokenjoin/internal/credfolder"
 )
 
 const gossipPort = "8301"
@@ -36,12 +31,12 @@ func (f *folder) dropIn(m *membership, tlsBlock bool) object {
 			c[key] = value
 		}
 	}
-	if f.dataDir != f.user["data_dir"].value {
+	if f.dataDir != f.user["data_dir"].Value {
 		c["data_dir"] = f.dataDir
 	}
 	if m.Mode == modeAutoConfig {
 		// The setting has to stay when the file is gone. An agent that has saved its config does not read it.
-		c["auto_config"] = object{"enabled": true, "intro_token_file": f.path(introFile), "server_addresses": m.Join}
+		c["auto_config"] = object{"enabled": true, "intro_token_file": f.Path(introFile), "server_addresses": m.Join}
 	} else {
 		c["acl"] = object{"enabled": true, "default_policy": "deny", "tokens": object{"agent": m.Token}}
 		c["retry_join"] = append([]string{}, m.Join...)
@@ -57,7 +52,7 @@ func (f *folder) dropIn(m *membership, tlsBlock bool) object {
 		defaults, rpc = object{}, object{}
 		c["tls"] = object{"defaults": defaults, "internal_rpc": rpc}
 	}
-	defaults["ca_file"], defaults["verify_outgoing"] = f.path(caFile), !m.PlainRPC
+	defaults["ca_file"], defaults["verify_outgoing"] = f.Path(credfolder.CAFile), !m.PlainRPC
 	rpc["verify_server_hostname"] = !m.PlainRPC && !m.AnyServerName
 	return c
 }
@@ -93,50 +88,4 @@ func installedVersion() string {
 func parseVersion(text string) (v [2]int, ok bool) {
 	_, err := fmt.Sscanf(strings.TrimPrefix(text, "v"), "%d.%d", &v[0], &v[1])
 	return v, err == nil
-}
-
-// setting is a value from one of the user's own config files.
-type setting struct{ value, file string }
-
-// userSettings reads the few top-level settings that the drop-in must agree with. Later files win, as in Consul.
-func userSettings(fs *disk.FS, dir string) (map[string]setting, error) {
-	names, err := fs.List(dir)
-	settings := map[string]setting{}
-	for _, name := range names {
-		ext := filepath.Ext(name)
-		if name == dropInFile || ext != ".json" && ext != ".hcl" {
-			continue
-		}
-		path := filepath.Join(dir, name)
-		data, _ := fs.Read(path, config.MaxSize) // what is wrong with it is for the agent to say
-		values := object{}
-		if text := paste.Text(data); json.Unmarshal([]byte(text), &values) != nil {
-			values = topLevel(text)
-		}
-		for _, key := range []string{"node_name", "datacenter", "data_dir"} {
-			if value, ok := values[key].(string); ok {
-				settings[key] = setting{value, path}
-			}
-		}
-	}
-	return settings, err
-}
-
-// topLevel finds the `key = "text"` lines of HCL that are in no block and no comment.
-func topLevel(hcl string) object {
-	const text = `"(?:[^"\\\n]|\\.)*"`
-	lexer := regexp.MustCompile(`(?s:/\*.*?\*/)|(?:#|//).*|"?(\w+)"?\s*=\s*(` + text + `)|` + text + `|[{}]`)
-	values, depth := object{}, 0
-	for _, match := range lexer.FindAllStringSubmatch(hcl, -1) {
-		var value string
-		switch {
-		case match[0] == "{":
-			depth++
-		case match[0] == "}":
-			depth--
-		case depth == 0 && json.Unmarshal([]byte(match[2]), &value) == nil:
-			values[match[1]] = value
-		}
-	}
-	return values
 }

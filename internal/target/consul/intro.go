@@ -2,11 +2,9 @@ package consul
 
 import (
 	"context"
-	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/disk"
@@ -33,19 +31,16 @@ const mintIntro = "mint another with `tokenjoin mint consul --auto-config --sign
 
 // introExtra is the part of an auto_config ticket that the agent needs before it can ask for the rest.
 type introExtra struct {
-	CAs    [][]byte `json:"cas"`
 	Join   []string `json:"join"`
 	Domain string   `json:"domain,omitempty"`
 }
 
 func describeIntro(m *membership, t *ticket.Ticket) error {
 	var extra introExtra
-	err := json.Unmarshal(t.Extra, &extra)
-	cas, caErr := x509.ParseCertificates(slices.Concat(extra.CAs...))
-	if err != nil || caErr != nil || len(cas) == 0 {
+	if json.Unmarshal(t.Extra, &extra) != nil || m.Bundle == "" {
 		return fault.New(fault.Usage, "the consul %w", ticket.ErrDamaged).Next(mintIntro, t.Name)
 	}
-	m.CA, m.Pins, m.Join, m.Domain = pinned.Bundle(cas), pinned.Pins(cas), extra.Join, extra.Domain
+	m.CA, m.Join, m.Domain = m.Bundle, extra.Join, extra.Domain
 	return nil
 }
 
@@ -56,7 +51,7 @@ func (s *session) checkIntro(ctx context.Context, m *membership) error {
 		return nil
 	}
 	s.Close()
-	if err := s.connect(ctx, m.route); err != nil {
+	if err := s.connect(ctx, m); err != nil {
 		return err
 	}
 	if s.expired() {
@@ -70,7 +65,7 @@ func (f *folder) persistedPath() string { return filepath.Join(f.dataDir, persis
 // persisted returns what the agent has saved, and the token in it. It is empty while the file is incomplete:
 // the agent writes it in place.
 func (f *folder) persisted() (data []byte, token secret.Value, err error) {
-	if data, err = f.fs.ReadIfPresent(f.persistedPath(), pinned.MaxReply); err != nil {
+	if data, err = f.FS.ReadIfPresent(f.persistedPath(), pinned.MaxReply); err != nil {
 		return nil, token, err
 	}
 	var saved struct {
@@ -101,7 +96,7 @@ func (f *folder) checkCertificate(m *membership, now time.Time) error {
 // introduce hands the JWT to the agent. An agent that has saved a config never asks again, so an older one
 // is moved aside, once: the JWT's file being there says that it was.
 func (s *session) introduce(out *folder) error {
-	intro := out.file(introFile, s.ticket.Secret.Reveal(), 0o600)
+	intro := out.Secret(introFile, s.ticket.Secret.Reveal())
 	if there, err := s.FS.ReadIfPresent(intro.Path, len(intro.Data)); err == nil && string(there) == string(intro.Data) {
 		return nil
 	}
@@ -110,7 +105,7 @@ func (s *session) introduce(out *folder) error {
 		return err
 	}
 	if old != nil {
-		if _, err := s.FS.Write(disk.File{Path: out.persistedPath() + previous, Data: old, Mode: 0o600, Owner: out.owner}); err != nil {
+		if _, err := s.FS.Write(disk.File{Path: out.persistedPath() + previous, Data: old, Mode: 0o600, Owner: out.Owner}); err != nil {
 			return err
 		}
 		if err := s.FS.Remove(out.persistedPath()); err != nil {
@@ -139,7 +134,7 @@ func (s *session) awaitAgent(ctx context.Context, m *membership) error {
 			if err := s.FS.Sync(out.persistedPath()); err != nil {
 				return err
 			}
-			return errors.Join(s.FS.Remove(out.persistedPath()+previous), s.FS.Remove(out.path(introFile)))
+			return errors.Join(s.FS.Remove(out.persistedPath()+previous), s.FS.Remove(out.Path(introFile)))
 		}
 	}
 	if s.ticket != nil {

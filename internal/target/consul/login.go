@@ -1,7 +1,6 @@
 package consul
 
 import (
-	"cmp"
 	"context"
 	"encoding/base64"
 	"errors"
@@ -9,13 +8,12 @@ import (
 	"net/http"
 	"strconv"
 
-	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/join"
 	"github.com/tokenjoin/tokenjoin/internal/journal"
 	"github.com/tokenjoin/tokenjoin/internal/paste"
-	"github.com/tokenjoin/tokenjoin/internal/pinned"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
+	"github.com/tokenjoin/tokenjoin/internal/ticket"
 )
 
 // ErrGossipKey means that a file does not hold a gossip key.
@@ -45,24 +43,17 @@ func (s *session) describeLogin(m *membership) (err error) {
 	default:
 		return fault.New(fault.Usage, "the token is a bare JWT, and the join names no auth method").Next("set consul.login.method")
 	}
-	if s.jwt, err = s.readJWT(); err != nil {
+	if s.jwt, err = ticket.ReadJWT(s.FS, s.Token, o.Login.JWTFile); err != nil {
 		return err
 	}
 	m.Mode, m.Node, m.Datacenter, m.AutoEncrypt = modeLogin, o.Node, o.Datacenter, o.AutoEncrypt
 	if o.Datacenter != "" {
 		m.ServerName = serverName(o.Datacenter, "")
 	}
-	if o.CAFile != "" {
-		data, err := s.FS.Read(o.CAFile, config.MaxSize)
-		if err != nil {
-			return err
-		}
-		cas, err := pinned.Certificates(paste.Text(data))
-		if err != nil {
-			return fault.New(fault.Usage, "%s %w", o.CAFile, err).Next("name the certificate of the servers' CA in consul.ca_file")
-		}
-		m.CA, m.Pins = pinned.Bundle(cas), pinned.Pins(cas)
+	if err := m.TrustFile(s.FS, o.CAFile); err != nil {
+		return err
 	}
+	m.CA = m.Bundle
 	if o.GossipKeyFile != "" {
 		data, err := s.FS.Read(o.GossipKeyFile, join.MaxToken)
 		if err != nil {
@@ -74,30 +65,11 @@ func (s *session) describeLogin(m *membership) (err error) {
 	return nil
 }
 
-func (s *session) readJWT() (secret.Value, error) {
-	if s.Token != nil {
-		return s.Token.Text, nil
-	}
-	var data []byte
-	path := s.options.Login.JWTFile
-	if path != "" {
-		var err error
-		if data, err = s.FS.ReadIfPresent(path, join.MaxToken); err != nil {
-			return secret.Value{}, err
-		}
-	}
-	jwt := secret.New(paste.Token(string(data)))
-	if jwt.Empty() {
-		return jwt, fault.New(fault.NoToken, "no JWT found in %s", cmp.Or(path, "any source")).Next("check that the platform has written it")
-	}
-	return jwt, nil
-}
-
 // login makes a new token each time. Nobody can ask for the last one again, so each is marked, and `sweep`
 // deletes those whose reply was lost.
 func (s *session) login(ctx context.Context) (*journal.Answer, error) {
 	m := s.member
-	anonymous := newAPI(s.server, secret.Value{}, m.Datacenter)
+	anonymous := newAPI(s.finder.Client, secret.Value{}, m.Datacenter)
 	// Whatever can fail comes before the login.
 	var peers []string
 	if err := anonymous.do(ctx, http.MethodGet, "/v1/status/peers", nil, &peers); err != nil {
@@ -115,7 +87,7 @@ func (s *session) login(ctx context.Context) (*journal.Answer, error) {
 		return nil, err
 	}
 	if err := s.adopt(token); err != nil {
-		_ = newAPI(s.server, secret.New(token.SecretID), m.Datacenter).do(ctx, http.MethodPost, "/v1/acl/logout", nil, nil)
+		_ = newAPI(s.finder.Client, secret.New(token.SecretID), m.Datacenter).do(ctx, http.MethodPost, "/v1/acl/logout", nil, nil)
 		return nil, err
 	}
 	for _, peer := range peers {

@@ -9,7 +9,6 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"errors"
-	"fmt"
 
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 	"github.com/tokenjoin/tokenjoin/internal/ticket"
@@ -44,10 +43,8 @@ func derive(t *ticket.Ticket, purpose string, size int) []byte {
 func idOf(t *ticket.Ticket) ticketID { return ticketID(hex.EncodeToString(derive(t, "id", 12))) }
 
 // TicketSecret is the secret of the short-lived ACL token that a ticket stands for.
-func TicketSecret(t *ticket.Ticket) secret.Value { return secret.New(uuid(derive(t, "acl", 16))) }
-
-func uuid(b []byte) string {
-	return fmt.Sprintf("%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:16])
+func TicketSecret(t *ticket.Ticket) secret.Value {
+	return secret.New(secret.UUID(derive(t, "acl", 16)))
 }
 
 func random(size int) []byte {
@@ -56,7 +53,7 @@ func random(size int) []byte {
 	return b
 }
 
-func newUUID() string { return uuid(random(16)) }
+func newUUID() string { return secret.NewUUID().Reveal() }
 
 // grant is what an agent needs to be a member. Its JSON form is part of the ticket and state formats.
 type grant struct {

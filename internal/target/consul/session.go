@@ -8,8 +8,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
+	"github.com/tokenjoin/tokenjoin/internal/credfolder"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/join"
 	"github.com/tokenjoin/tokenjoin/internal/journal"
@@ -28,15 +28,7 @@ type membership struct {
 	Dir  string `json:"dir"`
 	// NodeID is set on a copy of a joined machine, whose data folder holds the original's.
 	NodeID string `json:"node_id,omitempty"`
-	route
-}
-
-// route is how the servers' API is reached and proven.
-type route struct {
-	Addresses  []string  `json:"addresses,omitempty"`
-	Pins       [][]byte  `json:"pins,omitempty"`
-	ServerName string    `json:"server_name,omitempty"`
-	Issued     time.Time `json:"issued,omitzero"`
+	ticket.Route
 }
 
 // claim marks this machine's requests. Its JSON form is part of the state format.
@@ -66,38 +58,16 @@ type session struct {
 	claim  claim
 	jwt    secret.Value
 
-	race   *pinned.Race[struct{}]
-	server *pinned.Client
+	finder pinned.Finder
 	// sent is set once this session has tried to claim the ticket.
 	sent bool
 }
 
 // Close implements [join.Session].
-func (s *session) Close() {
-	if s.race != nil {
-		s.race.Close()
-		s.race, s.server = nil, nil
-	}
-}
+func (s *session) Close() { s.finder.Close() }
 
-// connect finds a proven server that has a leader, unless the session has one.
-func (s *session) connect(ctx context.Context, r route) error {
-	if s.server != nil {
-		return nil
-	}
-	addresses := pinned.Addresses(defaultPort, s.Spec.Addresses, r.Addresses)
-	if len(addresses) == 0 {
-		return fault.New(fault.Usage, "nothing says where Consul's HTTPS API is").Next("give it with --address HOST:PORT, or `addresses` in the config")
-	}
-	s.race = pinned.NewRace(s.Network, addresses, pinned.Authority(r.Pins, r.ServerName, r.Issued), probe)
-	winner, err := s.race.Next(ctx)
-	if errors.Is(err, ErrNoLeader) && fault.Is(err, fault.Unreachable) {
-		return fault.Of(err).Next("bring a majority of the servers up, then run again")
-	} else if err != nil {
-		return err
-	}
-	s.server = winner.Client
-	return nil
+func (s *session) connect(ctx context.Context, m *membership) error {
+	return s.finder.Connect(ctx, m.Addresses, m.Trust())
 }
 
 // Prepare implements [join.Session].
@@ -116,14 +86,15 @@ func (s *session) Prepare(ctx context.Context) (join.Plan, error) {
 	if err != nil {
 		return join.Plan{}, err
 	}
-	if err := errors.Join(s.checkNames(m, out), out.checkOurs(s.owned())); err != nil {
+	drafts, err := out.drafts(m, credfolder.Known(s.Job))
+	if err = cmp.Or(s.checkNames(m, out), err); err != nil {
 		return join.Plan{}, err
 	}
-	s.Reserve(out.drafts(m)...)
+	s.Reserve(drafts...)
 	if m.Mode == modeAutoConfig {
 		err = s.checkIntro(ctx, m)
 	} else {
-		err = s.connect(ctx, m.route)
+		err = s.connect(ctx, m)
 	}
 	if err != nil {
 		return join.Plan{}, err
@@ -139,7 +110,7 @@ func (s *session) describe(m *membership) error {
 		return s.describeLogin(m)
 	}
 	m.Mode, m.Node, m.Datacenter = modeOf(t), t.Name, t.Realm
-	m.route = route{t.Addresses, t.Pins, t.ServerName, t.Issued}
+	m.Route = t.Route()
 	if m.Mode == modeAutoConfig {
 		return describeIntro(m, t)
 	}
@@ -168,16 +139,6 @@ func (s *session) nodeID() string {
 	return ""
 }
 
-// owned is the folder in which this join has written its files before, if any.
-func (s *session) owned() string {
-	for _, k := range s.Known {
-		if k.Join == s.Spec.Name && k.Answer != nil {
-			return k.Answer.Details["out"]
-		}
-	}
-	return ""
-}
-
 // checkNames refuses to make this machine a node that its own settings say it is not.
 func (s *session) checkNames(m *membership, out *folder) error {
 	for _, c := range []struct {
@@ -187,8 +148,8 @@ func (s *session) checkNames(m *membership, out *folder) error {
 	}{
 		{ErrNode, m.Node, s.options.Node, "consul.node"},
 		{ErrDatacenter, m.Datacenter, s.options.Datacenter, "consul.datacenter"},
-		{ErrNode, m.Node, out.user["node_name"].value, "node_name in " + out.user["node_name"].file},
-		{ErrDatacenter, m.Datacenter, out.user["datacenter"].value, "datacenter in " + out.user["datacenter"].file},
+		{ErrNode, m.Node, out.user["node_name"].Value, "node_name in " + out.user["node_name"].File},
+		{ErrDatacenter, m.Datacenter, out.user["datacenter"].Value, "datacenter in " + out.user["datacenter"].File},
 	} {
 		if c.got != "" && c.want != "" && !strings.EqualFold(c.got, c.want) {
 			return fault.New(fault.Usage, "%w: the token is for %q, but %s is %q", c.cause, c.got, c.where, c.want).
@@ -200,8 +161,8 @@ func (s *session) checkNames(m *membership, out *folder) error {
 
 func (s *session) details(m *membership) map[string]string {
 	details := map[string]string{"type": m.Mode, "node": m.Node, "datacenter": m.Datacenter, "accessor": m.Accessor, "out": m.Dir}
-	if s.server != nil {
-		details["address"] = s.server.Address
+	if s.finder.Client != nil {
+		details["address"] = s.finder.Client.Address
 	}
 	maps.DeleteFunc(details, func(_, value string) bool { return value == "" })
 	return details
@@ -209,9 +170,7 @@ func (s *session) details(m *membership) map[string]string {
 
 func (s *session) answer() (*journal.Answer, error) {
 	m := s.member
-	if s.server != nil {
-		m.Addresses = pinned.Addresses(defaultPort, []string{s.server.Address}, m.Addresses)
-	}
+	m.Addresses = s.finder.Answered(m.Addresses)
 	data, err := json.Marshal(m)
 	return &journal.Answer{Data: data, Details: s.details(m), Deferred: m.Mode == modeAutoConfig}, err
 }
@@ -268,15 +227,15 @@ func (s *session) Verify(ctx context.Context, answer *journal.Answer) error {
 	if err != nil {
 		return err
 	}
-	if err := s.connect(ctx, m.route); err != nil {
+	if err := s.connect(ctx, m); err != nil {
 		return err
 	}
-	err = newAPI(s.server, token, m.Datacenter).self(ctx)
+	err = newAPI(s.finder.Client, token, m.Datacenter).self(ctx)
 	if unknownToken(err) {
 		return fault.New(fault.Refused, "Consul no longer knows the token of the node %q", m.Node).Next(mintAnother, m.Node)
 	}
 	if err == nil && m.Mode == modeAutoConfig {
-		return out.checkCertificate(m, s.server.Seen().Time)
+		return out.checkCertificate(m, s.finder.Client.Seen().Time)
 	}
 	return err
 }

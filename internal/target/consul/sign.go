@@ -103,10 +103,9 @@ func (o *Operator) MintIntro(ctx context.Context, req MintRequest, key *SigningK
 		return nil, fault.New(fault.Usage, "auto_config needs the servers' CA").Next("pass --ca-file FILE, or set CONSUL_CACERT")
 	}
 	extra := introExtra{Join: c.Join, Domain: c.Domain}
-	for _, ca := range cas {
-		extra.CAs = append(extra.CAs, ca.Raw)
-	}
 	t := &c.ticket
+	t.Pins = nil // the agent needs the whole of each CA
+	t.Carry(cas)
 	t.Mode, t.Addresses = modeAutoConfig, slices.DeleteFunc(t.Addresses, isPlain)
 	if t.Extra, err = json.Marshal(extra); err != nil {
 		return nil, err

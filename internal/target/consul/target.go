@@ -107,6 +107,7 @@ func (Target) Tokenless(spec config.Join) bool {
 // Open implements [join.Target].
 func (t Target) Open(job join.Job) (join.Session, error) {
 	s := &session{Target: t, Job: job}
+	s.finder = pinned.Finder{Network: t.Network, DefaultPort: defaultPort, First: job.Spec.Addresses, Probe: probe}
 	if err := job.Spec.DecodeOptions(&s.options); err != nil {
 		return nil, err
 	}

@@ -1,0 +1,28 @@
+package nomad
+
+import (
+	"path/filepath"
+
+	"github.com/tokenjoin/tokenjoin/internal/journal"
+)
+
+// Reset implements [join.Resetter]. A client's identity is in the agent's own files, and a copy that kept them
+// would be the same node.
+func (s *session) Reset(attempt *journal.Attempt) ([]string, error) {
+	m, err := decodeMembership(attempt.Answer)
+	if err != nil {
+		return nil, err
+	}
+	s.Spec.Owner = "" // who may be gone by now, and is not needed
+	a, err := s.agent(m)
+	if err != nil {
+		return nil, err
+	}
+	var paths []string
+	if m.Mode == modeClient {
+		for _, name := range []string{"state.db", "client-id", "secret-id", "intro_token.jwt"} {
+			paths = append(paths, filepath.Join(a.dataDir, "client", name))
+		}
+	}
+	return a.Clear(append(paths, attempt.Files...)...)
+}

@@ -1,0 +1,20 @@
+package vault
+
+import (
+	"github.com/tokenjoin/tokenjoin/internal/credfolder"
+	"github.com/tokenjoin/tokenjoin/internal/journal"
+)
+
+// Reset implements [join.Resetter].
+func (s *session) Reset(attempt *journal.Attempt) ([]string, error) {
+	m, err := decodeMembership(attempt.Answer)
+	if err != nil {
+		return nil, err
+	}
+	s.Spec.Owner = "" // who may be gone by now, and is not needed
+	out, err := credfolder.Open(s.FS, s.Spec, m.Dir, "")
+	if err != nil {
+		return nil, err
+	}
+	return out.Clear(attempt.Files...)
+}
