@@ -156,8 +156,8 @@ func (r *reader) read(p part) error {
 		if decoded, ok := fromBase64(text); ok {
 			return r.read(p.holding(decoded))
 		}
-		// cloud-init passes over a file that lacks its heading, but one that opens with our key is plainly ours.
-		if strings.HasPrefix(start, config.BlockKey+":") {
+		// cloud-init passes over a file that lacks its heading, but a block in it is plainly meant for us.
+		if (p.kind == "" || p.kind == "text/plain") && cutBlock(text, config.BlockKey) != "" {
 			return r.cloudConfig(p, text)
 		}
 	}

@@ -72,6 +72,7 @@ func TestEveryFormReadsTheSame(t *testing.T) {
 		"CRLF and BOM":         "\ufeff" + windows,
 		"UTF-16":               "\xff\xfe" + strings.Join(strings.Split(windows, ""), "\x00") + "\x00",
 		"no heading":           block,
+		"document marker":      "---\n" + sample,
 		"blank lines first":    "\n\n" + sample,
 		"JSON":                 "#cloud-config\n" + `{"tokenjoin": {"token": "hush-one", "joins": {"maas": {"token": "hush-two", "out": "/srv/maas"}}}}`,
 		"anchors":              "#cloud-config\nx: &x {out: /srv/maas, token: hush-two}\ntokenjoin: {token: hush-one, joins: {maas: {<<: *x}}}",
@@ -161,6 +162,7 @@ func TestRefusals(t *testing.T) {
 	}{
 		"broken block":     {"#cloud-config\n\ntokenjoin:\n  token: [hush\n", config.ErrSyntax, false, "line"},
 		"broken, not ours": {"#cloud-config\nruncmd: [tokenjoin, hush\n", config.ErrSyntax, true, ""},
+		"Markdown fence":   {"```yaml\n" + sample + "```\n", config.ErrSyntax, false, ""},
 		"token is a list":  {"#cloud-config\n\ntokenjoin:\n  token: [hush]\n", config.ErrInvalid, false, "line 4"},
 		"block is a token": {"#cloud-config\ntokenjoin: hush\n", config.ErrInvalid, false, "line 2"},
 		"two tokens":       {message("\n"+sample, "\n"+strings.Replace(sample, "one", "other", 1)), userdata.ErrTwoTokens, false, "part 2"},
