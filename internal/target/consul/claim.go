@@ -18,7 +18,9 @@ var (
 
 const mintAnother = "mint another with `tokenjoin mint consul --node %s`"
 
-func (s *session) ticketAPI() api { return newAPI(s.finder.Client, TicketSecret(s.ticket), s.ticket.Realm) }
+func (s *session) ticketAPI() api {
+	return newAPI(s.finder.Client, TicketSecret(s.ticket), s.ticket.Realm)
+}
 
 // claimTicket writes our claim and reads the entry in one transaction, which fails if there is a claim
 // already or no entry any more.
