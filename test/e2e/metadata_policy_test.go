@@ -173,6 +173,14 @@ func TestMetadataThatFailsHoldsNothingUp(t *testing.T) {
 	}
 }
 
+func TestMetadataIsNotGivenUpOnBeforeTheNetworkIsUp(t *testing.T) {
+	t.Parallel()
+	g := onCloud(t, lab.Hetzner)
+	unplugged := g.JoinCommand("--if-present", briefly)
+	unplugged.Args = append([]string{"unshare", "--net"}, unplugged.Args...)
+	wantFailure(t, g.Exec(t, unplugged), exitUnreached, "hetzner", "network is unreachable")
+}
+
 func TestMetadataThatIsNamedIsWaitedFor(t *testing.T) {
 	t.Parallel()
 	for name, config := range map[string]string{

@@ -16,6 +16,7 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/imds"
 	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/machine"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
 
@@ -130,6 +131,8 @@ func (s *Source) Ask(ctx context.Context, q join.Query) (join.Reply, error) {
 		if !required && (q.Hurried || q.Optional && !named) {
 			limit = moment
 		}
+		// Silence proves nothing while DHCP is still at work, and a boot that went on now would never join.
+		required = required || !q.Hurried && machine.Offline()
 		err := s.ask(ctx, c, base, limit, q.Keys)
 		h := s.held[c.name]
 		switch {
