@@ -3,6 +3,8 @@
 set -euo pipefail
 # shellcheck source=scripts/debian.sh
 . "$(dirname "$0")/debian.sh"
+# shellcheck source=scripts/conda.sh
+. "$(dirname "$0")/conda.sh"
 
 # Everything but libc comes along, so that the daemons run on Ubuntu as well.
 runtime=(attr rsync squashfs-tools xz-utils liblxc1 libuv1 libsqlite3-0 libacl1 libattr1 libcap2 libudev1
@@ -11,7 +13,7 @@ runtime=(attr rsync squashfs-tools xz-utils liblxc1 libuv1 libsqlite3-0 libacl1 
 install_missing iproute2
 [ "$(id -u)" -eq 0 ] || install_missing uidmap
 
-[ $# -gt 0 ] || set -- lxd incus consul
+[ $# -gt 0 ] || set -- lxd incus consul vault nomad
 for server; do
 	case $server in
 	lxd)
@@ -24,8 +26,14 @@ for server; do
 		# The last Debian release that has it.
 		unpack consul bullseye consul
 		;;
+	vault)
+		from_conda_forge vault 2.0.1
+		;;
+	nomad)
+		from_conda_forge nomad 1.11.3
+		;;
 	*)
-		echo "usage: $0 [lxd] [incus] [consul]" >&2
+		echo "usage: $0 [lxd] [incus] [consul] [vault] [nomad]" >&2
 		exit 2
 		;;
 	esac
