@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"os"
 	"path/filepath"
 	"time"
 
@@ -70,7 +71,7 @@ func (a *app) request(f *guestFlags, names []string) (req join.Request, err erro
 		}
 	}
 	if f.tokenFile != "" {
-		if req.Token, err = tokenFile(f.tokenFile); err != nil {
+		if req.Token, err = a.tokenFile(f.tokenFile); err != nil {
 			return req, err
 		}
 	}
@@ -87,7 +88,7 @@ func (a *app) userData(f *guestFlags) (*cloudconfig.Source, error) {
 		if path == "" || path == file.Stdin && f.tokenFile == file.Stdin {
 			return nil, fault.New(fault.Usage, "--user-data is empty, or shares stdin with --token-file").Next("give it the name of a file")
 		}
-		place, err := tokenFile(path)
+		place, err := a.tokenFile(path)
 		if err != nil {
 			return nil, err
 		}
@@ -96,8 +97,10 @@ func (a *app) userData(f *guestFlags) (*cloudconfig.Source, error) {
 	return cloudconfig.New(a.fs, "/", a.stdin, paths...), nil
 }
 
-func tokenFile(path string) (place *config.Place, err error) {
-	if secret.Scrub(path) != path {
+// tokenFile refuses a token in the place of a path, which the next message would otherwise repeat.
+func (a *app) tokenFile(path string) (place *config.Place, err error) {
+	token, _ := a.engine(new(guestFlags)).Parse(secret.New(path))
+	if _, absent := os.Lstat(path); absent != nil && (token != nil || secret.Scrub(path) != path) {
 		return nil, fault.New(fault.Usage, "that is a token, where the name of a file belongs").
 			Next("put it in a file, or pipe it to `--token-file -`; other users can read a command's arguments")
 	}

@@ -24,7 +24,7 @@ func (a *app) inspectCommand() *cobra.Command {
 		Example: "  lxc config get maas user.tokenjoin.token | tokenjoin inspect",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			place, err := tokenFile(append(args, file.Stdin)[0])
+			place, err := a.tokenFile(append(args, file.Stdin)[0])
 			if err != nil {
 				return err
 			}

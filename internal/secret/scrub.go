@@ -25,7 +25,14 @@ func scrubPrefix(rest, prefix string) string {
 			return out.String() + rest
 		}
 		out.WriteString(rest[:start])
+		// The middle of a word, as in keyJoin, is not the start of a token.
+		midWord := start > 0 && isAlphanumeric(rune(rest[start-1]))
 		rest = rest[start:]
+		if midWord {
+			out.WriteString(prefix)
+			rest = rest[len(prefix):]
+			continue
+		}
 		end := strings.IndexFunc(rest, func(r rune) bool { return !inToken(r) })
 		if end < 0 {
 			end = len(rest)
@@ -39,6 +46,8 @@ func scrubPrefix(rest, prefix string) string {
 	}
 }
 
-func inToken(r rune) bool {
-	return 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' || strings.ContainsRune("+/=-_.", r)
+func isAlphanumeric(r rune) bool {
+	return 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9'
 }
+
+func inToken(r rune) bool { return isAlphanumeric(r) || strings.ContainsRune("+/=-_.", r) }

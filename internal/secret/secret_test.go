@@ -64,6 +64,7 @@ func TestScrub(t *testing.T) {
 	for message, want := range map[string]string{
 		"open /tmp/" + token + ": no such file": "open /tmp/[redacted]: no such file",
 		`"` + token + `" and ` + token:          `"[redacted]" and [redacted]`,
+		"/srv/keyJoin-production/web-1/token":   "/srv/keyJoin-production/web-1/token",
 		"bad monkeyJump in eyJ":                 "bad monkeyJump in eyJ",
 	} {
 		if got := secret.Scrub(message); got != want {

@@ -65,6 +65,17 @@ func TestTokenGivenAsAnArgumentIsNotEchoed(t *testing.T) {
 	}
 }
 
+func TestBareTokenGivenAsAFileNameIsNotEchoed(t *testing.T) {
+	t.Parallel()
+	m := lab.NewMachine(t)
+	for _, text := range []string{"s.abcdefghijklmnopqrstuvwx", "3f2b8c1e-1111-2222-3333-444455556666"} {
+		result := m.Join(t, "--token-file", text)
+		if wantFailure(t, result, exitUsage, "that is a token"); strings.Contains(result.Stderr, text) {
+			t.Errorf("want the token held back from %v", result)
+		}
+	}
+}
+
 func TestInspect(t *testing.T) {
 	onEach(t, func(t *testing.T, s *lab.Server, m *lab.Machine) {
 		token := s.Mint(t)

@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"github.com/tokenjoin/tokenjoin/internal/redact"
+	"github.com/tokenjoin/tokenjoin/internal/stream"
 	"github.com/tokenjoin/tokenjoin/internal/userdata"
 )
 
@@ -36,7 +37,7 @@ func (s *Source) caches() []string {
 		return nil
 	}
 	for _, path := range s.given {
-		if !s.isStream(path) {
+		if !stream.Is(path) {
 			paths = append(paths, path)
 		}
 	}

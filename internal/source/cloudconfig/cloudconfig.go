@@ -18,6 +18,7 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/join"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
+	"github.com/tokenjoin/tokenjoin/internal/stream"
 	"github.com/tokenjoin/tokenjoin/internal/userdata"
 )
 
@@ -32,21 +33,19 @@ const (
 
 // Source reads user-data. A key is a file's path, and then "#NAME" for one join's token in it.
 type Source struct {
-	fs    *disk.FS
-	root  string
-	given []string
-	stdin io.Reader
+	fs      *disk.FS
+	root    string
+	given   []string
+	streams *stream.Reader
 
 	mu sync.Mutex
-	// streams remembers what can be read only once.
-	streams map[string][]byte
 	// barren are the files that hold nothing like a token, as they were when that was found.
 	barren map[string]stamp
 }
 
 // New returns a source for the machine whose files are under root. It also reads the given files.
 func New(fs *disk.FS, root string, stdin io.Reader, given ...string) *Source {
-	return &Source{fs: fs, root: root, stdin: stdin, given: given, streams: map[string][]byte{}, barren: map[string]stamp{}}
+	return &Source{fs: fs, root: root, given: given, streams: stream.NewReader(stdin, "user-data", userdata.MaxSize), barren: map[string]stamp{}}
 }
 
 // Kind implements [join.Source].
@@ -101,7 +100,7 @@ func (s *Source) Search(ctx context.Context) (join.Findings, error) {
 			err = fault.New(fault.Usage, "%w", err).Next("check the path given to --user-data")
 		}
 		// A stream is handed over by a program, whoever the user-data in it is for.
-		if errors.Is(err, userdata.ErrForeign) && s.isStream(path) {
+		if errors.Is(err, userdata.ErrForeign) && stream.Is(path) {
 			found.Ignored = append(found.Ignored, err.Error())
 		} else if err != nil {
 			return join.Findings{}, err
@@ -198,8 +197,8 @@ func (s *Source) Read(ctx context.Context, key string) (secret.Value, error) {
 func (s *Source) read(ctx context.Context, path string) (userdata.Found, error) {
 	var data []byte
 	var err error
-	if s.isStream(path) {
-		data, err = s.readStream(ctx, path)
+	if stream.Is(path) {
+		data, err = s.streams.Read(ctx, path)
 	} else if _, err = os.Stat(path); err == nil { // which is the quicker way to learn that there is none
 		data, err = s.fs.Read(path, userdata.MaxSize)
 	}
@@ -210,4 +209,17 @@ func (s *Source) read(ctx context.Context, path string) (userdata.Found, error) 
 		return userdata.Found{}, err
 	}
 	return userdata.Read(origin(path), data)
+}
+
+// IsStream implements [join.Streamer].
+func (s *Source) IsStream(key string) bool {
+	path, _ := s.split(key)
+	return stream.Is(path)
+}
+
+func origin(path string) string {
+	if path == stream.Stdin {
+		return "the user-data on stdin"
+	}
+	return path
 }

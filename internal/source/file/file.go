@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -17,26 +16,25 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/join"
 	"github.com/tokenjoin/tokenjoin/internal/quote"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
+	"github.com/tokenjoin/tokenjoin/internal/stream"
 )
 
 // Kind is this source's name.
 const Kind = "file"
 
 // Stdin is the key for standard input.
-const Stdin = "-"
+const Stdin = stream.Stdin
 
 // Source reads `token` and `NAME.token` in some folders, and any file that is named.
 type Source struct {
-	fs    *disk.FS
-	dirs  []string
-	stdin io.Reader
-	// streams remembers what can be read only once.
-	streams map[string]secret.Value
+	fs      *disk.FS
+	dirs    []string
+	streams *stream.Reader
 }
 
 // New returns a source that searches dirs.
 func New(fs *disk.FS, stdin io.Reader, dirs ...string) *Source {
-	return &Source{fs: fs, dirs: dirs, stdin: stdin, streams: map[string]secret.Value{}}
+	return &Source{fs: fs, dirs: dirs, streams: stream.NewReader(stdin, "token", join.MaxToken)}
 }
 
 // Kind implements [join.Source].
@@ -77,18 +75,13 @@ func (s *Source) Search(ctx context.Context) (join.Findings, error) {
 }
 
 // IsStream implements [join.Streamer].
-func (s *Source) IsStream(path string) bool {
-	if path == Stdin || path == "/dev/stdin" || strings.HasPrefix(path, "/dev/fd/") || strings.HasPrefix(path, "/proc/self/fd/") {
-		return true
-	}
-	info, err := s.fs.Stat(path)
-	return err == nil && info.Mode&syscall.S_IFMT == syscall.S_IFIFO
-}
+func (*Source) IsStream(path string) bool { return stream.Is(path) }
 
 // Read implements [join.Source].
 func (s *Source) Read(ctx context.Context, path string) (secret.Value, error) {
-	if s.IsStream(path) {
-		return s.readStream(ctx, path)
+	if stream.Is(path) {
+		data, err := s.streams.Read(ctx, path)
+		return secret.New(string(data)), err
 	}
 	data, err := s.fs.ReadIfPresent(path, join.MaxToken)
 	switch {
@@ -98,42 +91,6 @@ func (s *Source) Read(ctx context.Context, path string) (secret.Value, error) {
 		err = fault.New(fault.Usage, "%w", err).Next("give the path of a file that holds the token, or - for stdin")
 	}
 	return secret.New(string(data)), err
-}
-
-func (s *Source) readStream(ctx context.Context, path string) (secret.Value, error) {
-	if text, ok := s.streams[path]; ok {
-		return text, nil
-	}
-	var data []byte
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		data, err = s.drain(path)
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		if err != nil {
-			return secret.Value{}, fault.New(fault.Local, "cannot read the token: %w", err).Next("pass it again")
-		}
-		s.streams[path] = secret.New(string(data))
-		return s.streams[path], nil
-	case <-ctx.Done():
-		return secret.Value{}, fault.New(fault.NoToken, "the input did not end in time").Next("pipe the token in, then close the pipe")
-	}
-}
-
-func (s *Source) drain(path string) ([]byte, error) {
-	in := s.stdin
-	if path != Stdin {
-		f, err := os.Open(path) //nolint:gosec // The user named it, and it is only read.
-		if err != nil {
-			return nil, err
-		}
-		defer f.Close()
-		in = f
-	}
-	return io.ReadAll(io.LimitReader(in, join.MaxToken+1))
 }
 
 // Erase implements [join.Source].
