@@ -74,7 +74,17 @@ class Joining(sources.DataSource):  # type: ignore[misc]  # cloud-init's types a
     def _join(self) -> None:
         setting = ("datasource", "Tokenjoin", "timeout")
         timeout = util.get_cfg_by_path(self.sys_cfg, setting, DEFAULT_TIMEOUT)
-        raw = (self.get_vendordata_raw(), self.get_vendordata2_raw(), self.get_userdata_raw())
+        vendors = {
+            "vendor_data": self.get_vendordata_raw(),
+            "vendor_data2": self.get_vendordata2_raw(),
+        }
+        raw = [
+            data
+            for name, data in vendors.items()
+            if not util.is_false(util.get_cfg_by_path(self.sys_cfg, (name, "enabled"), True))
+        ]
+        # User-data goes last, so that it can override vendor-data or turn it off.
+        raw.append(self.get_userdata_raw())
         outcome = tokenjoin_command.join(map(_encode, filter(None, raw)), [f"--timeout={timeout}"])
         if outcome.failure:
             LOG.warning("%s", outcome.failure)

@@ -81,7 +81,11 @@ func TestDatasourceWithNoTokenIsThePlatformsOwn(t *testing.T) {
 	eachCloudInit(t, "idle", func(t *testing.T, name, image string) {
 		c := machine{
 			name: name, image: image,
-			keys:  map[string]string{userDataKey: "#cloud-config\nruncmd: [touch /srv/ran]\n"},
+			keys: map[string]string{
+				userDataKey: "#cloud-config\nruncmd: [touch /srv/ran]\nvendor_data: {enabled: false}\n",
+				// The user has turned this off, so it offers nothing.
+				"cloud-init.vendor-data": "#cloud-config\ntokenjoin: {token: " + mint(t, name) + "}\n",
+			},
 			files: map[string]string{optIn: tokens{}.example(t, "datasource.cfg")},
 		}.create(t)
 		c.Boot(t)
@@ -89,6 +93,7 @@ func TestDatasourceWithNoTokenIsThePlatformsOwn(t *testing.T) {
 		statusIsClean(t, c)
 		files := takeSnapshot(t, c)
 		c.Must(t, "ls", "/srv/ran")
+		equal(t, "the vendor's token is live", live(t, name), true)
 		contains(t, "cloud-init's log", string(files["/var/log/cloud-init-output.log"]), "Cloud-init v. "+strings.TrimPrefix(image, "cloud-init-")+".")
 		contains(t, "the cloud", string(files[instanceData]), `"cloud_id": "lxd"`)
 		contains(t, "the result", string(files["/var/lib/cloud/data/result.json"]), `"datasource": "DataSourceLXD"`)

@@ -94,6 +94,7 @@ func (s *Source) Search(ctx context.Context) (join.Findings, error) {
 			return join.Findings{}, err
 		}
 	}
+	configs, offers := len(found.Configs), len(found.Offers)
 	for _, path := range s.given {
 		content, err := s.read(ctx, path)
 		if errors.Is(err, fs.ErrNotExist) {
@@ -104,6 +105,10 @@ func (s *Source) Search(ctx context.Context) (join.Findings, error) {
 			found.Ignored = append(found.Ignored, err.Error())
 		} else if err != nil {
 			return join.Findings{}, err
+		}
+		// The files given before this one stand to it as vendor-data does.
+		if len(content.Disabled) > 0 {
+			found.Configs, found.Offers = found.Configs[:configs], found.Offers[:offers]
 		}
 		add(&found, path, content)
 		searched = append(searched, origin(path))
