@@ -60,6 +60,9 @@ func (s *ConsulServer) RPC() string { return s.IP + ":8300" }
 // Gossip returns the address at which agents join the server.
 func (s *ConsulServer) Gossip() string { return s.IP + ":8301" }
 
+// DataDir returns the folder in which the server keeps its state.
+func (s *ConsulServer) DataDir() string { return filepath.Join(s.dir, "data") }
+
 // Start starts a stopped server on its old data.
 func (s *ConsulServer) Start(t T) {
 	t.Helper()
@@ -146,7 +149,7 @@ func (c *Consul) serverConfig(s *ConsulServer, pki string) map[string]any {
 	}
 	config := object{
 		"server": true, "bootstrap_expect": len(c.Servers), "datacenter": ConsulDatacenter, "primary_datacenter": ConsulDatacenter,
-		"node_name": UniqueName("server"), "data_dir": filepath.Join(s.dir, "data"), "log_level": "warn",
+		"node_name": UniqueName("server"), "data_dir": s.DataDir(), "log_level": "warn",
 		"bind_addr": s.IP, "client_addr": s.IP, "retry_join": peers, "retry_interval": "200ms",
 		"ports":                object{"http": -1, "https": 8501, "dns": -1, "serf_wan": -1},
 		"disable_update_check": true,
