@@ -6,9 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
-	"slices"
 	"strings"
 	"time"
 
@@ -44,85 +42,87 @@ type Exchanger interface {
 	Revoke(ctx context.Context, by secret.Value, accessor string) error
 }
 
-// Held is what a store has.
-type Held struct {
-	Secret secret.Value
-	// Spares are tokens that may be all that can manage the cluster, until Secret can.
-	Spares []secret.Value
-	// Sealed is set for a store that this machine can write and not read, which then shows only what is there.
-	Sealed, HasSecret, HasSpares bool
-}
-
-// Equal reports whether the two hold the same secrets.
-func (h Held) Equal(other Held) bool {
-	return h.Secret.Equal(other.Secret) && slices.EqualFunc(h.Spares, other.Spares, secret.Value.Equal)
-}
-
-// Store is where the secret is kept.
-type Store interface {
-	fmt.Stringer
-	Load(ctx context.Context) (Held, error)
-	// Update applies change atomically and durably. It may call it more than once. A sealed store shows change
-	// only what this process has written.
-	Update(ctx context.Context, change func(*Held)) error
-}
-
 // Result holds no secret.
 type Result struct {
-	// Accessor is empty when the store is sealed, so that the secret could not be tried.
+	// Accessor is empty when this run had no secret to try.
 	Accessor string `json:"accessor,omitempty"`
 	Store    string `json:"store"`
 	// Changed is set when this run was the one that bootstrapped.
-	Changed  bool `json:"changed"`
+	Changed bool `json:"changed"`
+	// Verified is set when the secret in the store is known to work.
 	Verified bool `json:"verified"`
 }
 
 const (
 	// rivalTime is how long another machine that has just bootstrapped gets to make the stored secret work.
-	rivalTime = 8 * time.Second
-	// answerTime is how long an answer may take to arrive and be stored, whatever has become of the run's time.
+	rivalTime = 5 * time.Second
+	// answerTime is for each step between asking and having the answer safe, whatever has become of the run's time.
 	answerTime = 30 * time.Second
 )
 
 type run struct {
-	Server
-	store  Store
-	log    *slog.Logger
-	result Result
+	server   Server
+	store    Store
+	log      *slog.Logger
+	supplied secret.Value
+	// own is the secret that this run brings, for a store that shows none.
+	own secret.Value
+	// answer is the token that an old server chose.
+	answer secret.Value
+	// unsaved is set while this process has the only means to manage the cluster.
+	unsaved bool
+	// unclear is set once a request has gone unanswered, and so may have bootstrapped.
+	unclear bool
+	result  Result
 }
 
 // Run leaves the cluster bootstrapped and its management token in store. supplied may be empty.
 func Run(ctx context.Context, server Server, store Store, supplied secret.Value, log *slog.Logger) (Result, error) {
-	r := &run{Server: server, store: store, log: log, result: Result{Store: store.String()}}
-	held, err := store.Load(ctx)
-	if err != nil {
-		return r.result, err
+	r := &run{server: server, store: store, log: log, supplied: supplied, own: supplied, result: Result{Store: store.String()}}
+	if supplied.Empty() {
+		r.own = secret.NewUUID()
 	}
-	if held.Sealed {
-		err = r.sealed(ctx, supplied)
-	} else if err = r.settle(ctx, supplied); err == nil {
+	err := r.settled(ctx, func(context.Context, Held) error { return nil })
+	if err == nil {
 		err = r.converge(ctx)
+	}
+	if err != nil && r.unsaved {
+		err = fault.New(fault.Of(err).Class, "the token that the server chose is lost: %w", err).
+			Next("correct that, run again, and follow the reset procedure that it prints")
 	}
 	return r.result, err
 }
 
-func (r *run) settle(ctx context.Context, supplied secret.Value) error {
-	var settled secret.Value
-	err := r.store.Update(ctx, func(h *Held) {
-		if h.Secret.Empty() {
-			h.Secret = orNew(supplied)
+// settled calls use, under the store's lock, once there is a secret in the store. A sealed store gets none
+// yet, since no later run could read it to finish the job.
+func (r *run) settled(ctx context.Context, use func(context.Context, Held) error) error {
+	unlock, err := r.store.Lock(ctx)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	var held Held
+	err = r.store.Update(ctx, func(h *Held) {
+		switch {
+		case h.Sealed != nil, !h.Secret.Empty():
+		case len(h.Spares) > 0 && r.supplied.Empty():
+			h.Secret = h.Spares[0] // an interrupted run's, with that run's recipients
+		default:
+			h.Secret = r.own
 		}
-		settled = h.Secret
+		held = *h
 	})
 	switch {
 	case err != nil:
 		return err
-	case !settled.IsUUID():
+	case held.Sealed != nil:
+		held.Secret = r.own
+	case !held.Secret.IsUUID():
 		return NotUUID(r.store.String())
-	case !supplied.Empty() && !supplied.Equal(settled):
+	case !r.supplied.Empty() && !r.supplied.Equal(held.Secret) && !held.Secret.Equal(r.answer):
 		return fault.New(fault.Usage, "%s %w", r.store, ErrMismatch).Next("supply that one or none, or choose another place; nothing was changed")
 	}
-	return nil
+	return use(ctx, held)
 }
 
 // NotUUID is the error for a secret that no server would take.
@@ -131,132 +131,92 @@ func NotUUID(where string) error {
 		Next("make one with `cat /proc/sys/kernel/random/uuid`, or let tokenjoin make it")
 }
 
-func orNew(supplied secret.Value) secret.Value {
-	if supplied.Empty() {
-		return secret.NewUUID()
-	}
-	return supplied
-}
-
-// converge asks before each bootstrap whether one is needed, until the stored secret works.
+// converge tries through what is temporary, and for a while after the server says that it is too late.
 func (r *run) converge(ctx context.Context) error {
-	return r.persist(ctx, func() error {
-		held, err := r.store.Load(ctx)
-		if err != nil {
-			return err
-		}
-		if ok, err := r.reconcile(ctx, held); ok || err != nil {
-			return err
-		}
-		token, err := r.bootstrap(ctx, held.Secret)
-		if err != nil {
-			return err
-		}
-		if !token.Equal(held.Secret) {
-			held.Spares = append(held.Spares, token)
-		}
-		return r.confirm(ctx, held)
-	})
-}
-
-func (r *run) confirm(ctx context.Context, held Held) error {
-	ok, err := r.reconcile(ctx, held)
-	if err == nil && !ok {
-		return fault.New(fault.Unreachable, "the new token does not work yet").Next("run again")
-	}
-	return err
-}
-
-// persist repeats try through what is temporary, and for a while after the server says that it is too late.
-func (r *run) persist(ctx context.Context, try func() error) error {
 	var giveUp time.Time
-	var done error
-	err := retry.Do(ctx, r.log, func() error {
-		if err := r.Ready(ctx); err != nil {
+	for {
+		err := retry.Do(ctx, r.log, func() error {
+			if err := r.server.Ready(ctx); err != nil {
+				return err
+			}
+			err := r.settled(ctx, r.attempt)
+			if r.unsaved && fault.Is(err, fault.Local) {
+				return fault.Of(err).Retry() // to exit would lose the token
+			}
 			return err
-		}
-		err := try()
+		})
 		if !errors.Is(err, ErrDone) {
 			return err
 		}
-		if done = err; giveUp.IsZero() {
+		if giveUp.IsZero() {
 			giveUp = time.Now().Add(rivalTime)
+			r.log.Info("waiting: the cluster is already bootstrapped, perhaps by another machine just now")
 		}
-		if time.Now().Before(giveUp) {
-			return fault.New(fault.Unreachable, "%w, perhaps by another machine just now", ErrDone)
+		if time.Now().After(giveUp) || !retry.Sleep(ctx, rivalTime/10) {
+			return fault.New(fault.Refused, "%w than the one in %s, or its answer was lost", ErrOtherSecret, r.store).
+				Next("use that secret, or reset: %s", r.server.Reset(err))
 		}
+	}
+}
+
+// attempt bootstraps, unless the store holds a token that works.
+func (r *run) attempt(ctx context.Context, held Held) error {
+	if ok, err := r.reconcile(ctx, held); ok || err != nil {
 		return err
-	})
-	if errors.Is(err, ErrDone) {
-		return fault.New(fault.Refused, "%w than the one in %s", ErrOtherSecret, r.store).Next("use that secret, or reset: %s", r.Reset(done))
 	}
-	return err
-}
-
-// bootstrap stores a token that the server chose before it does anything else. Until then, that token is only
-// in this process.
-func (r *run) bootstrap(ctx context.Context, want secret.Value) (secret.Value, error) {
 	if ctx.Err() != nil {
-		return secret.Value{}, fault.New(fault.Unreachable, "stopped before the bootstrap").Next("run again")
+		return fault.New(fault.Unreachable, "stopped before the bootstrap").Next("run again")
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), answerTime)
+	if held.Sealed != nil {
+		if err := r.store.Update(ctx, func(h *Held) { h.add(r.own) }); err != nil {
+			return err
+		}
+	}
+	if err := r.ask(ctx, held.Secret); errors.Is(err, ErrDone) && held.Sealed != nil {
+		return r.withdraw(ctx, held, err)
+	} else if err != nil {
+		return err
+	}
+	r.save(ctx)
+	ctx, cancel := toTheEnd(ctx)
 	defer cancel()
-	token, err := r.Bootstrap(ctx, want)
+	if ok, err := r.reconcile(ctx, held); ok || err != nil {
+		return err
+	}
+	return fault.New(fault.Unreachable, "the new token does not work yet").Next("run again")
+}
+
+// toTheEnd outlasts a signal or a timeout, either of which would otherwise lose the answer.
+func toTheEnd(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), answerTime)
+}
+
+func (r *run) ask(ctx context.Context, want secret.Value) error {
+	ctx, cancel := toTheEnd(ctx)
+	defer cancel()
+	token, err := r.server.Bootstrap(ctx, want)
 	if err != nil {
-		return token, err
+		r.unclear = r.unclear || fault.IsTemporary(err)
+		return err
 	}
-	if r.result.Changed = true; token.Equal(want) {
-		return token, nil
+	if r.result.Changed = true; !token.Equal(want) {
+		r.answer, r.unsaved = token, true
 	}
-	if err := r.store.Update(ctx, func(h *Held) { h.Spares = append(h.Spares, token) }); err != nil {
-		r.log.Warn("cannot store the server's answer: " + err.Error()) // the exchange may still save the day
-	}
-	return token, nil
+	return nil
 }
 
-// reconcile makes the stored secret the one management token, if it or a spare is one. It reports whether so.
-func (r *run) reconcile(ctx context.Context, held Held) (ok bool, err error) {
-	accessor, err := r.Accessor(ctx, held.Secret)
-	for _, spare := range held.Spares {
-		if err == nil && !spare.Equal(held.Secret) {
-			accessor, err = r.retire(ctx, spare, &held.Secret, accessor)
-		}
+// save stores an old server's answer. If it cannot, an exchange may yet make the settled secret work.
+func (r *run) save(ctx context.Context) {
+	if !r.unsaved {
+		return
 	}
-	if err != nil || accessor == "" {
-		return false, err
+	ctx, cancel := toTheEnd(ctx)
+	defer cancel()
+	if err := r.store.Update(ctx, func(h *Held) { h.add(r.answer) }); err != nil {
+		r.log.Warn("cannot store the server's answer: " + err.Error())
+		return
 	}
-	r.result.Accessor, r.result.Verified = accessor, true
-	return true, r.store.Update(ctx, func(h *Held) {
-		h.Secret = held.Secret
-		h.Spares = slices.DeleteFunc(h.Spares, func(v secret.Value) bool { return slices.ContainsFunc(held.Spares, v.Equal) })
-	})
-}
-
-// retire passes a spare's rights to the secret, and returns the secret's accessor. Where the server does not
-// allow that, the spare becomes the secret.
-func (r *run) retire(ctx context.Context, spare secret.Value, kept *secret.Value, accessor string) (string, error) {
-	its, err := r.Accessor(ctx, spare)
-	if err != nil || its == "" {
-		return accessor, err
-	}
-	exchanger, ok := r.Server.(Exchanger)
-	if !ok {
-		if accessor != "" {
-			return accessor, nil
-		}
-		r.log.Warn("the server chose the secret itself, and that takes the place of the one in " + r.store.String())
-		*kept = spare
-		return its, nil
-	}
-	if accessor == "" {
-		if err := exchanger.Issue(ctx, spare, *kept); err != nil {
-			return "", err
-		}
-		if accessor, err = r.Accessor(ctx, *kept); err != nil || accessor == "" {
-			return "", err
-		}
-	}
-	return accessor, exchanger.Revoke(ctx, *kept, its)
+	r.unsaved = false
 }
 
 // ResetIndex finds the number that both servers give, in the same words, when they refuse a second bootstrap.

@@ -2,17 +2,16 @@ package bootstrap
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
-	"io"
+	"io/fs"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"filippo.io/age"
-	"filippo.io/age/armor"
 
 	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
@@ -22,8 +21,9 @@ import (
 )
 
 const (
-	maxFile     = 1 << 20
-	spareSuffix = ".spare-"
+	maxFile        = 1 << 20
+	spareSuffix    = ".spare-"
+	replacedSuffix = ".replaced-"
 )
 
 // File keeps the secret in a file, and each spare in a file beside it. With Recipients they are encrypted.
@@ -37,155 +37,189 @@ type File struct {
 	written Held
 }
 
+// stored is one of the store's files.
+type stored struct {
+	path string
+	data []byte
+}
+
 func (f *File) String() string { return f.Path }
 
-func (f *File) sealed() bool { return len(f.Recipients) > 0 && len(f.Identities) == 0 }
+// Lock implements [Store]. A folder that cannot be written needs no lock, and its secret can still be used.
+func (f *File) Lock(ctx context.Context) (func(), error) {
+	for {
+		unlock, err := f.FS.TryLock(filepath.Join(filepath.Dir(f.Path), "."+filepath.Base(f.Path)+".lock"))
+		switch {
+		case errors.Is(err, syscall.EROFS), errors.Is(err, fs.ErrPermission):
+			return func() {}, nil
+		case !errors.Is(err, disk.ErrLocked):
+			return unlock, err
+		case !retry.Sleep(ctx, 20*time.Millisecond):
+			return nil, fault.New(fault.Unreachable, "another run is still using %s", f.Path).Next("run again")
+		}
+	}
+}
 
 // Load implements [Store].
 func (f *File) Load(context.Context) (Held, error) {
-	names, err := f.FS.List(filepath.Dir(f.Path))
+	main, spares, err := f.read()
 	if err != nil {
 		return Held{}, err
 	}
-	names = slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, filepath.Base(f.Path)+spareSuffix) })
-	if f.sealed() {
-		held := Held{Secret: f.written.Secret, Spares: slices.Clone(f.written.Spares)}
-		held.Sealed, held.HasSecret, held.HasSpares = true, !f.FS.Missing(f.Path), len(names) > 0
-		return held, nil
+	return f.open(main, spares)
+}
+
+// read includes a spare that was never renamed into place, since it may be the only copy of an answer.
+func (f *File) read() (main stored, spares []stored, err error) {
+	main.path = f.Path
+	if main.data, err = f.FS.ReadIfPresent(f.Path, maxFile); err != nil {
+		return main, nil, err
 	}
-	var held Held
-	if held.Secret, err = f.read(f.Path); err != nil {
-		return held, err
+	dir, prefix := filepath.Dir(f.Path), filepath.Base(f.Path)+spareSuffix
+	names, err := f.FS.List(dir)
+	if err != nil {
+		return main, nil, err
 	}
 	for _, name := range names {
-		spare, err := f.read(filepath.Join(filepath.Dir(f.Path), name))
-		if err != nil {
+		if strings.HasPrefix(name, prefix) || strings.HasPrefix(name, "."+prefix) {
+			spare := stored{path: filepath.Join(dir, name)}
+			if spare.data, err = f.FS.ReadIfPresent(spare.path, maxFile); err != nil {
+				return main, nil, err
+			}
+			spares = append(spares, spare)
+		}
+	}
+	return main, spares, nil
+}
+
+func (f *File) open(main stored, spares []stored) (held Held, err error) {
+	if len(f.Recipients) > 0 && len(main.data) > 0 && readers(main.data) == 0 {
+		return held, fault.New(fault.Usage, "%s is not an age file", f.Path).Next("choose another path; if it holds the secret, give it to --secret-file too")
+	}
+	if len(f.Recipients) > 0 && len(f.Identities) == 0 {
+		held = f.written
+		held.Sealed = &Unread{
+			Secret: len(main.data) > 0,
+			Spares: slices.ContainsFunc(spares, func(s stored) bool { return len(s.data) > 0 }),
+		}
+		return held, nil
+	}
+	if held.Secret, err = f.decode(main); err != nil {
+		return held, err
+	}
+	for _, spare := range spares {
+		value, err := f.decode(spare)
+		if err == nil && value.IsUUID() {
+			held.add(value)
+		} else if finished := strings.HasPrefix(spare.path, f.Path); err != nil && finished {
 			return held, err
-		} else if !spare.Empty() {
-			held.Spares = append(held.Spares, spare)
 		}
 	}
 	return held, nil
 }
 
-func (f *File) read(path string) (secret.Value, error) {
-	data, err := f.FS.ReadIfPresent(path, maxFile)
-	if err != nil || len(data) == 0 || len(f.Recipients) == 0 {
-		return secret.New(paste.Token(string(data))), err
+func (f *File) decode(file stored) (secret.Value, error) {
+	if len(file.data) == 0 || len(f.Recipients) == 0 {
+		return secret.New(paste.Token(string(file.data))), nil
 	}
-	var in io.Reader = bytes.NewReader(data)
-	if bytes.HasPrefix(bytes.TrimSpace(data), []byte(armor.Header)) {
-		in = armor.NewReader(in)
+	plain, ok := decrypt(file.data, f.Identities...)
+	if !ok {
+		return secret.Value{}, fault.New(fault.Usage, "cannot decrypt %s", file.path).Next("check that --age-identity is for one of its recipients")
 	}
-	if in, err = age.Decrypt(in, f.Identities...); err == nil {
-		data, err = io.ReadAll(in)
+	if text := paste.Token(string(plain)); text != "" {
+		return secret.New(text), nil
 	}
-	if err != nil { // not quoted: the library's message may hold the start of a file that is not encrypted
-		return secret.Value{}, fault.New(fault.Usage, "cannot decrypt %s", path).Next("check that it is an age file, and that --age-identity is for its recipient")
-	}
-	return secret.New(paste.Token(string(data))), nil
+	return secret.Value{}, NotUUID(file.path)
 }
 
-func (f *File) write(path string, value secret.Value) error {
+func (f *File) encode(value secret.Value) ([]byte, error) {
 	data := []byte(value.Reveal() + "\n")
-	if len(f.Recipients) > 0 {
-		var out bytes.Buffer
-		armored := armor.NewWriter(&out)
-		w, err := age.Encrypt(armored, f.Recipients...)
-		if err != nil {
-			return fault.New(fault.Usage, "cannot encrypt: %w", err).Next("check --age-recipient")
-		}
-		if _, err := w.Write(data); err != nil || errors.Join(w.Close(), armored.Close()) != nil {
-			return errors.New("cannot encrypt the secret")
-		}
-		data = out.Bytes()
+	if len(f.Recipients) == 0 {
+		return data, nil
 	}
+	return encrypt(data, f.Recipients)
+}
+
+// Update implements [Store]. It adds before it removes, so that a crash loses nothing.
+func (f *File) Update(_ context.Context, change func(*Held)) error {
+	main, spares, err := f.read()
+	if err != nil {
+		return err
+	}
+	before, err := f.open(main, spares)
+	if err != nil {
+		return err
+	}
+	after, _ := before.With(change)
+	for _, spare := range after.Spares {
+		if !slices.ContainsFunc(before.Spares, spare.Equal) {
+			data, err := f.encode(spare)
+			if err != nil {
+				return err
+			}
+			if err := f.write(f.Path+spareSuffix+tag(spare), data); err != nil {
+				return err
+			}
+		}
+	}
+	if !after.Secret.Equal(before.Secret) {
+		err = f.replace(main, spares, after.Secret)
+	} else if len(main.data) > 0 {
+		err = f.FS.Sync(f.Path) // its writer, a killed run or some other program, may not have
+	}
+	if err != nil {
+		return err
+	}
+	f.written = after
+	spent, _ := before.With(func(h *Held) { h.add(after.Secret); h.drop(after.Spares...) })
+	for _, spare := range spares {
+		if len(spare.data) == 0 || slices.ContainsFunc(spent.Spares, spare.holds) {
+			if err := f.FS.Remove(spare.path); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// replace sets the old secret aside, since it may be some other cluster's. It takes over a spare's own bytes
+// where it can, since the run that wrote them may have known recipients that this one does not.
+func (f *File) replace(old stored, spares []stored, value secret.Value) error {
+	data, err := f.encode(value)
+	if err != nil {
+		return err
+	}
+	for _, spare := range spares {
+		if spare.holds(value) && f.whole(spare) && readers(spare.data) >= readers(data) {
+			data = spare.data
+		}
+	}
+	if readers(data) < readers(old.data) {
+		return fault.New(fault.Pending, "the cluster's token is in %s, and was not put in place of %s, which has more recipients", f.Path+spareSuffix+tag(value), f.Path).
+			Next("run again with --age-identity, and an --age-recipient for each of the %d", readers(old.data))
+	}
+	if len(bytes.TrimSpace(old.data)) > 0 {
+		if err := f.write(f.Path+replacedSuffix+tag(secret.New(string(old.data))), old.data); err != nil {
+			return err
+		}
+	}
+	return f.write(f.Path, data)
+}
+
+// whole reports whether a spare is known not to have been cut short.
+func (f *File) whole(spare stored) bool {
+	value, err := f.decode(spare)
+	return strings.HasPrefix(spare.path, f.Path) || err == nil && value.IsUUID()
+}
+
+func (f *File) write(path string, data []byte) error {
 	_, err := f.FS.Write(disk.File{Path: path, Data: data, Mode: 0o600, DirMode: 0o700})
 	return err
 }
 
-func (f *File) spare(value secret.Value) string {
-	return f.Path + spareSuffix + strings.TrimPrefix(value.Digest(), "sha256:")[:12]
+func (s stored) holds(value secret.Value) bool {
+	return strings.Contains(filepath.Base(s.path), spareSuffix+tag(value))
 }
 
-// Update implements [Store]. It adds before it removes, so that a crash loses nothing. A file that needs no
-// change is not locked, and may be on a read-only disk.
-func (f *File) Update(ctx context.Context, change func(*Held)) error {
-	before, after, err := f.try(ctx, change)
-	if err != nil || after.Equal(before) {
-		return cmp.Or(err, f.sync())
-	}
-	unlock, err := f.lock(ctx)
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	if before, after, err = f.try(ctx, change); err != nil {
-		return err
-	}
-	if !after.Secret.Equal(before.Secret) {
-		if err := f.write(f.Path, after.Secret); err != nil {
-			return err
-		}
-	}
-	for _, spare := range after.Spares {
-		if !slices.ContainsFunc(before.Spares, spare.Equal) {
-			if err := f.write(f.spare(spare), spare); err != nil {
-				return err
-			}
-		}
-	}
-	f.written = after
-	for _, spare := range before.Spares {
-		if !slices.ContainsFunc(after.Spares, spare.Equal) {
-			if err := f.FS.Remove(f.spare(spare)); err != nil {
-				return err
-			}
-		}
-	}
-	return f.sync()
-}
-
-// sync covers a secret whose writer, a killed run or some other program, did not sync it.
-func (f *File) sync() error {
-	if f.FS.Missing(f.Path) {
-		return nil
-	}
-	return f.FS.Sync(f.Path)
-}
-
-func (f *File) try(ctx context.Context, change func(*Held)) (before, after Held, err error) {
-	if before, err = f.Load(ctx); err == nil {
-		after = Held{Secret: before.Secret, Spares: slices.Clone(before.Spares)}
-		change(&after)
-	}
-	return before, after, err
-}
-
-func (f *File) lock(ctx context.Context) (unlock func(), err error) {
-	for {
-		unlock, err = f.FS.TryLock(filepath.Join(filepath.Dir(f.Path), "."+filepath.Base(f.Path)+".lock"))
-		if !errors.Is(err, disk.ErrLocked) || !retry.Sleep(ctx, 10*time.Millisecond) {
-			return unlock, err
-		}
-	}
-}
-
-// Nowhere is the store of a secret that its supplier keeps.
-type Nowhere struct{ held Held }
-
-func (*Nowhere) String() string { return "stdin" }
-
-// Load implements [Store].
-func (n *Nowhere) Load(context.Context) (Held, error) { return n.held, nil }
-
-// Update implements [Store].
-func (n *Nowhere) Update(_ context.Context, change func(*Held)) error {
-	after := Held{Secret: n.held.Secret, Spares: slices.Clone(n.held.Spares)}
-	if change(&after); !n.held.Secret.Empty() && !after.Secret.Equal(n.held.Secret) {
-		return fault.New(fault.Refused, "the server is too old to take a supplied secret, and the one that it chose had nowhere to be kept").
-			Next("reset the bootstrap, and run again with a file or a Vault path")
-	}
-	n.held = after
-	return nil
-}
+// tag names a secret's file, so that a run can find it without reading it.
+func tag(value secret.Value) string { return strings.TrimPrefix(value.Digest(), "sha256:")[:12] }

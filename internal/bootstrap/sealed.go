@@ -2,47 +2,45 @@ package bootstrap
 
 import (
 	"context"
-	"errors"
-	"slices"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
 
-// sealed bootstraps into a store that cannot be read back. No later run could try a stored secret, so each run
-// brings its own, as a spare, and the secret proper is only ever written once it is known to work.
-func (r *run) sealed(ctx context.Context, supplied secret.Value) error {
-	want := orNew(supplied)
-	if err := r.store.Update(ctx, func(h *Held) { h.Spares = append(h.Spares, want) }); err != nil {
+// No later run could try a secret in a sealed store. So each run offers its own, saved as a spare, and that
+// becomes the store's secret only once it works.
+
+const withIdentity = "run again with --age-identity, which finds the token that works and puts it in place"
+
+// withdraw takes back the run's own secret, which the server has turned down with done.
+func (r *run) withdraw(ctx context.Context, held Held, done error) error {
+	if r.unclear {
+		return done // an earlier request may have made it the token
+	}
+	if err := r.store.Update(ctx, func(h *Held) { h.drop(r.own) }); err != nil {
 		return err
 	}
-	held := Held{Secret: want, Spares: []secret.Value{want}}
-	err := r.persist(ctx, func() error {
-		if ok, err := r.reconcile(ctx, held); ok || err != nil {
-			return err
-		}
-		token, err := r.bootstrap(ctx, want)
-		if errors.Is(err, ErrDone) && supplied.Empty() {
-			if now, _ := r.store.Load(ctx); now.HasSecret {
-				return nil
-			}
-		}
-		if err != nil {
-			return err
-		}
-		held.Spares = append(held.Spares, token)
-		return r.confirm(ctx, held)
-	})
-	if r.result.Verified || err != nil && !errors.Is(err, ErrOtherSecret) {
-		return err
+	switch {
+	case held.Sealed.Secret && r.supplied.Empty():
+		r.mentionSpares(ctx, held)
+		return nil
+	case r.unreadSpares(ctx, held):
+		return fault.New(fault.Pending, "the cluster is bootstrapped, and its token may be in a file that an interrupted run left beside %s", r.store).
+			Next(withIdentity)
 	}
-	// The server has said that this run's secret is not the one.
-	if err := r.store.Update(ctx, func(h *Held) { h.Spares = slices.DeleteFunc(h.Spares, want.Equal) }); err != nil {
-		return err
+	return done
+}
+
+// unreadSpares reports whether a sealed store has tokens that this run cannot try.
+func (r *run) unreadSpares(ctx context.Context, held Held) bool {
+	if held.Sealed == nil {
+		return false
 	}
-	if now, _ := r.store.Load(ctx); err != nil && now.HasSpares {
-		return fault.New(fault.Pending, "%w, and the token may be in a file that an interrupted run left beside %s", ErrDone, r.store).
-			Next("run again with --age-identity, which finds it and puts it in place")
+	now, err := r.store.Load(ctx)
+	return err == nil && now.Sealed.Spares
+}
+
+func (r *run) mentionSpares(ctx context.Context, held Held) {
+	if r.unreadSpares(ctx, held) {
+		r.log.Warn("an interrupted run left a token beside " + r.store.String() + ": " + withIdentity)
 	}
-	return err
 }

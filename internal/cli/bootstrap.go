@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"filippo.io/age"
@@ -118,15 +119,14 @@ func (a *app) ageFile(f bootstrapFlags) (*bootstrap.File, error) {
 			return nil, fault.New(fault.Usage, "--age-recipient is not an age public key").Next("it starts with age1, and `age-keygen -y FILE` prints it")
 		}
 	}
-	if f.ageIdentity == "" {
-		return store, nil
-	}
-	data, err := os.ReadFile(f.ageIdentity)
-	if err == nil {
-		store.Identities, err = age.ParseIdentities(strings.NewReader(paste.Text(data)))
-	}
-	if err != nil {
-		return nil, fault.New(fault.Usage, "--age-identity is not a readable file of age keys").Next("name the file that `age-keygen` wrote")
+	if f.ageIdentity != "" {
+		data, err := os.ReadFile(f.ageIdentity)
+		if err == nil {
+			store.Identities, err = age.ParseIdentities(strings.NewReader(paste.Text(data)))
+		}
+		if err != nil {
+			return nil, fault.New(fault.Usage, "--age-identity is not a readable file of age keys").Next("name the file that `age-keygen` wrote")
+		}
 	}
 	for _, identity := range store.Identities {
 		switch own := identity.(type) {
@@ -136,6 +136,14 @@ func (a *app) ageFile(f bootstrapFlags) (*bootstrap.File, error) {
 			store.Recipients = append(store.Recipients, own.Recipient())
 		}
 	}
+	// The store counts recipients, to be sure that it drops none.
+	seen := map[string]bool{}
+	store.Recipients = slices.DeleteFunc(store.Recipients, func(r age.Recipient) bool {
+		key := fmt.Sprint(r)
+		again := seen[key]
+		seen[key] = true
+		return again
+	})
 	return store, nil
 }
 

@@ -4,12 +4,11 @@ import (
 	"context"
 	"encoding/json"
 	"net/http"
-	"slices"
+	"maps"
 
 	"github.com/tokenjoin/tokenjoin/internal/bootstrap"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/rest"
-	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
 
 // Store keeps a bootstrap secret in the field `token` of a secret in KV version 2, whose check-and-set lets
@@ -19,6 +18,15 @@ type Store struct {
 	Path string
 
 	full string
+	// last lets a write go out with no read before it, while an old server's answer is only in memory.
+	last *version
+}
+
+// version is the secret as it was read. The zero number is one that does not exist.
+type version struct {
+	number int
+	fields map[string]any
+	held   bootstrap.Held
 }
 
 const (
@@ -30,9 +38,14 @@ func (s *Store) String() string { return "vault:" + trim(s.Path) }
 
 // Load implements [bootstrap.Store].
 func (s *Store) Load(ctx context.Context) (bootstrap.Held, error) {
-	held, _, _, err := s.load(ctx)
-	return held, err
+	if err := s.load(ctx); err != nil {
+		return bootstrap.Held{}, err
+	}
+	return s.last.held, nil
 }
+
+// Lock implements [bootstrap.Store]. Check-and-set needs none.
+func (*Store) Lock(context.Context) (func(), error) { return func() {}, nil }
 
 func (s *Store) locate(ctx context.Context) error {
 	if s.full != "" {
@@ -50,53 +63,73 @@ func (s *Store) locate(ctx context.Context) error {
 	return err
 }
 
-func (s *Store) load(ctx context.Context) (held bootstrap.Held, data map[string]any, version int, err error) {
+func (s *Store) load(ctx context.Context) error {
 	if err := s.locate(ctx); err != nil {
-		return held, nil, 0, err
+		return err
 	}
 	r, err := s.do(ctx, s.api, http.MethodGet, s.full, nil)
-	if rest.Says(err, "deletion_time") {
-		return held, nil, 0, fault.New(fault.Refused, "the secret at %s was deleted, and may still be the cluster's", s.Path).
+	switch {
+	case rest.Says(err, "deletion_time"):
+		return fault.New(fault.Refused, "the secret at %s was deleted, and may still be the cluster's", s.Path).
 			Next("bring it back with `vault kv undelete`, or remove it for good with `vault kv metadata delete`")
-	} else if rest.Status(err) == http.StatusNotFound {
-		return held, map[string]any{}, 0, nil
-	} else if err != nil {
-		return held, nil, 0, err
+	case rest.Status(err) == http.StatusNotFound:
+		s.last = &version{fields: map[string]any{}}
+		return nil
+	case err != nil:
+		return err
 	}
 	var stored struct {
-		Data struct {
-			Token  secret.Value   `json:"token"`
-			Spares []secret.Value `json:"tokenjoin_spares"`
+		Data     map[string]json.RawMessage
+		Metadata struct {
+			Version      int
+			DeletionTime string `json:"deletion_time"`
 		}
-		Metadata struct{ Version int }
 	}
-	if json.Unmarshal(r.Data, &stored) != nil {
-		return held, nil, 0, fault.New(fault.Usage, "the field %q of %s is not text", tokenField, s.Path).Next("choose another path")
+	var held bootstrap.Held
+	decode := func(field string, into any) bool {
+		return stored.Data[field] == nil || json.Unmarshal(stored.Data[field], into) == nil
 	}
-	return bootstrap.Held{Secret: stored.Data.Token, Spares: stored.Data.Spares}, fields(r.Data), stored.Metadata.Version, nil
+	if json.Unmarshal(r.Data, &stored) != nil || !decode(tokenField, &held.Secret) || !decode(sparesField, &held.Spares) {
+		return fault.New(fault.Usage, "the field %q of %s is not text", tokenField, s.Path).Next("choose another path")
+	}
+	if when := stored.Metadata.DeletionTime; when != "" {
+		return fault.New(fault.Refused, "Vault will delete the secret at %s on %s", s.Path, when).
+			Next("turn off delete_version_after there and write the secret again, or choose another mount")
+	}
+	s.last = &version{stored.Metadata.Version, fields(r.Data), held}
+	return nil
 }
 
-// Update implements [bootstrap.Store]. The secret's other fields stay.
+// Update implements [bootstrap.Store]. The secret's other fields stay, and so do its older versions.
 func (s *Store) Update(ctx context.Context, change func(*bootstrap.Held)) error {
-	for {
-		held, data, version, err := s.load(ctx)
-		if err != nil {
-			return err
+	for fresh := false; ; fresh = true {
+		if s.last != nil {
+			if after, differs := s.last.held.With(change); differs {
+				if err := s.write(ctx, after); !rest.Says(err, "did not match the current version") {
+					return err
+				}
+			} else if fresh {
+				return nil
+			}
 		}
-		after := bootstrap.Held{Secret: held.Secret, Spares: slices.Clone(held.Spares)}
-		if change(&after); after.Equal(held) {
-			return nil
-		}
-		var spares []string
-		for _, spare := range after.Spares {
-			spares = append(spares, spare.Reveal())
-		}
-		if data[tokenField], data[sparesField] = after.Secret.Reveal(), spares; spares == nil {
-			delete(data, sparesField)
-		}
-		_, err = s.do(ctx, s.api, http.MethodPost, s.full, map[string]any{"data": data, "options": map[string]int{"cas": version}})
-		if !rest.Says(err, "did not match the current version") {
+		if err := s.load(ctx); err != nil {
 			return err
 		}
 	}
+}
+
+func (s *Store) write(ctx context.Context, held bootstrap.Held) error {
+	data, number := maps.Clone(s.last.fields), s.last.number
+	s.last = nil
+	data[tokenField] = held.Secret.Reveal()
+	delete(data, sparesField)
+	if len(held.Spares) > 0 {
+		var spares []string
+		for _, spare := range held.Spares {
+			spares = append(spares, spare.Reveal())
+		}
+		data[sparesField] = spares
+	}
+	_, err := s.do(ctx, s.api, http.MethodPost, s.full, map[string]any{"data": data, "options": map[string]int{"cas": number}})
+	return err
 }
