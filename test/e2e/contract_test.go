@@ -20,6 +20,14 @@ type target interface {
 	mint(t *testing.T, address string) ticket
 }
 
+// A windowed target's server gives its answer once, and cannot be asked for it again. So there is a window that
+// no client can close: from the spending request until the answer is in the journal. A run that is interrupted
+// inside it must end with exit code 4, and say that the answer is lost. Outside it every guarantee holds.
+type windowed interface {
+	target
+	hasWindow()
+}
+
 // A ticket is one token, and what its server knows about it.
 type ticket interface {
 	text() string
@@ -84,6 +92,38 @@ func (c contract) attempt(t *testing.T, address string) attempt {
 	t.Helper()
 	m, ticket := lab.NewMachine(t), c.target.mint(t, address)
 	return attempt{m, ticket, c.deliver(t, m, ticket.text())}
+}
+
+// lostInWindow reports whether a run was refused by a windowed target, and then checks that it told the truth.
+func (c contract) lostInWindow(t *testing.T, a attempt, result lab.Result) bool {
+	t.Helper()
+	if _, ok := c.target.(windowed); !ok || result.Exit != exitRefused {
+		return false
+	}
+	for _, result := range []lab.Result{result, a.Join(t)} {
+		wantFailure(t, result, exitRefused, "answer is lost")
+		a.wantNoSecret(t, result)
+	}
+	if grants, live, present := a.grants(t), a.live(t), a.present(); grants > 1 || live || !present {
+		t.Fatalf("%d identities, token live: %v, token present: %v, after %v", grants, live, present, result)
+	}
+	return true
+}
+
+// endedInWindow reports whether a run's last steps are the intent, one request, and no file put in place.
+func endedInWindow(steps []lab.Step, state string) bool {
+	saves, sends := 0, 0
+	for _, s := range steps {
+		switch {
+		case s.From != "" && s.Path == filepath.Join(state, "default.json"):
+			saves++
+		case saves > 0 && s.Call == "send":
+			sends++
+		case saves > 0 && s.From != "" && filepath.Dir(s.Path) != state:
+			return false
+		}
+	}
+	return saves == 1 && sends == 1
 }
 
 func (a attempt) wantJoined(t *testing.T, result lab.Result) {
@@ -206,6 +246,9 @@ func (c contract) killedAtEachStep(t *testing.T) {
 		a.wantNoSecret(t, run.Result)
 		rerun := a.Join(t)
 		rerun.Command += " (killed before, after " + run.Steps[step-1].Call + " " + run.Steps[step-1].Path + ")"
+		if endedInWindow(run.Steps, a.State) && c.lostInWindow(t, a, rerun) {
+			continue
+		}
 		a.wantJoined(t, rerun)
 		if files := tree(t, a.Out); len(files) != want {
 			t.Fatalf("stray files after %s: %v", rerun.Command, slices.Sorted(maps.Keys(files)))
@@ -225,7 +268,10 @@ func (c contract) cutAtEachPoint(t *testing.T) {
 			if result.Exit == exitPending {
 				result = a.Join(t)
 			}
-			a.wantJoined(t, result)
+			// A request that never arrived has spent nothing.
+			if moment == lab.BeforeRequest || seen.Load() < piece || !c.lostInWindow(t, a, result) {
+				a.wantJoined(t, result)
+			}
 			if seen.Load() < piece {
 				if piece == 1 {
 					t.Fatal("nothing passed through the proxy")
@@ -243,12 +289,17 @@ func (c contract) replyLost(t *testing.T) {
 
 	lost := a.Join(t, "--timeout=4s")
 	proxy.DropWhen(nil)
+	if c.lostInWindow(t, a, lost) {
+		return
+	}
 	wantFailure(t, lost, exitUnreached)
 	a.wantNoSecret(t, lost)
 	if a.grants(t) != 1 || !a.present() {
 		t.Fatalf("want the token spent and still in place after %v", lost)
 	}
-	a.wantJoined(t, a.Join(t))
+	if rerun := a.Join(t); !c.lostInWindow(t, a, rerun) {
+		a.wantJoined(t, rerun)
+	}
 }
 
 func (c contract) sixteenAtOnce(t *testing.T) {
