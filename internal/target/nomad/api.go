@@ -58,10 +58,11 @@ func denied(err error) bool {
 	return rest.Status(err) == http.StatusForbidden || rest.Says(err, "permission denied", "ACL token not found", "ACL token expired")
 }
 
-// probe needs no token, and passes only on a server that knows its leader.
+// probe needs no token, and passes only on a server that knows its leader. Without "stale", one that knows none
+// would keep silent for seconds.
 func probe(ctx context.Context, c *pinned.Client) error {
 	var leader string
-	err := api{client: c}.do(ctx, http.MethodGet, "/v1/status/leader", nil, &leader)
+	err := api{client: c}.do(ctx, http.MethodGet, "/v1/status/leader?stale", nil, &leader)
 	switch {
 	case err == nil && leader == "", errors.Is(err, ErrNoLeader):
 		return &pinned.UnfitError{Err: ErrNoLeader, Hint: awaitLeader}

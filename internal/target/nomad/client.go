@@ -1,15 +1,10 @@
 package nomad
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/base64"
-	"encoding/json"
 	"errors"
 	"net/http"
-	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/credfolder"
@@ -19,34 +14,17 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
 
-// ErrAgentWaiting means that the agent has not registered yet.
-var ErrAgentWaiting = errors.New("the Nomad client has not saved a node identity yet")
+// Errors that callers and tests tell apart.
+var (
+	ErrAgentWaiting = errors.New("the Nomad client has not saved a node identity yet")
+	ErrAnotherNode  = errors.New("the Nomad client is already registered as a node")
+)
 
 const (
 	agentDir = "/etc/nomad.d"
-	// agentPatience is how long one attempt watches the agent's state, and maxState bounds what is read of it.
+	// agentPatience is how long one attempt watches the agent's state.
 	agentPatience = 5 * time.Second
-	maxState      = 256 << 20
 )
-
-// claims are those of an introduction token, or of the identity that a registered node is given.
-type claims struct {
-	Subject string `json:"sub"`
-	Expiry  int64  `json:"exp"`
-	Node    string `json:"nomad_node_name"`
-	NodeID  string `json:"nomad_node_id"`
-	Pool    string `json:"nomad_node_pool"`
-	Region  string `json:"nomad_region"`
-}
-
-// readClaims does not verify them. That is the servers' to do.
-func readClaims(jwt string) (c claims) {
-	if parts := strings.Split(jwt, "."); len(parts) == 3 {
-		payload, _ := base64.RawURLEncoding.DecodeString(parts[1])
-		_ = json.Unmarshal(payload, &c)
-	}
-	return c
-}
 
 // agent is the client's config folder and its data.
 type agent struct {
@@ -67,18 +45,16 @@ func (s *session) agent(m *membership) (*agent, error) {
 }
 
 func (a *agent) intro(jwt secret.Value) disk.File {
-	return disk.File{Path: filepath.Join(a.dataDir, "client", "intro_token.jwt"), Data: []byte(jwt.Reveal()), Mode: 0o600, Owner: a.Owner, DirMode: 0o700}
+	return disk.File{Path: a.own(introFile), Data: []byte(jwt.Reveal()), Mode: 0o600, Owner: a.Owner, DirMode: 0o700}
 }
-
-func (a *agent) statePath() string { return filepath.Join(a.dataDir, "client", "state.db") }
 
 func (s *session) describeClient(m *membership) error {
 	c := readClaims(s.ticket.Secret.Reveal())
-	if !strings.HasPrefix(c.Subject, "node-introduction:") {
+	if !c.introduces() {
 		return fault.New(fault.Usage, "the JWT is not a Nomad client introduction token").Next(mintAnother)
 	}
 	m.Dir, m.Cluster, m.Node, m.Pool = cmp.Or(s.Spec.Out, agentDir), s.cluster, c.Node, c.Pool
-	m.Region = cmp.Or(c.Region, m.Region)
+	m.Region = cmp.Or(c.region(), m.Region)
 	a, err := s.agent(m)
 	if err != nil {
 		return err
@@ -105,32 +81,48 @@ func (s *session) checkIntro(ctx context.Context, m *membership) error {
 	return s.expired()
 }
 
+// admit decides what becomes of a node that the agent already is. Such an agent never looks at an introduction
+// token, so a copy of a machine would take over the original's node and seem to have joined.
+func (s *session) admit(ctx context.Context, m *membership) error {
+	a, err := s.agent(m)
+	if err != nil || s.FS.Holds(a.intro(s.ticket.Secret)) {
+		return err
+	}
+	var same bool
+	for _, k := range s.Known {
+		if k.Join != s.Spec.Name || k.Answer == nil {
+			continue
+		}
+		if old, err := decodeMembership(k.Answer); err == nil && old.Mode == modeClient {
+			s.copied, same = k.Inherited, old.Node == m.Node && old.Pool == m.Pool
+		}
+	}
+	state, err := a.state()
+	if err != nil || s.copied || !state.registered {
+		return err
+	}
+	if same {
+		if err = s.verifyClient(ctx, m); err == nil {
+			s.Log.Warn("the agent is already this node, and stays so; if this machine is a copy of that node, " + a.forgetting() + ", and " + mintAnother)
+		}
+		if err == nil || fault.IsTemporary(err) {
+			return err
+		}
+	}
+	// Its database also tracks the tasks that it runs, so throwing that away is for the user to decide.
+	return fault.New(fault.Local, "%w, by %s, and would ignore the token", ErrAnotherNode, a.own(stateFile)).
+		Next("to make it a new node, %s, and run again", a.forgetting())
+}
+
 func (s *session) introduce(m *membership) error {
 	a, err := s.agent(m)
+	if err == nil && s.copied {
+		err = a.setAside()
+	}
 	if err == nil {
 		_, err = s.FS.Write(a.intro(s.ticket.Secret))
 	}
 	return err
-}
-
-// identity returns the newest node identity in the agent's database, or none. The agent holds that locked, so
-// it is searched as bytes, in which a JWT stands as it is.
-func (a *agent) identity() (secret.Value, error) {
-	state, err := a.FS.ReadIfPresent(a.statePath(), maxState)
-	var newest claims
-	var found secret.Value
-	for _, after := range bytes.Split(state, []byte("SignedIdentity"))[1:] {
-		// MessagePack puts a marker and two bytes of length before a string of a JWT's size.
-		if len(after) < 3 || after[0] != 0xda {
-			continue
-		}
-		jwt := string(after[3:min(3+int(after[1])<<8+int(after[2]), len(after))])
-		c := readClaims(jwt)
-		if c.NodeID != "" && c.Expiry > newest.Expiry {
-			newest, found = c, secret.New(jwt)
-		}
-	}
-	return found, err
 }
 
 // awaitAgent removes the introduction token once the agent can do without it.
@@ -142,23 +134,25 @@ func (s *session) awaitAgent(ctx context.Context, m *membership) error {
 	watch, cancel := context.WithTimeout(ctx, agentPatience)
 	defer cancel()
 	for again := true; again; again = retry.Sleep(watch, 200*time.Millisecond) {
-		identity, err := a.identity()
+		state, err := a.state()
 		if err != nil {
 			return err
-		} else if identity.Empty() {
+		} else if !state.registered || state.identity.Empty() {
 			continue
 		}
-		if err := s.FS.Sync(a.statePath()); err != nil {
+		if err := s.FS.Sync(a.own(stateFile)); err != nil {
 			return err
 		}
-		return s.FS.Remove(a.intro(secret.Value{}).Path)
+		_, err = s.FS.RemoveAll(a.own(stateFile+previous), a.own(idFile+previous), a.own(secretFile+previous), a.own(introFile))
+		return err
 	}
 	if s.ticket != nil {
-		if err := s.checkIntro(ctx, m); err != nil {
+		if err := s.checkIntro(ctx, m); err != nil && ctx.Err() == nil {
 			return err
 		}
 	}
-	return fault.New(fault.Unreachable, "%w in %s", ErrAgentWaiting, a.statePath()).Next("start the agent and read its log")
+	return fault.New(fault.Unreachable, "%w in %s", ErrAgentWaiting, a.own(stateFile)).
+		Next("start the agent, or restart it, as it reads the token only then; if it runs, read its log")
 }
 
 // verifyClient asks, as the node, about the node.
@@ -167,18 +161,20 @@ func (s *session) verifyClient(ctx context.Context, m *membership) error {
 	if err != nil {
 		return err
 	}
-	identity, err := a.identity()
+	state, err := a.state()
+	identity := state.identity
 	if err != nil {
 		return err
 	} else if identity.Empty() {
-		return fault.New(fault.Local, "there is no node identity in %s", a.statePath()).Next(mintAnother)
+		return fault.New(fault.Local, "there is no node identity in %s", a.own(stateFile)).Next(mintAnother)
 	}
 	if err := s.connect(ctx, m); err != nil {
 		return err
 	}
 	err = api{s.finder.Client, identity, m.Region}.do(ctx, http.MethodGet, "/v1/node/"+readClaims(identity.Reveal()).NodeID, nil, nil)
 	if fault.Is(err, fault.Refused) {
-		return fault.New(fault.Refused, "Nomad no longer knows this node: %w", err).Next(mintAnother)
+		return fault.New(fault.Refused, "Nomad no longer knows this node: %w", err).
+			Next("start the agent, which may register again; if it cannot, %s, and %s", a.forgetting(), mintAnother)
 	}
 	return err
 }

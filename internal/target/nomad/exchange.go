@@ -8,6 +8,7 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/credfolder"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/pinned"
 	"github.com/tokenjoin/tokenjoin/internal/rest"
 )
 
@@ -34,7 +35,13 @@ func (s *session) exchange(ctx context.Context, m *membership) (expires time.Tim
 	case err != nil:
 		return expires, err
 	case out.Token.Type == management:
-		return expires, fault.New(fault.Refused, "%w; it was not stored", ErrManagement).Next(mintAnother + ", which makes a token of the machine's own")
+		return expires, fault.New(fault.Refused, "%w; it was not stored", ErrManagement).
+			Next("replace that management token, since anyone who saw the one-time token could have had it, and " + mintAnother)
+	case out.Token.SecretID.Empty():
+		return expires, pinned.Failure(s.finder.Client.Address, errors.New("its answer holds no token"))
+	// Until its next garbage collection, Nomad hands out even a token that has expired.
+	case out.Token.ExpirationTime != nil && !s.finder.Client.Seen().Time.Before(*out.Token.ExpirationTime):
+		return expires, fault.New(fault.Refused, "%w, at %s", ErrExpired, out.Token.ExpirationTime.Format(time.RFC3339)).Next(mintAnother)
 	}
 	m.Token, m.Accessor, m.Policies = out.Token.SecretID.Reveal(), out.Token.AccessorID, out.Token.Policies
 	if out.Token.ExpirationTime != nil {

@@ -56,7 +56,10 @@ func (s *session) files(a *agent, m *membership, known string) (files []disk.Fil
 	}
 	files = make([]disk.File, 1, 3)
 	if m.Bundle != "" {
-		env["NOMAD_CACERT"], env["NOMAD_TLS_SERVER_NAME"] = a.Path(credfolder.CAFile), m.ServerName
+		env["NOMAD_CACERT"] = a.Path(credfolder.CAFile)
+		if !m.ByAddress {
+			env["NOMAD_TLS_SERVER_NAME"] = m.ServerName
+		}
 		files = append(files, a.CA(m.Bundle))
 	}
 	if m.Mode == modeClient {

@@ -36,6 +36,10 @@ func (o *Operator) Mint(ctx context.Context, req MintRequest) (*ticket.Ticket, e
 		return nil, fault.New(fault.Usage, "mint nomad makes one thing: an ACL token (--policy) or a client's introduction (--node)").
 			Next("see `tokenjoin mint nomad --help`")
 	}
+	if req.TokenTTL < 0 || req.Node != "" && (req.Name != "" || req.TokenTTL != 0) || req.Node == "" && len(req.Servers) > 0 {
+		return nil, fault.New(fault.Usage, "--name and a positive --token-ttl go with --policy, and --server with --node").
+			Next("see `tokenjoin mint nomad --help`")
+	}
 	if err := req.Validate(); err != nil {
 		return nil, err
 	}
@@ -72,7 +76,10 @@ func (o *Operator) introduction(ctx context.Context, req MintRequest, t *ticket.
 		return err
 	}
 	claims := readClaims(out.JWT.Reveal())
-	t.Mode, t.Secret, t.Name, t.Realm, t.Expires = modeClient, out.JWT, req.Node, claims.Region, time.Unix(claims.Expiry, 0)
+	t.Mode, t.Secret, t.Name, t.Realm, t.Expires = modeClient, out.JWT, req.Node, claims.region(), time.Unix(claims.Expiry, 0)
+	if granted := time.Duration(claims.Expiry-claims.Issued) * time.Second; granted+time.Second < req.TTL {
+		o.log.Warn("the ticket lasts only " + granted.String() + ", which is the servers' max_identity_ttl")
+	}
 	t.Extra, err = json.Marshal(c)
 	return err
 }
@@ -128,5 +135,8 @@ func (o *Operator) oneTime(ctx context.Context, req MintRequest, t *ticket.Ticke
 		return err
 	}
 	t.Secret, t.Expires = out.OneTimeToken.OneTimeSecretID, out.OneTimeToken.ExpiresAt
+	if ends := token.ExpirationTime; ends != nil && ends.Before(t.Expires) {
+		t.Expires = *ends
+	}
 	return nil
 }

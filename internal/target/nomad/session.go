@@ -30,6 +30,8 @@ type membership struct {
 	Mode   string `json:"mode"`
 	Dir    string `json:"dir"`
 	Region string `json:"region,omitempty"`
+	// ByAddress is set when the server's certificate names its address and not ServerName.
+	ByAddress bool `json:"by_address,omitempty"`
 
 	Token    string   `json:"token,omitempty"`
 	Accessor string   `json:"accessor,omitempty"`
@@ -65,6 +67,8 @@ type session struct {
 	// Prepare sets these.
 	member *membership
 	claim  claim
+	// copied is set when the agent's state is that of the machine that this one was copied from.
+	copied bool
 }
 
 // Close implements [join.Session].
@@ -113,7 +117,9 @@ func (s *session) Prepare(ctx context.Context) (join.Plan, error) {
 	}
 	s.Reserve(drafts...)
 	if m.Mode == modeClient {
-		err = s.checkIntro(ctx, m)
+		if err = s.checkIntro(ctx, m); err == nil {
+			err = s.admit(ctx, m)
+		}
 	} else {
 		err = s.connect(ctx, m)
 	}
@@ -161,6 +167,10 @@ func (s *session) Redeem(ctx context.Context) (answer *journal.Answer, err error
 		return nil, err
 	}
 	m.Addresses = s.finder.Answered(m.Addresses)
+	if c := s.finder.Client; c != nil {
+		chain := c.Seen().Chain
+		m.ByAddress = len(chain) > 0 && chain[0].VerifyHostname(m.ServerName) != nil
+	}
 	answer.Details = s.details(m)
 	answer.Data, err = json.Marshal(m)
 	return answer, err

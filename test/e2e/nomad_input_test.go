@@ -1,0 +1,179 @@
+package e2e_test
+
+import (
+	"fmt"
+	"net/http"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/tokenjoin/tokenjoin/test/lab"
+)
+
+func TestNomadMintRefusesBadInput(t *testing.T) {
+	n := sharedNomadCluster(t)
+	stranger := lab.WriteFile(t, filepath.Join(lab.Dir(t), "ca.pem"), lab.NewKeyPair(t, time.Now().Add(-time.Hour)).Certificate)
+	token, node := []string{"--policy", n.policy, "--name", "refused"}, []string{"--node", "refused"}
+	for _, c := range []struct {
+		name, env string
+		args      []string
+		exit      int
+		word      string
+	}{
+		{"nothing asked for", "", nil, exitUsage, "--policy"},
+		{"both asked for", "", append(node, token...), exitUsage, "one thing"},
+		{"unknown policy", "", append(token, "--policy", "mistyped"), exitUsage, "mistyped"},
+		{"a ttl that Nomad ignores", "", append(token, "--ttl", "1m"), exitUsage, "10 minutes"},
+		{"a token's flag for a node", "", append(node, "--token-ttl", "1h"), exitUsage, "--token-ttl"},
+		{"token ttl over the limit", "", append(token, "--token-ttl", "9000h"), exitRefused, "expiration"},
+		{"no rights for a token", "NOMAD_TOKEN=", token, exitRefused, "NOMAD_TOKEN"},
+		{"no rights for a node", "NOMAD_TOKEN=", node, exitRefused, "NOMAD_TOKEN"},
+		{"wrong CA", "NOMAD_CACERT=" + stranger, token, exitUnproven, "NOMAD_CACERT"},
+		{"wrong region", "NOMAD_REGION=south", token, exitUsage, "south"},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			mint := n.Tokenjoin(append([]string{"mint", "nomad", "--timeout=10s"}, c.args...)...)
+			if c.env != "" {
+				mint.Env = append(mint.Env, c.env)
+			}
+			result := lab.Exec(t, mint)
+			wantFailure(t, result, c.exit, c.word)
+			if left := n.Tokens(t, "tokenjoin refused"); result.Stdout != "" || len(left) != 0 {
+				t.Errorf("want no ticket and no token, got %v and %v", left, result)
+			}
+		})
+	}
+	capped := lab.Exec(t, n.Tokenjoin("mint", "nomad", "--node", "capped", "--ttl", "2h")).Expect(t, 0)
+	if !strings.Contains(capped.Stderr, "only 30m") {
+		t.Errorf("want a warning from %v", capped)
+	}
+}
+
+func TestNomadMistakesLeaveTheTokenUnspent(t *testing.T) {
+	n := sharedNomadCluster(t)
+	stranger := lab.WriteFile(t, filepath.Join(lab.Dir(t), "ca.pem"), lab.NewKeyPair(t, time.Now().Add(-time.Hour)).Certificate)
+	m, _ := machineHolding(t, n.Mint(t, "--policy", n.policy))
+	m.GiveConfig(t, fmt.Sprintf("joins: {default: {nomad: {ca_file: %q}}}", stranger))
+	wantFailure(t, m.Join(t), exitUnproven, n.Servers[0].HTTPS())
+	m.GiveConfig(t, "joins: {default: {nomad: {region: south}}}")
+	wantFailure(t, m.Join(t), exitUsage, "wrong region")
+	m.GiveConfig(t, "joins: {default: {nomad: {region: "+lab.NomadRegion+"}}}")
+	m.Join(t).Expect(t, 0)
+
+	for _, c := range []struct {
+		name, option, own string
+		exit              int
+		word              string
+	}{
+		{"wrong CA", "ca_file: " + stranger, "", exitUnproven, n.Servers[0].HTTPS()},
+		{"wrong node", "node: other", "", exitUsage, "wrong node"},
+		{"wrong region", "region: south", "", exitUsage, "wrong region"},
+		{"wrong node in the agent's file", "", `name = "other"`, exitUsage, "own.hcl"},
+		{"wrong region in the agent's file", "", `region = "south"`, exitUsage, "own.hcl"},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			w := n.newWorker(t, c.option)
+			file := w.GiveToken(t, n.Mint(t, "--node", w.node))
+			lab.WriteFile(t, filepath.Join(w.Out, "own.hcl"), c.own)
+			wantFailure(t, w.Join(t, "--timeout=5s"), c.exit, c.word)
+			if !exists(file) || exists(w.intro()) || len(tree(t, w.Out)) != 2 {
+				t.Error("want the token in place and nothing written")
+			}
+		})
+	}
+}
+
+func TestNomadExpiredTokens(t *testing.T) {
+	n := sharedNomadCluster(t)
+	// The first waits for an agent that never starts, and the second comes too late.
+	waiting, late := n.newWorker(t, ""), n.newWorker(t, "")
+	late.GiveToken(t, n.Mint(t, "--node", late.node, "--ttl", "1s"))
+	m, file := machineHolding(t, n.Mint(t, "--policy", n.policy, "--token-ttl", "1s"))
+	waiting.GiveToken(t, n.Mint(t, "--node", waiting.node, "--ttl", "4s"))
+
+	wantFailure(t, waiting.Join(t), exitRefused, "expired")
+	wantFailure(t, late.Join(t), exitRefused, "expired")
+	// Nomad hands the expired token out the first time, and refuses the second.
+	for range 2 {
+		wantFailure(t, m.Join(t), exitRefused, "the token has expired")
+	}
+	if !exists(file) || exists(late.intro()) || exists(filepath.Join(m.Out, "tokenjoin.token")) {
+		t.Error("want the token in place and nothing written")
+	}
+	waiting.joinWith(t, n.Mint(t, "--node", waiting.node))
+}
+
+func TestNomadVariablesOnTheGuestAreIgnored(t *testing.T) {
+	n := sharedNomadCluster(t)
+	var strayed atomic.Int32
+	decoy := n.Front(t, func(http.ResponseWriter, *http.Request) bool { return strayed.Add(1) > 0 })
+	front := n.Front(t, func(_ http.ResponseWriter, r *http.Request) bool {
+		if r.Header.Get("X-Nomad-Token")+r.Header.Get("Authorization") != "" || strings.Contains(r.URL.RawQuery, "south") {
+			strayed.Add(1)
+		}
+		return false
+	})
+	env := []string{
+		"NOMAD_ADDR=https://" + decoy, "NOMAD_TOKEN=" + n.Management, "NOMAD_REGION=south", "NOMAD_NAMESPACE=south",
+		"NOMAD_SKIP_VERIFY=true", "NOMAD_CACERT=/missing", "NOMAD_TLS_SERVER_NAME=other", "NOMAD_HTTP_AUTH=a:b",
+	}
+	m, _ := machineHolding(t, n.Mint(t, "--policy", n.policy, "--address", front))
+	m.Env = env
+	wantNomadSecretNowhere(t, n.Management, m.Dir, m.Join(t).Expect(t, 0))
+
+	stranger := lab.ServeTLS(t, lab.NewKeyPair(t, time.Now().Add(-time.Hour)), http.HandlerFunc(func(http.ResponseWriter, *http.Request) { strayed.Add(1) }))
+	m, _ = machineHolding(t, n.Mint(t, "--policy", n.policy, "--address", stranger))
+	m.Env = env
+	wantFailure(t, m.Join(t), exitUnproven, stranger)
+	if strayed.Load() != 0 {
+		t.Errorf("%d requests followed the variables", strayed.Load())
+	}
+}
+
+func TestNomadWithoutACLs(t *testing.T) {
+	n := nomadCluster{Nomad: lab.StartNomad(t, lab.NomadOptions{NoACLs: true})}
+	wantFailure(t, lab.Exec(t, n.Tokenjoin("mint", "nomad", "--policy", "any")), exitRefused, "ACLs are not enabled")
+	m, _ := machineHolding(t, "00000000-0000-4000-8000-000000000001")
+	m.GiveConfig(t, n.bareConfig(""))
+	wantFailure(t, m.Join(t), exitRefused, "ACLs are not enabled")
+
+	w := n.newWorker(t, "")
+	w.joinWith(t, n.Mint(t, "--node", w.node))
+	w.Status(t, "--verify").Expect(t, 0)
+}
+
+func TestNomadWithoutALeader(t *testing.T) {
+	n := startNomadCluster(t, lab.NomadOptions{Servers: 3})
+	m, file := machineHolding(t, n.Mint(t, "--policy", n.policy))
+	n.Servers[1].Stop()
+	n.Servers[2].Stop()
+	lab.Eventually(t, func() error {
+		if reply := n.CallAs(t, "", http.MethodGet, "/v1/status/leader?stale", nil); strings.Contains(reply.Body, ":4647") {
+			return fmt.Errorf("the leader is still %s", reply.Body)
+		}
+		return nil
+	})
+	wantFailure(t, m.Join(t, "--timeout=2s"), exitUnreached, "no leader", "majority")
+	wantFailure(t, lab.Exec(t, n.Tokenjoin("mint", "nomad", "--policy", n.policy, "--timeout=2s")), exitUnreached, "no leader")
+	if !exists(file) {
+		t.Fatal("the token is gone")
+	}
+	run := lab.Start(t, m.JoinCommand())
+	awaitProgress(t, run)
+	n.Servers[1].Start(t)
+	run.Wait(t).Expect(t, 0)
+	m.Status(t, "--verify").Expect(t, 0)
+}
+
+func TestNomadThatWantsAClientCertificate(t *testing.T) {
+	n := startNomadCluster(t, lab.NomadOptions{Extra: "tls { verify_https_client = true }"})
+	mint := n.Tokenjoin("mint", "nomad", "--policy", n.policy)
+	mint.Env = append(mint.Env, "NOMAD_CLIENT_CERT="+n.ClientCert, "NOMAD_CLIENT_KEY="+n.ClientKey)
+	m, _ := machineHolding(t, lab.Exec(t, mint).Expect(t, 0).Stdout)
+	wantFailure(t, m.Join(t, briefly), exitUnreached, "client certificate")
+	m.GiveConfig(t, fmt.Sprintf("joins: {default: {nomad: {cert_file: %q, key_file: %q}}}", n.ClientCert, n.ClientKey))
+	m.Join(t).Expect(t, 0)
+	nomadWithEnvFile(t, m.Out, "job", "status").Expect(t, 0)
+}
