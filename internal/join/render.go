@@ -4,8 +4,11 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"maps"
+	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
@@ -17,6 +20,15 @@ import (
 
 // maxRendered bounds what is read of a rendered file to see whether it has changed.
 const maxRendered = 16 << 20
+
+// refreshLimit keeps a server that is down from holding up the report of a mistake in a template.
+const refreshLimit = 5 * time.Second
+
+// Refresher is a session whose answer holds copies of what the server keeps, and that may since have changed.
+type Refresher interface {
+	// Refresh reads them again. It makes no new credential, and leaves the answer as it was if it fails.
+	Refresh(ctx context.Context, answer *journal.Answer) error
+}
 
 func digest(text string) string { return secret.New("=" + text).Digest() }
 
@@ -52,11 +64,12 @@ func (t *task) drafts() ([]disk.File, error) {
 	return drafts, nil
 }
 
-// clash refuses a rendered file in the place of one of the target's own.
+// clash refuses a rendered file in the place of one of the target's own, or among the journal's.
 func (t *task) clash(own []string) error {
+	state, _ := filepath.Abs(t.Journal.Dir) // if it fails, so does the journal
 	for _, f := range t.spec.Files {
-		if slices.Contains(own, f.Path) {
-			return fault.New(fault.Usage, "files: %s is a file that the join writes itself", f.Path).Next("choose another path")
+		if slices.Contains(own, f.Path) || filepath.Dir(f.Path) == state {
+			return fault.New(fault.Usage, "files: %s is among the files that the join writes itself", f.Path).Next("choose another path")
 		}
 	}
 	return nil
@@ -82,8 +95,24 @@ func (t *task) unrendered() bool {
 	return t.record.Current.Todo.Render || slices.ContainsFunc(t.spec.Files, func(f render.File) bool { return !t.intact(f) })
 }
 
-// render writes those of `files:` that are not as they should be: all of them or, after an error, none.
+// render brings `files:` up to date. A field that is missing may have been added on the server since.
 func (t *task) render(ctx context.Context, session Session) error {
+	err := t.renderAll(ctx, session)
+	refresher, ok := session.(Refresher)
+	if !ok || !errors.Is(err, render.ErrMissing) {
+		return err
+	}
+	briefly, cancel := context.WithTimeout(ctx, refreshLimit)
+	defer cancel()
+	if stale := refresher.Refresh(briefly, t.record.Current.Answer); stale != nil {
+		t.log.Warn("the secrets could not be read again: " + stale.Error())
+		return err
+	}
+	return t.renderAll(ctx, session)
+}
+
+// renderAll writes those of `files:` that are not as they should be: all of them or, after an error, none.
+func (t *task) renderAll(ctx context.Context, session Session) error {
 	current := t.record.Current
 	if len(t.spec.Files) == 0 || !t.unrendered() {
 		current.Todo.Render = false

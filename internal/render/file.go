@@ -48,8 +48,8 @@ func (f File) permissions() (uint32, error) {
 
 // Validate finds every mistake that shows without the result. It does not quote a template.
 func (f File) Validate() error {
-	if !filepath.IsAbs(f.Path) || strings.ContainsAny(f.Path, "\x00\n") {
-		return errors.New("path must be an absolute path")
+	if !filepath.IsAbs(f.Path) || filepath.Clean(f.Path) != f.Path || strings.ContainsAny(f.Path, "\x00\n") {
+		return errors.New("path must be an absolute path, with no '.', '..' or spare '/' in it")
 	}
 	if _, err := f.permissions(); err != nil {
 		return errors.New("mode must be octal, such as 0640")

@@ -66,7 +66,7 @@ func Environment(values map[string]string) (string, error) {
 	var out strings.Builder
 	for _, key := range slices.Sorted(maps.Keys(values)) {
 		if strings.Contains(values[key], "\x00") {
-			return "", fmt.Errorf("%s holds a NUL byte, which no variable can", key)
+			return "", fmt.Errorf("%s %w", key, errNUL)
 		}
 		out.WriteString(key + "=" + quote.Env(values[key]) + "\n")
 	}

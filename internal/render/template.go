@@ -20,7 +20,10 @@ var ErrMissing = errors.New("the result has no field")
 // maxOutput stops a template that loops away.
 const maxOutput = 4 << 20
 
-var errTooLong = errors.New("the output is over the limit of 4 MiB")
+var (
+	errTooLong = errors.New("the output is over the limit of 4 MiB")
+	errNUL     = errors.New("holds a NUL byte, which no variable or argument can")
+)
 
 // parse reads the template for one of Values, or with "" the file's own.
 func (f File) parse(key string) (*template.Template, error) {
@@ -35,10 +38,18 @@ func (f File) parse(key string) (*template.Template, error) {
 		"json":   toJSON,
 		"yaml":   quoting(quote.YAML),
 		"hcl":    quoting(quote.HCL),
-		"shell":  quoting(func(text string) string { return quote.Shell(text) }),
+		"shell":  shell,
 		"base64": quoting(func(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) }),
 		"index":  index,
 	}).Parse(text)
+}
+
+func shell(v any) (string, error) {
+	text := plain(v)
+	if strings.Contains(text, "\x00") {
+		return "", errNUL
+	}
+	return quote.Shell(text), nil
 }
 
 // plain returns a string as it is, and anything else as JSON.
@@ -114,6 +125,8 @@ func withoutValues(err error, result map[string]any) error {
 	switch {
 	case errors.Is(err, errTooLong):
 		return errTooLong
+	case errors.Is(err, errNUL):
+		return fmt.Errorf("%s: the value %w", place, errNUL)
 	case missing:
 		return fmt.Errorf("%s: %w (its top-level fields are %s)", place, missingError(field), strings.Join(slices.Sorted(maps.Keys(result)), ", "))
 	case errors.Is(err, ErrMissing):

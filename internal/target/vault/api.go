@@ -34,9 +34,9 @@ type api struct {
 
 // reply is the envelope of every answer.
 type reply struct {
-	Data          json.RawMessage `json:"data"`
-	LeaseDuration int             `json:"lease_duration"`
-	Auth          *struct {
+	Data    json.RawMessage `json:"data"`
+	LeaseID string          `json:"lease_id"`
+	Auth    *struct {
 		ClientToken   string   `json:"client_token"`
 		Accessor      string   `json:"accessor"`
 		Policies      []string `json:"policies"`
@@ -63,6 +63,7 @@ func (a api) do(ctx context.Context, method, path string, in any) (*reply, error
 	}
 	r := new(reply)
 	err := c.Do(ctx, method, (&url.URL{Path: "/v1/" + trim(path)}).EscapedPath(), in, r)
+	unwrapErrors(err)
 	switch code := rest.Status(err); {
 	case code == 0:
 		return r, err
@@ -78,11 +79,36 @@ func (a api) do(ctx context.Context, method, path string, in any) (*reply, error
 	return nil, fault.New(fault.Refused, "%s: %w", trim(path), err)
 }
 
+// unwrapErrors leaves a refusal with Vault's own words, without the JSON around them.
+func unwrapErrors(err error) {
+	var body struct{ Errors []string }
+	if e, ok := errors.AsType[*rest.StatusError](err); ok && json.Unmarshal([]byte(e.Body), &body) == nil && len(body.Errors) > 0 {
+		e.Body = strings.Join(body.Errors, "; ")
+	}
+}
+
+// healthPath answers 200 whatever the server's state.
+const healthPath = "/v1/sys/health?standbyok=true&perfstandbyok=true&sealedcode=200&uninitcode=200&haunhealthycode=200"
+
+// checkNamespace catches the free edition, which would ignore the namespace and serve its root.
+func (a api) checkNamespace(ctx context.Context) error {
+	if a.namespace == "" || a.namespace == "root" {
+		return nil
+	}
+	var health struct{ Enterprise *bool }
+	if err := (rest.Client{Client: a.client}).Do(ctx, http.MethodGet, healthPath, nil, &health); rest.Status(err) != 0 {
+		return pinned.Failure(a.client.Address, err)
+	} else if err != nil || health.Enterprise == nil || *health.Enterprise {
+		return err
+	}
+	return fault.New(fault.Refused, "%w: %s has no %q, as it is not Vault Enterprise", ErrNamespace, a.client.Address, a.namespace).
+		Next("leave the namespace out, or check the address")
+}
+
 // probe needs no token, and passes only on a server that will serve a request itself or forward it.
 func probe(ctx context.Context, c *pinned.Client) error {
 	var health struct{ Initialized, Sealed, Standby bool }
-	const always200 = "?standbyok=true&perfstandbyok=true&sealedcode=200&uninitcode=200&haunhealthycode=200"
-	if err := (rest.Client{Client: c}).Do(ctx, http.MethodGet, "/v1/sys/health"+always200, nil, &health); err != nil {
+	if err := (rest.Client{Client: c}).Do(ctx, http.MethodGet, healthPath, nil, &health); err != nil {
 		return err
 	}
 	if health.Sealed || !health.Initialized {

@@ -24,7 +24,7 @@ func (s *session) Complete(ctx context.Context, answer *journal.Answer) (bool, e
 	paths := slices.Sorted(maps.Values(s.options.Read))
 	unread := slices.IndexFunc(paths, func(path string) bool { return m.Secrets[path] == nil })
 	loggedOut := m.Mode == modeAppRole && m.Token == ""
-	if unread < 0 && !loggedOut {
+	if m.Mode == modeKV || unread < 0 && !loggedOut {
 		return false, nil
 	}
 	if err := s.connect(ctx, m); err != nil {
@@ -39,6 +39,27 @@ func (s *session) Complete(ctx context.Context, answer *journal.Answer) (bool, e
 		return false, err
 	}
 	return true, s.store(m, answer)
+}
+
+// Refresh implements [join.Refresher].
+func (s *session) Refresh(ctx context.Context, answer *journal.Answer) error {
+	m, err := decodeMembership(answer)
+	if err != nil {
+		return err
+	}
+	for _, path := range s.options.Read {
+		if slices.Contains(m.Leased, path) {
+			continue
+		}
+		if err := s.connect(ctx, m); err != nil {
+			return err
+		}
+		if err := s.read(ctx, m, path); err != nil {
+			return err
+		}
+	}
+	answer.Data, err = json.Marshal(m)
+	return err
 }
 
 func (s *session) read(ctx context.Context, m *membership, path string) error {
@@ -65,6 +86,9 @@ func (s *session) read(ctx context.Context, m *membership, path string) error {
 	}
 	if m.Secrets == nil {
 		m.Secrets = map[string]json.RawMessage{}
+	}
+	if r.LeaseID != "" {
+		m.Leased = append(m.Leased, path)
 	}
 	m.Secrets[path], err = json.Marshal(fields(r.Data))
 	return err

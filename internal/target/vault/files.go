@@ -9,9 +9,6 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 )
 
-// dataFile does not end in .json, so that an agent whose folder this is will not load it.
-const dataFile = "tokenjoin.data"
-
 // Files implements [join.Session].
 func (s *session) Files(answer *journal.Answer) ([]disk.File, error) {
 	m, err := decodeMembership(answer)
@@ -45,7 +42,7 @@ func (s *session) files(m *membership, known string) ([]disk.File, error) {
 		if err != nil {
 			return nil, err
 		}
-		files = append(files, out.Secret(dataFile, string(data)+"\n"))
+		files = append(files, out.Secret(credfolder.DataFile, string(data)+"\n"))
 	} else {
 		files = append(files, out.Secret(credfolder.TokenFile, m.Token))
 	}

@@ -40,6 +40,8 @@ func (r MintRequest) validate() error {
 	case chosen != 1:
 		return fault.New(fault.Usage, "mint vault wraps one thing: a token (--policy or --token-role), a secret id (--approle) or data (--kv)").
 			Next("see `tokenjoin mint vault --help`")
+	case len(r.Fields) > 0 && r.KV == "", r.TokenTTL != 0 && (r.KV != "" || r.AppRole != ""):
+		return fault.New(fault.Usage, "--field goes with --kv, and --token-ttl with --policy or --token-role").Next("leave it out")
 	case slices.ContainsFunc(r.Policies, func(p string) bool {
 		return slices.Contains([]string{"", "root"}, strings.ToLower(strings.TrimSpace(p)))
 	}):
@@ -131,13 +133,25 @@ func (o *Operator) roleID(ctx context.Context, role string) (string, error) {
 
 // checkKV finds a missing field now, while that costs no token.
 func (o *Operator) checkKV(ctx context.Context, req MintRequest) (string, error) {
-	path, _, err := o.kvPath(ctx, req.KV)
-	if err != nil || len(req.Fields) == 0 {
-		return path, err
+	path, versioned, err := o.kvPath(ctx, req.KV)
+	if err != nil {
+		return "", err
+	}
+	absent := fault.New(fault.Refused, "there is no secret at %s", path).Next("write it, or correct --kv")
+	if len(req.Fields) == 0 {
+		// Vault wraps even the news that a secret is deleted. subkeys tells without showing a value, if the
+		// policy allows it and Vault is 1.10 or newer.
+		if versioned && strings.Count(path, "/data/") == 1 {
+			_, err := o.api.do(ctx, http.MethodGet, strings.Replace(path, "/data/", "/subkeys/", 1), nil)
+			if rest.Status(err) == http.StatusNotFound && !rest.Says(err, "unsupported path") {
+				return "", absent
+			}
+		}
+		return path, nil
 	}
 	r, err := o.do(ctx, o.api, http.MethodGet, path, nil)
 	if rest.Status(err) == http.StatusNotFound {
-		return "", fault.New(fault.Refused, "there is no secret at %s", path).Next("write it, or correct --kv")
+		return "", absent
 	} else if err != nil {
 		return "", err
 	}

@@ -50,7 +50,12 @@ func (o *Operator) Close() { o.api.client.Hangup() }
 
 // ready waits for a server that can serve.
 func (o *Operator) ready(ctx context.Context) error {
-	return o.patiently(ctx, func() error { return pinned.Check(ctx, o.api.client, probe) })
+	return o.patiently(ctx, func() error {
+		if err := pinned.Check(ctx, o.api.client, probe); err != nil {
+			return err
+		}
+		return o.api.checkNamespace(ctx)
+	})
 }
 
 func (o *Operator) patiently(ctx context.Context, request func() error) error {

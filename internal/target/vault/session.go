@@ -34,6 +34,8 @@ type membership struct {
 	Expires  time.Time       `json:"expires,omitzero"`
 	// Secrets are the replies for `read`, by path.
 	Secrets map[string]json.RawMessage `json:"secrets,omitempty"`
+	// Leased are those of its paths that made a credential, and so are never read again.
+	Leased []string `json:"leased,omitempty"`
 }
 
 func decodeMembership(answer *journal.Answer) (*membership, error) {
@@ -83,7 +85,7 @@ func (s *session) Prepare(ctx context.Context) (join.Plan, error) {
 		return join.Plan{}, err
 	}
 	if m.Mode == modeKV && len(o.Read) > 0 {
-		return join.Plan{}, fault.New(fault.Usage, "vault.read needs a Vault token, and this token wraps only data").Next("mint with --token or --approle, or remove vault.read")
+		return join.Plan{}, fault.New(fault.Usage, "vault.read needs a Vault token, and this token wraps only data").Next("mint with --policy or --approle, or remove vault.read")
 	}
 	// The config's CA is the machine's own word, so it outranks the ticket's.
 	if err := m.TrustFile(s.FS, o.CAFile); err != nil {
@@ -96,6 +98,9 @@ func (s *session) Prepare(ctx context.Context) (join.Plan, error) {
 	}
 	s.Reserve(drafts...)
 	if err := s.connect(ctx, m); err != nil {
+		return join.Plan{}, err
+	}
+	if err := s.api(m, secret.Value{}).checkNamespace(ctx); err != nil {
 		return join.Plan{}, err
 	}
 	switch m.Mode {

@@ -101,7 +101,7 @@ func (w wrapping) mode() string {
 	switch {
 	case !strings.HasPrefix(w.CreationPath, "auth/"):
 		return modeKV
-	case strings.HasSuffix(w.CreationPath, "secret-id"):
+	case strings.HasSuffix(w.CreationPath, "secret-id") && w.appRoleMount() != "":
 		return modeAppRole
 	}
 	return modeToken

@@ -57,6 +57,9 @@ func (s *session) unwrap(ctx context.Context) error {
 	}
 	if m.Data = r.Data; r.Auth != nil {
 		s.adopt(m, r)
+	} else if m.Mode == modeToken {
+		// Some requests under auth/ give data, which must not be dropped now that it is paid for.
+		m.Mode = modeKV
 	}
 	return nil
 }
