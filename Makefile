@@ -25,7 +25,7 @@ demo: build
 
 # Narrow it with BENCH, as in: make bench BENCH='-rounds 50 join'
 bench: build
-	scripts/setup-lab.sh lxd consul
+	scripts/setup-lab.sh lxd consul vault
 	go build -trimpath -ldflags '-s -w' -o bin/empty ./test/bench/empty
 	$(LAB) go run ./test/bench $(BENCH)
 

@@ -38,7 +38,7 @@ func main() {
 		table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 		fmt.Fprintln(table, "scenario\ttokenjoin\tpeer\tratio\tgoal\t\tpeer is")
 		var missed []string
-		for _, s := range choose(t, slices.Concat(lxdScenarios(), consulScenarios(), bootScenarios()), flag.Args()) {
+		for _, s := range choose(t, slices.Concat(lxdScenarios(), consulScenarios(), vaultScenarios(), bootScenarios()), flag.Args()) {
 			fmt.Fprintln(os.Stderr, "measuring", s.name)
 			ours, peer := s.measure(t, *rounds)
 			goal, verdict := "", ""

@@ -63,7 +63,8 @@ func (o *Operator) Mint(ctx context.Context, req MintRequest) (*ticket.Ticket, e
 		return nil, err
 	}
 	var w wrapping
-	method, path, body := http.MethodPost, "", map[string]any{}
+	var path string
+	method, body := http.MethodPost, map[string]any{}
 	switch {
 	case req.KV != "":
 		method, body = http.MethodGet, nil
