@@ -37,8 +37,11 @@ type Server interface {
 
 // Exchanger is a server that can give a token a secret of the caller's choice.
 type Exchanger interface {
-	// Issue makes want a management token, by the right of another. It is safe to repeat.
-	Issue(ctx context.Context, by, want secret.Value) error
+	// Issue makes want a management token, by the right of the one that it replaces. It is safe to repeat.
+	Issue(ctx context.Context, by secret.Value, accessor string, want secret.Value) error
+	// Replaced returns the accessor that Issue was given for token, or "" if Issue did not make it.
+	Replaced(ctx context.Context, token secret.Value) (string, error)
+	// Revoke deletes a token, unless it is gone.
 	Revoke(ctx context.Context, by secret.Value, accessor string) error
 }
 

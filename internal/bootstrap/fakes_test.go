@@ -25,12 +25,15 @@ func eachFlavor(t *testing.T, test func(*testing.T, flavor)) {
 
 type cluster struct {
 	flavor
-	mu     sync.Mutex
-	done   bool
-	tokens map[string]string // accessors, by secret
+	mu       sync.Mutex
+	done     bool
+	tokens   map[string]string // accessors, by secret
+	replaced map[string]string
 }
 
-func newCluster(f flavor) *cluster { return &cluster{flavor: f, tokens: map[string]string{}} }
+func newCluster(f flavor) *cluster {
+	return &cluster{flavor: f, tokens: map[string]string{}, replaced: map[string]string{}}
+}
 
 func (c *cluster) add(token secret.Value) { c.tokens[token.Reveal()] = token.Digest() }
 
@@ -116,13 +119,19 @@ func (p process) Bootstrap(ctx context.Context, want secret.Value) (secret.Value
 
 type exchanger struct{ process }
 
-func (e exchanger) Issue(ctx context.Context, by, want secret.Value) error {
+func (e exchanger) Issue(ctx context.Context, by secret.Value, accessor string, want secret.Value) error {
 	return e.do(ctx, "issue", func() error {
 		if e.cluster.tokens[by.Reveal()] != "" {
 			e.cluster.add(want)
+			e.cluster.replaced[want.Reveal()] = accessor
 		}
 		return nil
 	})
+}
+
+func (e exchanger) Replaced(ctx context.Context, token secret.Value) (accessor string, err error) {
+	err = e.do(ctx, "replaced", func() error { accessor = e.cluster.replaced[token.Reveal()]; return nil })
+	return accessor, err
 }
 
 func (e exchanger) Revoke(ctx context.Context, by secret.Value, accessor string) error {

@@ -35,7 +35,25 @@ func (r *run) reconcile(ctx context.Context, held Held) (bool, error) {
 	if !kept.works() {
 		return false, nil
 	}
+	if len(held.Spares) == 0 {
+		if err := r.finishExchange(ctx, kept); err != nil {
+			return false, err
+		}
+	}
 	return true, r.keep(ctx, held, kept)
+}
+
+// finishExchange is for a run that was killed with an answer that it could not store, and had yet to revoke.
+func (r *run) finishExchange(ctx context.Context, kept token) error {
+	exchanger, ok := r.server.(Exchanger)
+	if !ok {
+		return nil
+	}
+	accessor, err := exchanger.Replaced(ctx, kept.secret)
+	if err != nil || accessor == "" || accessor == kept.accessor {
+		return err
+	}
+	return exchanger.Revoke(ctx, kept.secret, accessor)
 }
 
 // retire passes a spare's rights to kept, and returns the token to keep: the spare, where the server cannot do that.
@@ -51,7 +69,7 @@ func (r *run) retire(ctx context.Context, value secret.Value, kept token) (token
 	case !ok:
 		return spare, nil
 	case !kept.works():
-		if err := exchanger.Issue(ctx, spare.secret, kept.secret); err != nil {
+		if err := exchanger.Issue(ctx, spare.secret, spare.accessor, kept.secret); err != nil {
 			return kept, err
 		}
 		if kept, err = r.try(ctx, kept.secret); err != nil {

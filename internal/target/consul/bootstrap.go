@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/tokenjoin/tokenjoin/internal/bootstrap"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
@@ -14,6 +15,9 @@ import (
 
 // management is the id of the built-in policy that allows everything. Its name can be changed.
 const management = "00000000-0000-0000-0000-000000000001"
+
+// replacesPrefix starts the description of a token that Issue made.
+const replacesPrefix = "tokenjoin bootstrap token, in place of "
 
 // as returns the same connection with another token.
 func (o *Operator) as(token secret.Value) *Operator {
@@ -72,11 +76,21 @@ func (*Operator) Reset(done error) string {
 }
 
 // Issue implements [bootstrap.Exchanger].
-func (o *Operator) Issue(ctx context.Context, by, want secret.Value) error {
+func (o *Operator) Issue(ctx context.Context, by secret.Value, accessor string, want secret.Value) error {
 	err := o.as(by).create(ctx, "/v1/acl/token", object{
-		"SecretID": want.Reveal(), "Description": "Bootstrap Token (tokenjoin)", "Policies": []object{{"ID": management}},
+		"SecretID": want.Reveal(), "Description": replacesPrefix + accessor, "Policies": []object{{"ID": management}},
 	})
 	return gone(err) // another machine has finished the exchange
+}
+
+// Replaced implements [bootstrap.Exchanger].
+func (o *Operator) Replaced(ctx context.Context, token secret.Value) (string, error) {
+	var self aclToken
+	err := o.as(token).do(ctx, http.MethodGet, "/v1/acl/token/self?consistent", nil, &self)
+	if accessor, ok := strings.CutPrefix(self.Description, replacesPrefix); ok && secret.New(accessor).IsUUID() {
+		return accessor, nil
+	}
+	return "", err
 }
 
 // Revoke implements [bootstrap.Exchanger].
