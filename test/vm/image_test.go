@@ -55,6 +55,12 @@ func baked(t *testing.T, image string) string {
 	name := "baked-" + image
 	once(t, name, func() {
 		guest.Must(t, "lxc", "init", image, name)
+		if image == vm.CloudInit22 {
+			// This version checks the image's own settings against the schema too, and would warn on each boot.
+			guest.Push(t, vm.Root(name)+"/etc/cloud/cloud.cfg.d/91-valid.cfg", 0o644,
+				[]byte("{locale: 'false', ssh_genkeytypes: [ed25519], ssh_deletekeys: false}\n"))
+			guest.Push(t, vm.Root(name)+"/etc/ssh/ssh_host_ed25519_key", 0o600, nil)
+		}
 		guest.Must(t, "unshare", "--mount", "sh", "-ec", `
 			cp "$1" "$0/tmp/tokenjoin.deb"
 			mount --bind /dev "$0/dev"
