@@ -3,8 +3,8 @@ package vault
 import (
 	"context"
 	"encoding/json"
-	"net/http"
 	"maps"
+	"net/http"
 
 	"github.com/tokenjoin/tokenjoin/internal/bootstrap"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
