@@ -121,9 +121,13 @@ func TestResetOfConsul(t *testing.T) {
 
 	m := c.newAutoConfigured(t)
 	m.join(t).Expect(t, 0)
-	saved := m.agent.DataDir + "/auto-config.json"
-	if result := lab.Exec(t, resetCommand(m.Machine)).Expect(t, 0); exists(saved) || !strings.Contains(result.Stdout, saved) {
-		t.Errorf("want %s removed by %v", saved, result)
+	saved := []string{m.agent.DataDir + "/auto-config.json", m.agent.DataDir + "/node-id", m.agent.DataDir + "/serf/local.keyring"}
+	lab.Eventually(t, func() error { _, err := os.Stat(saved[2]); return err })
+	result := lab.Exec(t, resetCommand(m.Machine)).Expect(t, 0)
+	for _, path := range saved {
+		if exists(path) || !strings.Contains(result.Stdout, path) {
+			t.Errorf("want %s removed by %v", path, result)
+		}
 	}
 }
 

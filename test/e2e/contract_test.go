@@ -3,6 +3,7 @@ package e2e_test
 import (
 	"maps"
 	"net/http"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -73,6 +74,7 @@ func (c contract) run(t *testing.T) {
 		{"unreachable server", c.unreachable},
 		{"waits for the network", c.waitsForNetwork},
 		{"check spends and writes nothing", c.checkIsHarmless},
+		{"lost files are restored, and reset removes them", c.restoresAndResets},
 	} {
 		t.Run(guarantee.name, func(t *testing.T) {
 			t.Parallel()
@@ -409,5 +411,18 @@ func (c contract) checkIsHarmless(t *testing.T) {
 	a.wantUnspent(t, result)
 	if after := tree(t, a.Dir); !maps.Equal(before, after) {
 		t.Errorf("check changed the disk, which now holds %v", slices.Sorted(maps.Keys(after)))
+	}
+}
+
+func (c contract) restoresAndResets(t *testing.T) {
+	a := c.attempt(t, c.target.address())
+	a.wantJoined(t, a.Join(t))
+	lab.Must(t, os.RemoveAll(a.Out))
+	a.wantJoined(t, a.Join(t))
+	lab.Exec(t, resetCommand(a.Machine)).Expect(t, 0)
+	for path, state := range tree(t, a.State, a.Out) {
+		if state.mode.IsRegular() && filepath.Base(path) != "lock" {
+			t.Errorf("reset left %s", path)
+		}
 	}
 }

@@ -72,7 +72,7 @@ func privateFolders() error {
 	// A home under /var/lib is common on build servers, and holds the servers that the lab runs.
 	cache, openErr := os.Open(os.Getenv(cacheVariable))
 	for _, dir := range []string{
-		"/run", "/var/lib", "/var/log", "/var/cache", "/var/snap", "/snap",
+		"/run", "/var/lib", "/var/log", "/var/cache", "/var/snap", "/snap", "/opt/consul", "/opt/nomad",
 		"/sys/class/dmi", "/sys/devices/virtual/dmi", "/sys/firmware", // they name the cloud, and may hold credentials
 	} {
 		if _, statErr := os.Stat(dir); statErr == nil {

@@ -1,8 +1,13 @@
 package consul
 
-import "github.com/tokenjoin/tokenjoin/internal/journal"
+import (
+	"path/filepath"
 
-// Reset implements [join.Resetter].
+	"github.com/tokenjoin/tokenjoin/internal/journal"
+)
+
+// Reset implements [join.Resetter]. The agent keeps its own copy of the gossip key, and machines that shared
+// its id would keep each other out of the catalog.
 func (s *session) Reset(attempt *journal.Attempt) ([]string, error) {
 	m, err := decodeMembership(attempt.Answer)
 	if err != nil {
@@ -13,9 +18,9 @@ func (s *session) Reset(attempt *journal.Attempt) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	var paths []string
+	paths := []string{filepath.Join(out.dataDir, "node-id"), filepath.Join(out.dataDir, "serf", "local.keyring")}
 	if m.Mode == modeAutoConfig {
-		paths = []string{out.persistedPath(), out.persistedPath() + previous, out.Path(introFile)}
+		paths = append(paths, out.persistedPath(), out.persistedPath()+previous, out.Path(introFile))
 	}
 	return out.Clear(append(paths, attempt.Files...)...)
 }

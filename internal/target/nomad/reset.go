@@ -1,10 +1,6 @@
 package nomad
 
-import (
-	"path/filepath"
-
-	"github.com/tokenjoin/tokenjoin/internal/journal"
-)
+import "github.com/tokenjoin/tokenjoin/internal/journal"
 
 // Reset implements [join.Resetter]. A client's identity is in the agent's own files, and a copy that kept them
 // would be the same node.
@@ -20,8 +16,9 @@ func (s *session) Reset(attempt *journal.Attempt) ([]string, error) {
 	}
 	var paths []string
 	if m.Mode == modeClient {
-		for _, name := range []string{"state.db", "client-id", "secret-id", "intro_token.jwt"} {
-			paths = append(paths, filepath.Join(a.dataDir, "client", name))
+		paths = append(paths, a.own(introFile))
+		for _, name := range []string{stateFile, idFile, secretFile} {
+			paths = append(paths, a.own(name), a.own(name+previous))
 		}
 	}
 	return a.Clear(append(paths, attempt.Files...)...)
