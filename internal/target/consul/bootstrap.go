@@ -62,8 +62,8 @@ func (o *Operator) Accessor(ctx context.Context, token secret.Value) (accessor s
 func (o *Operator) Bootstrap(ctx context.Context, want secret.Value) (secret.Value, error) {
 	var token struct{ SecretID secret.Value }
 	err := o.as(secret.Value{}).api.do(ctx, http.MethodPut, "/v1/acl/bootstrap", object{"BootstrapSecret": want.Reveal()}, &token)
-	// The second is for a reset file that holds another number.
-	if rest.Says(err, "bootstrap no longer allowed", "invalid bootstrap reset index") {
+	// The loser of a race, and a reset file with another number, each get a complaint about the index.
+	if rest.Says(err, "bootstrap no longer allowed", "reset index") {
 		err = fault.New(fault.Refused, "%w: %w", bootstrap.ErrDone, err)
 	}
 	return token.SecretID, err

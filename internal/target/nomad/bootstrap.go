@@ -31,8 +31,8 @@ func (o *Operator) Accessor(ctx context.Context, token secret.Value) (string, er
 func (o *Operator) Bootstrap(ctx context.Context, want secret.Value) (secret.Value, error) {
 	var token aclToken
 	err := o.as(secret.Value{}).do(ctx, http.MethodPost, "/v1/acl/bootstrap", object{"BootstrapSecret": want.Reveal()}, &token)
-	// The second is what the loser of a race hears.
-	if rest.Says(err, "bootstrap already done", "token lookup failed", "invalid bootstrap reset index") {
+	// The loser of a race after a reset, and a reset file with another number, each get a complaint about the index.
+	if rest.Says(err, "bootstrap already done", "reset index") {
 		err = fault.New(fault.Refused, "%w: %w", bootstrap.ErrDone, err)
 	}
 	return token.SecretID, err
