@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -25,6 +26,8 @@ var (
 type FS struct {
 	k    Kernel
 	self int
+	// reached holds the ids of the folders to which the way is known to be durable.
+	reached sync.Map
 }
 
 // New returns the file system that k serves, for the user that the process runs as.

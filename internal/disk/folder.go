@@ -23,6 +23,7 @@ func (p *place) makeFolders(owner *Owner, mode uint32) error {
 		if err := p.descend(p.dir().fd, name); err != nil {
 			return err
 		}
+		p.fs.reached.Delete(p.dir().id()) // the number may be that of a folder which was removed
 	}
 	p.missing = nil
 	return nil

@@ -80,6 +80,10 @@ func (r *reservation) add(f File) error {
 	}
 	id := p.dir().id()
 	if r.room[id] == nil {
+		// There is time for this now, while the server is being reached.
+		if err := r.fs.syncFolders([]*place{p}, false); err != nil {
+			return err
+		}
 		r.room[id] = &room{path: f.Path, fd: r.held[len(r.held)-1]}
 	}
 	r.room[id].size += len(f.Data) + inodes*slack

@@ -15,7 +15,8 @@ const maxLinks = 40
 
 // place is a path that was resolved one descriptor at a time, so that nothing can be swapped under it.
 type place struct {
-	fs *FS
+	fs   *FS
+	path string
 	// chain runs from the root to the deepest folder that exists.
 	chain []folder
 	// missing are the folders still to be made between there and name.
@@ -67,7 +68,7 @@ func (d *FS) resolve(path string) (*place, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &place{fs: d}
+	p := &place{fs: d, path: path}
 	if err = p.descend(unix.AT_FDCWD, "/"); err == nil {
 		err = p.walk(split(path))
 	}

@@ -4,9 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
-	"io/fs"
-	"path/filepath"
-	"slices"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -30,13 +27,13 @@ type update struct {
 // between making an entry and syncing it.
 func (d *FS) Write(files ...File) (changed bool, err error) { return d.write(files, true) }
 
-// Rewrite is [FS.Write] for a file whose folder this process has already made durable.
+// Rewrite is [FS.Write] for a file that this process has already made durable once.
 func (d *FS) Rewrite(file File) error {
 	_, err := d.write([]File{file}, false)
 	return err
 }
 
-func (d *FS) write(files []File, ancestors bool) (changed bool, err error) {
+func (d *FS) write(files []File, existing bool) (changed bool, err error) {
 	var updates []*update
 	defer func() {
 		for _, u := range updates {
@@ -58,7 +55,7 @@ func (d *FS) write(files []File, ancestors bool) (changed bool, err error) {
 		if u.staged >= 0 {
 			changed = true
 			contents = append(contents, func() error { return explain("write", f.Path, d.k.Fsync(u.staged)) })
-		} else if ancestors {
+		} else if existing {
 			contents = append(contents, func() error { return explain("sync", f.Path, u.syncExisting()) })
 		}
 	}
@@ -70,7 +67,11 @@ func (d *FS) write(files []File, ancestors bool) (changed bool, err error) {
 			return true, explain("write", u.Path, err)
 		}
 	}
-	return changed, together(folderSyncs(updates, ancestors))
+	var places []*place
+	for _, u := range updates {
+		places = append(places, u.place)
+	}
+	return changed, d.syncFolders(places, true)
 }
 
 // together runs syncs at once, which lets the file system serve them all with one commit.
@@ -85,32 +86,6 @@ func together(syncs []func() error) error {
 	}
 	wg.Wait()
 	return cmp.Or(errs...)
-}
-
-func folderSyncs(updates []*update, ancestors bool) []func() error {
-	var syncs []func() error
-	seen := map[[2]uint64]bool{}
-	for _, u := range updates {
-		for i, f := range slices.Backward(u.chain) {
-			own := i == len(u.chain)-1
-			if !own && (!ancestors || f.Device != u.dir().Device) {
-				break
-			}
-			id := f.id()
-			if seen[id] {
-				continue
-			}
-			seen[id] = true
-			syncs = append(syncs, func() error {
-				err := u.sync(f)
-				if !own && (errors.Is(err, fs.ErrPermission) || errors.Is(err, unix.EROFS)) {
-					return nil // then we made no entry in it
-				}
-				return explain("sync", filepath.Dir(u.Path), err)
-			})
-		}
-	}
-	return syncs
 }
 
 // replaceable fails if the name is taken by something that a rename must not or cannot replace.
