@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -140,6 +141,23 @@ func TestConsulAutoConfigKilledAtEachStep(t *testing.T) {
 	m.wantErased(t, killRepeatedly())
 	if tokens := c.AgentTokens(t, m.node); len(tokens) != 1 {
 		t.Errorf("the node has %d tokens", len(tokens))
+	}
+}
+
+// The request is the agent's own, and Consul makes a token for each.
+func TestConsulAutoConfigReplyLost(t *testing.T) {
+	t.Parallel()
+	c := sharedConsul(t)
+	proxy := lab.NewProxy(t, lab.FreeAddress(), c.Servers[0].IP+":8300")
+	m := c.newAutoConfigured(t, "--join", proxy.Address)
+	var dropped atomic.Bool
+	proxy.DropWhen(func(now lab.Moment) bool {
+		return now == lab.BeforeReply && len(c.AgentTokens(t, m.node)) > 0 && !dropped.Swap(true)
+	})
+	m.wantErased(t, m.join(t))
+	m.agent.AwaitMember(t, m.node)
+	if tokens := c.AgentTokens(t, m.node); len(tokens) != 2 {
+		t.Errorf("want the lost token and the one in use, got %d", len(tokens))
 	}
 }
 

@@ -55,6 +55,18 @@ func TestConsulLeaderFailures(t *testing.T) {
 		c.AwaitReady(t)
 	})
 
+	t.Run("leader stopped before the agent asks for its config", func(t *testing.T) {
+		m, leader := c.newAutoConfigured(t), c.Leader(t)
+		m.Join(t, briefly).Expect(t, exitUnreached)
+		leader.Stop()
+		m.wantErased(t, m.join(t))
+		if tokens := c.AgentTokens(t, m.node); len(tokens) != 1 {
+			t.Errorf("the node has %d tokens", len(tokens))
+		}
+		leader.Start(lasting{t})
+		c.AwaitReady(t)
+	})
+
 	t.Run("no leader", func(t *testing.T) {
 		a := c.newTicket(t).given(t)
 		c.Servers[1].Stop()
