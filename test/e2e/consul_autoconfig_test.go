@@ -148,7 +148,7 @@ func TestConsulAutoConfigKilledAtEachStep(t *testing.T) {
 func TestConsulAutoConfigReplyLost(t *testing.T) {
 	t.Parallel()
 	c := sharedConsul(t)
-	proxy := lab.NewProxy(t, lab.FreeAddress(), c.Servers[0].IP+":8300")
+	proxy := lab.NewProxy(t, lab.FreeAddress(), c.Servers[0].RPC())
 	m := c.newAutoConfigured(t, "--join", proxy.Address)
 	var dropped atomic.Bool
 	proxy.DropWhen(func(now lab.Moment) bool {
