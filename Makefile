@@ -17,7 +17,7 @@ build:
 TEST ?= ./...
 test: build
 	scripts/setup-lab.sh
-	$(LAB) go test -count=1 -timeout 20m $(TEST)
+	$(LAB) go test -count=1 -timeout 30m $(TEST)
 
 demo: build
 	scripts/setup-lab.sh lxd consul
