@@ -53,10 +53,8 @@ func (a *app) request(f *guestFlags, names []string) (req join.Request, err erro
 			return req, err
 		}
 	}
-	for i, address := range f.addresses {
-		if _, err := pinned.Address(address, "1"); err != nil {
-			return req, fault.New(fault.Usage, "--address number %d %w", i+1, err).Next("write it as 10.0.0.1:8443 or [fd00::1]:8443")
-		}
+	if err := pinned.CheckFlags(f.addresses); err != nil {
+		return req, err
 	}
 	if f.timeout < 0 {
 		return req, fault.New(fault.Usage, "--timeout is negative").Next("give a duration such as 90s or 5m")
@@ -99,8 +97,7 @@ func (a *app) userData(f *guestFlags) (*cloudconfig.Source, error) {
 
 // tokenFile refuses a token in the place of a path, which the next message would otherwise repeat.
 func (a *app) tokenFile(path string) (place *config.Place, err error) {
-	token, _ := a.engine(new(guestFlags)).Parse(secret.New(path))
-	if _, absent := os.Lstat(path); absent != nil && (token != nil || secret.Scrub(path) != path) {
+	if _, absent := os.Lstat(path); absent != nil && a.looksLikeToken(path) {
 		return nil, fault.New(fault.Usage, "that is a token, where the name of a file belongs").
 			Next("put it in a file, or pipe it to `--token-file -`; other users can read a command's arguments")
 	}
@@ -108,4 +105,9 @@ func (a *app) tokenFile(path string) (place *config.Place, err error) {
 		path, err = filepath.Abs(path)
 	}
 	return &config.Place{Source: file.Kind, Key: path}, err
+}
+
+func (a *app) looksLikeToken(text string) bool {
+	token, _ := a.engine(new(guestFlags)).Parse(secret.New(text))
+	return token != nil || secret.Scrub(text) != text
 }

@@ -95,7 +95,9 @@ func (e *Engine) uninstall(attempt *journal.Attempt) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	session, err := target.Open(Job{Spec: attempt.Spec, Log: e.Log})
+	spec := attempt.Spec
+	spec.Owner = "" // who may be gone by now; a file that is edited keeps its owner
+	session, err := target.Open(Job{Spec: spec, Log: e.Log})
 	if err != nil {
 		return nil, err
 	}

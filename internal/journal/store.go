@@ -117,7 +117,7 @@ func (s Store) File(name string, record *Record) (disk.File, error) {
 type Writer struct {
 	Store
 	Unlock func()
-	// rooted is set once the folder itself is known to be durable.
+	// rooted is set after the first save. Until then, a record that needs no change may still be unsynced.
 	rooted bool
 }
 

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/tokenjoin/tokenjoin/internal/fault"
 )
 
 // ErrAddress means that some text is not a server's address.
@@ -71,4 +73,14 @@ func Addresses(defaultPort string, lists ...[]string) []string {
 		}
 	}
 	return all
+}
+
+// CheckFlags rejects a value of --address that is not an address. It gives its number, and does not quote it.
+func CheckFlags(addresses []string) error {
+	for i, address := range addresses {
+		if _, err := Address(address, "1"); err != nil {
+			return fault.New(fault.Usage, "--address number %d %w", i+1, err).Next("write it as 10.0.0.1:8443 or [fd00::1]:8443")
+		}
+	}
+	return nil
 }

@@ -162,9 +162,6 @@ func (n Network) Client(address string, trust Trust) *Client {
 	return c
 }
 
-// HTTP returns c as a standard client.
-func (c *Client) HTTP() *http.Client { return &http.Client{Transport: c} }
-
 // Seen returns what the latest reply showed of the server.
 func (c *Client) Seen() Seen {
 	c.mu.Lock()

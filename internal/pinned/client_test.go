@@ -49,7 +49,7 @@ func post(ctx context.Context, c *pinned.Client) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	resp, err := c.HTTP().Do(req)
+	resp, err := (&http.Client{Transport: c}).Do(req)
 	if err != nil {
 		return 0, err
 	}

@@ -30,6 +30,15 @@ type Endpoint struct {
 	ServerName            string
 }
 
+// NewEndpoint adds the TLS variables, which every CLI names alike after its prefix, to the URL from variable.
+func NewEndpoint(getenv func(string) string, prefix, variable, url string) Endpoint {
+	return Endpoint{
+		Variable: variable, URL: url, DefaultPort: "443",
+		CAFile: getenv(prefix + "_CACERT"), CAPath: getenv(prefix + "_CAPATH"), ServerName: getenv(prefix + "_TLS_SERVER_NAME"),
+		ClientCert: getenv(prefix + "_CLIENT_CERT"), ClientKey: getenv(prefix + "_CLIENT_KEY"),
+	}
+}
+
 // Open returns a client, and the CAs that it trusts. Those are none if it uses the system's roots.
 func (e Endpoint) Open(network pinned.Network) (*pinned.Client, []*x509.Certificate, error) {
 	cas, err := e.authorities()

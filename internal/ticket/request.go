@@ -21,10 +21,8 @@ type Request struct {
 
 // Validate checks the flags behind a request.
 func (r Request) Validate() error {
-	for i, address := range r.Addresses {
-		if _, err := pinned.Address(address, "1"); err != nil {
-			return fault.New(fault.Usage, "--address number %d %w", i+1, err).Next("write it as 10.0.0.1:8443 or [fd00::1]:8443")
-		}
+	if err := pinned.CheckFlags(r.Addresses); err != nil {
+		return err
 	}
 	if r.TTL < time.Second {
 		return fault.New(fault.Usage, "--ttl must be a second or more").Next("give a duration such as 10m")

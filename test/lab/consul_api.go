@@ -13,7 +13,6 @@ import (
 	"net/url"
 	"path/filepath"
 	"slices"
-	"strings"
 )
 
 // ConsulReply is the answer to one request.
@@ -68,11 +67,9 @@ func (c *Consul) callAt(s *ConsulServer, method, path string, body, result any) 
 // CallAs makes a request with the given ACL token. It waits out an election.
 func (c *Consul) CallAs(t T, token, method, path string, body any) (reply ConsulReply) {
 	t.Helper()
-	electing := []string{"No cluster leader", "leadership lost", "not the leader", "connection refused", "EOF"}
 	Eventually(t, func() (err error) {
 		reply, err = consulExchange(c.client, token, method, "https://"+c.running()[0].HTTPS()+path, body)
-		if reply.Status == http.StatusInternalServerError &&
-			slices.ContainsFunc(electing, func(text string) bool { return strings.Contains(reply.Body, text) }) {
+		if electing(reply.Status, reply.Body) {
 			return errors.New(reply.Body)
 		}
 		return err

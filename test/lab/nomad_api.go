@@ -10,7 +10,6 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"slices"
-	"strings"
 )
 
 // NomadReply is the answer to one request.
@@ -53,11 +52,9 @@ func (n *Nomad) exchange(s *NomadServer, token, method, path string, body any) (
 // CallAs makes a request with the given ACL token. It waits out an election.
 func (n *Nomad) CallAs(t T, token, method, path string, body any) (reply NomadReply) {
 	t.Helper()
-	electing := []string{"No cluster leader", "leadership lost", "not the leader", "connection refused", "EOF"}
 	Eventually(t, func() (err error) {
 		reply, err = n.exchange(n.first(t), token, method, path, body)
-		if reply.Status == http.StatusInternalServerError &&
-			slices.ContainsFunc(electing, func(text string) bool { return strings.Contains(reply.Body, text) }) {
+		if electing(reply.Status, reply.Body) {
 			return errors.New(reply.Body)
 		}
 		return err

@@ -38,11 +38,7 @@ func NewOperator(getenv func(string) string, network pinned.Network, log *slog.L
 	} else if !strings.Contains(address, "://") {
 		address = "http://" + address
 	}
-	endpoint := rest.Endpoint{
-		Variable: "CONSUL_HTTP_ADDR", URL: address, DefaultPort: "443",
-		CAFile: getenv("CONSUL_CACERT"), CAPath: getenv("CONSUL_CAPATH"), ServerName: getenv("CONSUL_TLS_SERVER_NAME"),
-		ClientCert: getenv("CONSUL_CLIENT_CERT"), ClientKey: getenv("CONSUL_CLIENT_KEY"),
-	}
+	endpoint := rest.NewEndpoint(getenv, "CONSUL", "CONSUL_HTTP_ADDR", address)
 	client, cas, err := endpoint.Open(network)
 	if err != nil {
 		return nil, err

@@ -13,7 +13,6 @@ func (s *session) Reset(attempt *journal.Attempt) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.Spec.Owner = "" // who may be gone by now, and is not needed
 	out, err := s.folder(m)
 	if err != nil {
 		return nil, err

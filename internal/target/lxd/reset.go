@@ -17,7 +17,6 @@ func (s *session) Reset(attempt *journal.Attempt) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.Spec.Owner = "" // who may be gone by now; an edited file keeps its owner
 	out, err := s.folder(m.Dir)
 	if err != nil {
 		return nil, err

@@ -24,11 +24,7 @@ type Operator struct {
 
 // NewOperator finds Nomad as its CLI does. It makes no request.
 func NewOperator(getenv func(string) string, network pinned.Network, log *slog.Logger) (*Operator, error) {
-	endpoint := rest.Endpoint{
-		Variable: "NOMAD_ADDR", URL: cmp.Or(getenv("NOMAD_ADDR"), "http://127.0.0.1:4646"), DefaultPort: "443",
-		CAFile: getenv("NOMAD_CACERT"), CAPath: getenv("NOMAD_CAPATH"), ServerName: getenv("NOMAD_TLS_SERVER_NAME"),
-		ClientCert: getenv("NOMAD_CLIENT_CERT"), ClientKey: getenv("NOMAD_CLIENT_KEY"),
-	}
+	endpoint := rest.NewEndpoint(getenv, "NOMAD", "NOMAD_ADDR", cmp.Or(getenv("NOMAD_ADDR"), "http://127.0.0.1:4646"))
 	client, cas, err := endpoint.Open(network)
 	if err != nil {
 		return nil, err

@@ -9,7 +9,6 @@ func (s *session) Reset(attempt *journal.Attempt) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.Spec.Owner = "" // who may be gone by now, and is not needed
 	a, err := s.agent(m)
 	if err != nil {
 		return nil, err

@@ -27,11 +27,7 @@ type Operator struct {
 
 // NewOperator finds Vault as its CLI does. It makes no request.
 func NewOperator(getenv func(string) string, network pinned.Network, log *slog.Logger) (*Operator, error) {
-	endpoint := rest.Endpoint{
-		Variable: "VAULT_ADDR", URL: cmp.Or(getenv("VAULT_ADDR"), "https://127.0.0.1:8200"), DefaultPort: "443",
-		CAFile: getenv("VAULT_CACERT"), CAPath: getenv("VAULT_CAPATH"), ServerName: getenv("VAULT_TLS_SERVER_NAME"),
-		ClientCert: getenv("VAULT_CLIENT_CERT"), ClientKey: getenv("VAULT_CLIENT_KEY"),
-	}
+	endpoint := rest.NewEndpoint(getenv, "VAULT", "VAULT_ADDR", cmp.Or(getenv("VAULT_ADDR"), "https://127.0.0.1:8200"))
 	client, cas, err := endpoint.Open(network)
 	if err != nil {
 		return nil, err

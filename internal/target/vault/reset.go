@@ -11,7 +11,6 @@ func (s *session) Reset(attempt *journal.Attempt) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.Spec.Owner = "" // who may be gone by now, and is not needed
 	out, err := credfolder.Open(s.FS, s.Spec, m.Dir, "")
 	if err != nil {
 		return nil, err
