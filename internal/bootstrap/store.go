@@ -1,6 +1,7 @@
 package bootstrap
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -51,9 +52,13 @@ func (h *Held) drop(spares ...secret.Value) {
 }
 
 // Nowhere is the store of a secret that its supplier keeps.
-type Nowhere struct{ held Held }
+type Nowhere struct {
+	// From names the supplier, if that is not stdin.
+	From string
+	held Held
+}
 
-func (*Nowhere) String() string { return "stdin" }
+func (n *Nowhere) String() string { return cmp.Or(n.From, "stdin") }
 
 // Lock implements [Store].
 func (*Nowhere) Lock(context.Context) (func(), error) { return func() {}, nil }
