@@ -8,10 +8,23 @@ SCRIPTS = .ci/run $(shell find . -name '*.sh' -not -path './.git/*' -not -path '
 # The lab runs this binary instead of building its own.
 LAB = TOKENJOIN_BINARY=$(CURDIR)/bin/tokenjoin
 
-.PHONY: package test-packaging build test demo bench lint test-vm clean
+.PHONY: package test-packaging build provider install-provider test demo bench lint test-vm clean
 
 build:
 	go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' -o bin/tokenjoin ./cmd/tokenjoin
+
+PROVIDER ?= bin/terraform-provider-tokenjoin
+provider:
+	go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' -o '$(PROVIDER)' ./cmd/terraform-provider-tokenjoin
+
+# Both programs search this folder unasked. Each takes "tokenjoin/tokenjoin" to be under its own registry's name.
+PLUGINS ?= $(HOME)/.terraform.d/plugins
+PROVIDER_VERSION ?= 0.1.0
+install-provider: provider
+	for registry in registry.opentofu.org registry.terraform.io; do \
+		folder='$(PLUGINS)'/$$registry/tokenjoin/tokenjoin/$(PROVIDER_VERSION)/$$(go env GOOS)_$$(go env GOARCH) && \
+		install -D '$(PROVIDER)' "$$folder/terraform-provider-tokenjoin_v$(PROVIDER_VERSION)" || exit; \
+	done
 
 # Narrow it with TEST, as in: make test TEST='-run Contract/incus ./test/e2e'
 TEST ?= ./...

@@ -13,7 +13,7 @@ runtime=(attr rsync squashfs-tools xz-utils liblxc1 libuv1 libsqlite3-0 libacl1 
 install_missing iproute2
 [ "$(id -u)" -eq 0 ] || install_missing uidmap
 
-[ $# -gt 0 ] || set -- lxd incus consul vault nomad
+[ $# -gt 0 ] || set -- lxd incus consul vault nomad opentofu
 for server; do
 	case $server in
 	lxd)
@@ -32,8 +32,11 @@ for server; do
 	nomad)
 		from_conda_forge nomad 1.11.3
 		;;
+	opentofu)
+		from_conda_forge opentofu 1.11.5
+		;;
 	*)
-		echo "usage: $0 [lxd] [incus] [consul] [vault] [nomad]" >&2
+		echo "usage: $0 [lxd] [incus] [consul] [vault] [nomad] [opentofu]" >&2
 		exit 2
 		;;
 	esac

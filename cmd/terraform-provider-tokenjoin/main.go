@@ -1,0 +1,21 @@
+// Command terraform-provider-tokenjoin is the plugin through which Terraform and OpenTofu mint and revoke joins.
+package main
+
+import (
+	"context"
+	"log"
+
+	"github.com/hashicorp/terraform-plugin-framework/providerserver"
+
+	"github.com/tokenjoin/tokenjoin/internal/provider"
+)
+
+// version is set by the build.
+var version string
+
+func main() {
+	options := providerserver.ServeOpts{Address: "registry.terraform.io/tokenjoin/tokenjoin"}
+	if err := providerserver.Serve(context.Background(), provider.New(version), options); err != nil {
+		log.Fatal(err)
+	}
+}

@@ -1,0 +1,122 @@
+package provider
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/terraform-plugin-framework/diag"
+	"github.com/hashicorp/terraform-plugin-log/tflog"
+
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/secret"
+)
+
+const (
+	defaultTimeout = 5 * time.Minute
+	// refreshTime is short, since a server that is down must not hold up the plan that would repair it.
+	refreshTime = 15 * time.Second
+)
+
+// call is what the operator's code needs for one step of one resource.
+type call struct {
+	getenv func(string) string
+	log    *slog.Logger
+}
+
+// step is something that a resource does on its servers.
+type step struct {
+	// what completes "cannot ...".
+	what    string
+	servers servers
+	timeout time.Duration
+	diags   *diag.Diagnostics
+}
+
+// do runs a step, and reports whether it worked.
+func (p *plugin) do(ctx context.Context, s step, work func(context.Context, call) error) bool {
+	err := p.run(ctx, s, work)
+	if err != nil {
+		s.diags.AddError("Cannot "+s.what, explain(err))
+	}
+	return err == nil
+}
+
+// refresh runs a step that only reads. What cannot be asked now is taken to be as it was.
+func (p *plugin) refresh(ctx context.Context, s step, work func(context.Context, call) error) {
+	if p.unknown {
+		return
+	}
+	s.timeout = min(s.timeout, refreshTime)
+	if err := p.run(ctx, s, work); err != nil {
+		s.diags.AddWarning("Cannot "+s.what+", so it is taken to be unchanged", explain(err))
+	}
+}
+
+func (p *plugin) run(ctx context.Context, s step, work func(context.Context, call) error) error {
+	env := &environment{values: map[string]string{}}
+	defer env.close()
+	if err := errors.Join(env.overlay(p.servers), env.overlay(s.servers)); err != nil {
+		return fault.New(fault.Local, "cannot hand over ca_pem: %w", err).Next("set TMPDIR to a folder that can be written, or use ca_file")
+	}
+	log := slog.New(&messages{ctx: ctx, diags: s.diags})
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(s.timeout, defaultTimeout))
+	defer cancel()
+	return work(ctx, call{env.get, log})
+}
+
+func explain(err error) string {
+	text := inAttributes(err.Error())
+	if hint := fault.Of(err).Hint; hint != "" {
+		text += "\n\nNext: " + inAttributes(hint)
+	}
+	return text
+}
+
+// inAttributes rewords a message that names the CLI's flags. A command in backquotes stays as it is.
+func inAttributes(message string) string {
+	attributes := strings.NewReplacer(
+		"pipe it to `--secret-file -`", "give it to secret_wo",
+		"see `tokenjoin bootstrap --help`", "set one of them",
+	)
+	parts := strings.Split(attributes.Replace(secret.Scrub(message)), "`")
+	attributes = strings.NewReplacer(
+		"--address", "addresses", "--age-file", "age_file", "--age-identity", "age_identity_file", "--age-recipient", "age_recipients",
+		"--auto-encrypt", "auto_encrypt", "--ca-file", "ca_file", "--datacenter", "datacenter", "--gossip-key-file", "gossip_key_file",
+		"--instance", "instance", "--join", "retry_join", "--key", "key", "--name", "name", "--node", "node", "--project", "project",
+		"--remote", "remote", "--restricted", "restricted", "--secret-file", "secret_file", "--signing-key", "signing_key_file",
+		"--timeout", "timeout", "--ttl", "ttl", "--vault-path", "vault_path",
+	)
+	for i := 0; i < len(parts); i += 2 {
+		parts[i] = attributes.Replace(parts[i])
+	}
+	return strings.Join(parts, "`")
+}
+
+// messages is a [slog.Handler] that shows warnings to the user, and leaves progress to TF_LOG.
+type messages struct {
+	// ctx carries the plugin's logger, which the operator's code does not pass on.
+	ctx   context.Context
+	mu    sync.Mutex
+	diags *diag.Diagnostics
+}
+
+func (*messages) Enabled(_ context.Context, level slog.Level) bool { return level >= slog.LevelInfo }
+func (m *messages) WithAttrs([]slog.Attr) slog.Handler             { return m }
+func (m *messages) WithGroup(string) slog.Handler                  { return m }
+
+func (m *messages) Handle(_ context.Context, r slog.Record) error {
+	text := inAttributes(r.Message)
+	if r.Level < slog.LevelWarn {
+		tflog.Info(m.ctx, text)
+		return nil
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.diags.AddWarning(text, "")
+	return nil
+}
