@@ -93,7 +93,7 @@ func (o *Operator) Replaced(ctx context.Context, token secret.Value) (string, er
 	return "", err
 }
 
-// Revoke implements [bootstrap.Exchanger].
+// Revoke implements [bootstrap.Exchanger]. For a ticket, see [Operator.RevokeTicket].
 func (o *Operator) Revoke(ctx context.Context, by secret.Value, accessor string) error {
 	return o.as(by).deleteToken(ctx, accessor)
 }

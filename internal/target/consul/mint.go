@@ -2,6 +2,7 @@ package consul
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -16,9 +17,6 @@ import (
 
 // ErrSuperseded means that a later mint for the same node cancelled this one before it was done.
 var ErrSuperseded = errors.New("another mint for this node came in at the same time, and its ticket is the live one")
-
-// cleanupTime is what a failed mint gets to take back what it made.
-const cleanupTime = 10 * time.Second
 
 // Mint makes a ticket, and cancels any other that the node has not spent.
 func (o *Operator) Mint(ctx context.Context, req MintRequest) (*ticket.Ticket, error) {
@@ -43,6 +41,11 @@ func (o *Operator) Mint(ctx context.Context, req MintRequest) (*ticket.Ticket, e
 		return nil, err
 	}
 	t := &c.ticket
+	var from origin
+	if from.Cluster, err = o.clusterID(ctx); err != nil {
+		return nil, err
+	}
+	t.Extra, _ = json.Marshal(from) // cannot fail for these types
 	t.Secret = secret.New(string(random(seedSize)))
 	c.Token, c.Accessor = newUUID(), newUUID()
 	r := &record{ID: idOf(t), Node: req.Node, Agent: c.Accessor, Ticket: newUUID(), Expires: t.Expires}
@@ -50,7 +53,7 @@ func (o *Operator) Mint(ctx context.Context, req MintRequest) (*ticket.Ticket, e
 		err = o.supersede(ctx, r)
 	}
 	if err != nil {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTime)
+		ctx, cancel := operator.Cleanup(ctx)
 		defer cancel()
 		if left := o.discard(ctx, r); left != nil && !fault.Is(left, fault.Refused) {
 			o.log.Warn("what this mint made is left for `tokenjoin sweep`: " + left.Error())

@@ -13,10 +13,10 @@ import (
 	"strings"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/operator"
 	"github.com/tokenjoin/tokenjoin/internal/paste"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 	"github.com/tokenjoin/tokenjoin/internal/rest"
-	"github.com/tokenjoin/tokenjoin/internal/retry"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
 
@@ -28,6 +28,8 @@ type Operator struct {
 	// name is what the operator's own CLI is told to expect in the server's certificate.
 	name string
 	log  *slog.Logger
+
+	introductions *introductions
 }
 
 // NewOperator finds Consul as its CLI does. It makes no request.
@@ -52,6 +54,7 @@ func NewOperator(getenv func(string) string, network pinned.Network, log *slog.L
 		token = cmp.Or(paste.Token(string(data)), token)
 	}
 	o := &Operator{api: newAPI(client, secret.New(strings.TrimSpace(token)), ""), cas: cas, network: network, name: endpoint.ServerName, log: log}
+	o.introductions = new(introductions)
 	if basic := getenv("CONSUL_HTTP_AUTH"); basic != "" {
 		o.api.Secrets["Authorization"] = secret.New("Basic " + base64.StdEncoding.EncodeToString([]byte(basic)))
 	}
@@ -61,18 +64,16 @@ func NewOperator(getenv func(string) string, network pinned.Network, log *slog.L
 // Close drops the connection.
 func (o *Operator) Close() { o.api.Hangup() }
 
-// patiently waits out an election or a busy server. Every request that an operator makes is safe to repeat.
+var advice = operator.Advice{
+	Prefix: "CONSUL",
+	Denied: func(err error) bool {
+		return rest.Status(err) == http.StatusForbidden || rest.Says(err, "permission denied")
+	},
+	Rights: `set CONSUL_HTTP_TOKEN to a token with acl = "write" and with write on key_prefix "tokenjoin/"`,
+}
+
 func (o *Operator) patiently(ctx context.Context, request func() error) error {
-	err := retry.Do(ctx, o.log, request)
-	switch {
-	case fault.Is(err, fault.Unproven):
-		return fault.Of(err).Next("set CONSUL_CACERT to the servers' CA, and CONSUL_TLS_SERVER_NAME if their certificate has another name")
-	case rest.Status(err) == http.StatusForbidden, rest.Says(err, "permission denied"):
-		return fault.Of(err).Next(`set CONSUL_HTTP_TOKEN to a token with acl = "write" and with write on key_prefix "tokenjoin/"`)
-	case fault.Is(err, fault.Refused) && fault.Of(err).Hint == "":
-		return fault.Of(err).Next("correct what the server objects to, then run again")
-	}
-	return err
+	return operator.Patiently(ctx, o.log, advice, request)
 }
 
 func (o *Operator) do(ctx context.Context, method, path string, in, out any) error {

@@ -4,10 +4,13 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"net/http"
+	"net/url"
 	"slices"
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/operator"
+	"github.com/tokenjoin/tokenjoin/internal/rest"
 )
 
 // record is the operator's note of one ticket, in a key that the ticket cannot reach. Nothing is ever deleted
@@ -26,6 +29,15 @@ type record struct {
 	// sealed is the entry's index, or 0 once it is gone.
 	sealed  uint64
 	claimed bool
+}
+
+// decodeRecord returns nil for an entry that a mint did not write.
+func decodeRecord(e kv) *record {
+	r := &record{created: e.CreateIndex, modified: e.ModifyIndex}
+	if json.Unmarshal(e.Value, r) != nil || r.key() != e.Key || r.ID == "" || r.Agent == "" || r.Ticket == "" {
+		return nil
+	}
+	return r
 }
 
 func (r *record) key() string { return recordsPrefix + r.Node + "/" + string(r.ID) }
@@ -49,6 +61,35 @@ func (r *record) state() operator.State {
 	return operator.Pending
 }
 
+// entry reads one key, and gives the zero entry if there is none. Unlike a list, it fails without the right.
+func (o *Operator) entry(ctx context.Context, key string) (kv, error) {
+	var entries []kv
+	err := o.do(ctx, http.MethodGet, (&url.URL{Path: "/v1/kv/" + key}).EscapedPath()+"?consistent", nil, &entries)
+	if len(entries) > 0 {
+		return entries[0], nil
+	} else if rest.Status(err) == http.StatusNotFound {
+		return kv{}, nil
+	}
+	return kv{}, err
+}
+
+// record reads one ticket's record, or gives nil. The record is read last: a cancel deletes the entry too, and
+// in the other order would pass for a join.
+func (o *Operator) record(ctx context.Context, node string, id ticketID) (*record, error) {
+	var read [3]kv
+	for i, key := range []string{id.claim(), id.sealed(), (&record{ID: id, Node: node}).key()} {
+		var err error
+		if read[i], err = o.entry(ctx, key); err != nil {
+			return nil, err
+		}
+	}
+	r := decodeRecord(read[2])
+	if r != nil {
+		r.claimed, r.sealed = read[0].ModifyIndex != 0, read[1].ModifyIndex
+	}
+	return r, nil
+}
+
 // records lists a node's tickets, or with "" those of all nodes, oldest first.
 func (o *Operator) records(ctx context.Context, node string) ([]*record, error) {
 	prefix := recordsPrefix
@@ -62,8 +103,7 @@ func (o *Operator) records(ctx context.Context, node string) ([]*record, error) 
 	var records []*record
 	var open []string
 	for _, e := range entries {
-		r := &record{created: e.CreateIndex, modified: e.ModifyIndex}
-		if json.Unmarshal(e.Value, r) == nil && r.key() == e.Key && r.ID != "" && r.Agent != "" && r.Ticket != "" {
+		if r := decodeRecord(e); r != nil {
 			if records = append(records, r); r.State == "" {
 				open = append(open, r.ID.folder())
 			}

@@ -94,7 +94,8 @@ func (o *Operator) MintIntro(ctx context.Context, req MintRequest, key *SigningK
 	if err := req.validate(); err != nil {
 		return nil, err
 	}
-	c, err := o.discover(ctx, req, modeAutoConfig, req.Datacenter != "" && len(req.Join) > 0)
+	offline := req.Datacenter != "" && len(req.Join) > 0
+	c, err := o.discover(ctx, req, modeAutoConfig, offline)
 	if err != nil {
 		return nil, err
 	}
@@ -102,7 +103,13 @@ func (o *Operator) MintIntro(ctx context.Context, req MintRequest, key *SigningK
 	if err != nil {
 		return nil, fault.New(fault.Usage, "auto_config needs the servers' CA").Next("pass --ca-file FILE, or set CONSUL_CACERT")
 	}
-	extra := introExtra{Join: c.Join, Domain: c.Domain}
+	extra := trackedIntro{introExtra: introExtra{Join: c.Join, Domain: c.Domain}}
+	if !offline {
+		// Signing takes no right to read ACLs.
+		if extra.Cluster, err = o.clusterID(ctx); err != nil && !fault.Is(err, fault.Refused) {
+			return nil, err
+		}
+	}
 	t := &c.ticket
 	t.Pins = nil // the agent needs the whole of each CA
 	t.Carry(cas)

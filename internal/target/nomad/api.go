@@ -32,7 +32,11 @@ type api struct {
 // do classifies what any request can meet. The rest keeps its [rest.StatusError], as a refusal.
 func (a api) do(ctx context.Context, method, path string, in, out any) error {
 	if a.region != "" {
-		path += "?region=" + url.QueryEscape(a.region)
+		separator := "?"
+		if strings.Contains(path, "?") {
+			separator = "&"
+		}
+		path += separator + "region=" + url.QueryEscape(a.region)
 	}
 	c := rest.Client{Client: a.client, Secrets: map[string]secret.Value{"X-Nomad-Token": a.token}}
 	err := c.Do(ctx, method, path, in, out)
@@ -76,7 +80,7 @@ func probe(ctx context.Context, c *pinned.Client) error {
 type aclToken struct {
 	AccessorID     string
 	SecretID       secret.Value
-	Type           string
+	Name, Type     string
 	Policies       []string
 	ExpirationTime *time.Time
 }

@@ -53,7 +53,7 @@ func (s *session) describeClient(m *membership) error {
 	if !c.introduces() {
 		return fault.New(fault.Usage, "the JWT is not a Nomad client introduction token").Next(mintAnother)
 	}
-	m.Dir, m.Cluster, m.Node, m.Pool = cmp.Or(s.Spec.Out, agentDir), s.cluster, c.Node, c.Pool
+	m.Dir, m.Cluster, m.Node, m.Pool = cmp.Or(s.Spec.Out, agentDir), s.extra.cluster, c.Node, c.Pool
 	m.Region = cmp.Or(c.region(), m.Region)
 	a, err := s.agent(m)
 	if err != nil {

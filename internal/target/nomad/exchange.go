@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/credfolder"
@@ -44,6 +45,10 @@ func (s *session) exchange(ctx context.Context, m *membership) (expires time.Tim
 		return expires, fault.New(fault.Refused, "%w, at %s", ErrExpired, out.Token.ExpirationTime.Format(time.RFC3339)).Next(mintAnother)
 	}
 	m.Token, m.Accessor, m.Policies = out.Token.SecretID.Reveal(), out.Token.AccessorID, out.Token.Policies
+	if s.ticket.Mode == modeReceipt {
+		m.Receipt = &s.extra.receipt
+		m.Policies = slices.DeleteFunc(m.Policies, func(name string) bool { return name == m.Receipt.ID.policy() })
+	}
 	if out.Token.ExpirationTime != nil {
 		expires = *out.Token.ExpirationTime
 	}

@@ -7,9 +7,11 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
+	"slices"
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/operator"
 	"github.com/tokenjoin/tokenjoin/internal/rest"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 	"github.com/tokenjoin/tokenjoin/internal/ticket"
@@ -17,6 +19,13 @@ import (
 
 // ErrWrongToken means that the server made a one-time token for some other ACL token than the new one.
 var ErrWrongToken = errors.New("the one-time token is not for the ACL token that was made for it")
+
+const (
+	// oneTimeTTL is Nomad's, and cannot be set.
+	oneTimeTTL = 10 * time.Minute
+	// namePrefix opens the name of every ACL token that a mint makes.
+	namePrefix = "tokenjoin "
+)
 
 // MintRequest is a one-time token for a new ACL token with Policies, or an introduction for Node.
 type MintRequest struct {
@@ -80,7 +89,11 @@ func (o *Operator) introduction(ctx context.Context, req MintRequest, t *ticket.
 	if granted := time.Duration(claims.Expiry-claims.Issued) * time.Second; granted+time.Second < req.TTL {
 		o.log.Warn("the ticket lasts only " + granted.String() + ", which is the servers' max_identity_ttl")
 	}
-	t.Extra, err = json.Marshal(c)
+	after, err := o.lastRegistered(ctx, claims)
+	if err != nil {
+		return err
+	}
+	t.Extra, err = json.Marshal(trackedIntro{c, &after})
 	return err
 }
 
@@ -101,16 +114,33 @@ func (o *Operator) oneTime(ctx context.Context, req MintRequest, t *ticket.Ticke
 	if err := o.do(ctx, o.api, http.MethodGet, "/v1/agent/self", nil, &self); err != nil {
 		return err
 	}
-	t.Mode, t.Name, t.Realm = modeOneTime, req.Name, cmp.Or(o.api.region, self.Member.Tags.Region)
+	t.Mode, t.Name, t.Realm = modeReceipt, req.Name, cmp.Or(o.api.region, self.Member.Tags.Region)
+	keys, err := o.signingKeys(ctx)
+	if err != nil {
+		return err
+	}
+	extra := trackedToken{receipt: receipt{ID: ticketID(secret.NewUUID().Reveal())}, Key: cmp.Or(keys...)}
+	if err = o.issue(ctx, req, t, &extra); err != nil {
+		o.abandon(ctx, extra.ID)
+		return err
+	}
+	t.Extra, err = json.Marshal(extra)
+	return err
+}
 
+func (o *Operator) issue(ctx context.Context, req MintRequest, t *ticket.Ticket, extra *trackedToken) (err error) {
+	name := cmp.Or(req.Name, "machine")
+	t.Expires = t.Issued.Add(min(oneTimeTTL, cmp.Or(req.TokenTTL, oneTimeTTL)))
+	if extra.Index, err = o.open(ctx, extra.ID, items{operator.Pending, name, t.Expires}); err != nil {
+		return err
+	}
 	var token aclToken
-	request := object{"Name": "tokenjoin " + cmp.Or(req.Name, "machine"), "Type": "client", "Policies": req.Policies}
+	request := object{"Name": namePrefix + name, "Type": "client", "Policies": append(slices.Clone(req.Policies), extra.ID.policy())}
 	if req.TokenTTL > 0 {
 		request["ExpirationTTL"] = req.TokenTTL.String()
 	}
 	// Sent once: a second would make a second token.
-	err := o.api.do(ctx, http.MethodPost, "/v1/acl/token", request, &token)
-	if fault.IsTemporary(err) {
+	if err = o.api.do(ctx, http.MethodPost, "/v1/acl/token", request, &token); fault.IsTemporary(err) {
 		return err
 	} else if err != nil {
 		return o.patiently(ctx, func() error { return err })
@@ -119,24 +149,29 @@ func (o *Operator) oneTime(ctx context.Context, req MintRequest, t *ticket.Ticke
 		OneTimeToken struct {
 			OneTimeSecretID secret.Value
 			AccessorID      string
-			ExpiresAt       time.Time
 		}
 	}
 	err = o.do(ctx, o.as(token.SecretID), http.MethodPost, "/v1/acl/token/onetime", nil, &out)
 	if err == nil && (out.OneTimeToken.AccessorID != token.AccessorID || token.Type == management) {
 		err = fault.New(fault.Refused, "%w", ErrWrongToken).Next("check for a proxy that puts a token of its own on requests")
 	}
-	if err != nil {
-		cleanup, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
-		defer cancel()
-		if left := o.do(cleanup, o.api, http.MethodDelete, "/v1/acl/token/"+token.AccessorID, nil, nil); left != nil {
-			o.log.Warn("an unused ACL token is left; remove it with `nomad acl token delete " + token.AccessorID + "`")
+	t.Secret, extra.Accessor = out.OneTimeToken.OneTimeSecretID, token.AccessorID
+	return err
+}
+
+// abandon takes back a failed mint. It finds the token by its policy, since the reply that named it may be lost.
+func (o *Operator) abandon(ctx context.Context, id ticketID) {
+	ctx, cancel := operator.Cleanup(ctx)
+	defer cancel()
+	r, err := o.record(ctx, id)
+	if r != nil {
+		var linked map[ticketID][]aclToken
+		if linked, err = o.linked(ctx); err == nil {
+			r.tokens = linked[id]
+			err = o.end(ctx, r)
 		}
-		return err
 	}
-	t.Secret, t.Expires = out.OneTimeToken.OneTimeSecretID, out.OneTimeToken.ExpiresAt
-	if ends := token.ExpirationTime; ends != nil && ends.Before(t.Expires) {
-		t.Expires = *ends
+	if err != nil && (r != nil || !denied(err)) {
+		o.log.Warn("what this mint made is left for `tokenjoin sweep`: " + err.Error())
 	}
-	return nil
 }

@@ -7,10 +7,9 @@ import (
 	"log/slog"
 	"strings"
 
-	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/operator"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 	"github.com/tokenjoin/tokenjoin/internal/rest"
-	"github.com/tokenjoin/tokenjoin/internal/retry"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
 
@@ -38,17 +37,14 @@ func (o *Operator) Close() { o.api.client.Hangup() }
 
 func (o *Operator) as(token secret.Value) api { return api{o.api.client, token, o.api.region} }
 
+var advice = operator.Advice{
+	Prefix: "NOMAD",
+	Denied: denied,
+	Rights: `set NOMAD_TOKEN to a management token, or for --node to one with node { policy = "write" }`,
+}
+
 func (o *Operator) patiently(ctx context.Context, request func() error) error {
-	err := retry.Do(ctx, o.log, request)
-	switch {
-	case fault.Is(err, fault.Unproven):
-		return fault.Of(err).Next("set NOMAD_CACERT to the servers' CA, and NOMAD_TLS_SERVER_NAME if their certificate has another name")
-	case denied(err):
-		return fault.Of(err).Next(`set NOMAD_TOKEN to a management token, or for --node to one with node { policy = "write" }`)
-	case fault.Is(err, fault.Refused) && fault.Of(err).Hint == "":
-		return fault.Of(err).Next("correct what the server objects to, then run again")
-	}
-	return err
+	return operator.Patiently(ctx, o.log, advice, request)
 }
 
 func (o *Operator) do(ctx context.Context, a api, method, path string, in, out any) error {

@@ -36,6 +36,8 @@ type membership struct {
 	Token    string   `json:"token,omitempty"`
 	Accessor string   `json:"accessor,omitempty"`
 	Policies []string `json:"policies,omitempty"`
+	// Receipt is set until the token has been confirmed.
+	Receipt *receipt `json:"receipt,omitempty"`
 
 	Cluster cluster `json:"cluster,omitzero"`
 	Node    string  `json:"node,omitempty"`
@@ -62,7 +64,7 @@ type session struct {
 	options Options
 	finder  pinned.Finder
 	ticket  *ticket.Ticket
-	cluster cluster
+	extra   extra
 
 	// Prepare sets these.
 	member *membership
@@ -97,7 +99,7 @@ func (s *session) Prepare(ctx context.Context) (join.Plan, error) {
 	if t == nil {
 		return join.Plan{}, fault.New(fault.NoToken, "no token found: it was taken away before the join had finished").Next("supply it again, or mint another")
 	}
-	m := &membership{Route: t.Route(), Mode: t.Mode, Region: cmp.Or(t.Realm, s.options.Region), Dir: cmp.Or(s.Spec.Out, credfolder.Default(s.Spec.Name))}
+	m := &membership{Route: t.Route(), Mode: shownMode(t), Region: cmp.Or(t.Realm, s.options.Region), Dir: cmp.Or(s.Spec.Out, credfolder.Default(s.Spec.Name))}
 	s.member = m
 	if err := m.TrustFile(s.FS, s.options.CAFile); err != nil {
 		return join.Plan{}, err

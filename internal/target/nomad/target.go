@@ -28,7 +28,18 @@ const (
 const (
 	modeOneTime = "one-time"
 	modeClient  = "client"
+	// modeReceipt is a one-time token that must be confirmed. It is a mode so that an older guest refuses it: that
+	// one would not confirm it, and a sweep would delete the token that it is using.
+	modeReceipt = "one-time+receipt"
 )
+
+// shownMode is the mode as users and the journal know it.
+func shownMode(t *ticket.Ticket) string {
+	if t.Mode == modeReceipt {
+		return modeOneTime
+	}
+	return t.Mode
+}
 
 // Target is Nomad.
 type Target struct {
@@ -82,18 +93,27 @@ func (Target) Parse(text secret.Value) (*join.Token, error) {
 	if err != nil {
 		return nil, err
 	}
-	return t.Token(map[string]string{"type": t.Mode, "name": t.Name, "region": t.Realm}), nil
+	return t.Token(map[string]string{"type": shownMode(t), "name": t.Name, "region": t.Realm}), nil
 }
 
-func parseTicket(text secret.Value) (t *ticket.Ticket, c cluster, err error) {
-	if t, err = ticket.Parse(kind, text); err == nil && t.Mode != modeOneTime && (t.Mode != modeClient || json.Unmarshal(t.Extra, &c) != nil) {
+// extra is the guest's part of a ticket's Extra, in any mode.
+type extra struct {
+	cluster
+	receipt
+}
+
+func parseTicket(text secret.Value) (t *ticket.Ticket, e extra, err error) {
+	if t, err = ticket.Parse(kind, text); err != nil || t.Mode == modeOneTime {
+		return t, e, err
+	}
+	if json.Unmarshal(t.Extra, &e) != nil || t.Mode != modeClient && (t.Mode != modeReceipt || !e.ID.valid()) {
 		err = fault.New(fault.Usage, "this kind of Nomad ticket was minted by a newer tokenjoin").Next("upgrade tokenjoin on this machine")
 	}
-	return t, c, err
+	return t, e, err
 }
 
 // asTicket gives a bare token the form of a ticket that says nothing else.
-func asTicket(token *join.Token) (*ticket.Ticket, cluster, error) {
+func asTicket(token *join.Token) (*ticket.Ticket, extra, error) {
 	if strings.HasPrefix(token.Text.Reveal(), ticket.Prefix) {
 		return parseTicket(token.Text)
 	}
@@ -101,7 +121,7 @@ func asTicket(token *join.Token) (*ticket.Ticket, cluster, error) {
 	if !token.Text.IsUUID() {
 		t.Mode = modeClient
 	}
-	return t, cluster{}, nil
+	return t, extra{}, nil
 }
 
 func serverName(region string) string { return "server." + cmp.Or(region, "global") + ".nomad" }
@@ -115,7 +135,7 @@ func (t Target) Open(job join.Job) (join.Session, error) {
 	s.finder = pinned.Finder{Network: t.Network, DefaultPort: defaultPort, First: job.Spec.Addresses, Probe: probe}
 	err := job.Spec.DecodeOptions(&s.options)
 	if err == nil && job.Token != nil {
-		s.ticket, s.cluster, err = asTicket(job.Token)
+		s.ticket, s.extra, err = asTicket(job.Token)
 	}
 	return s, err
 }

@@ -62,7 +62,10 @@ func (o *Operator) Mint(ctx context.Context, req MintRequest) (*ticket.Ticket, e
 	if err := o.ready(ctx); err != nil {
 		return nil, err
 	}
-	var w wrapping
+	var w tracked
+	if w.Cluster, err = o.clusterID(ctx); err != nil {
+		return nil, err
+	}
 	var path string
 	method, body := http.MethodPost, map[string]any{}
 	switch {

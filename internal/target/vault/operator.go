@@ -10,10 +10,9 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/operator"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 	"github.com/tokenjoin/tokenjoin/internal/rest"
-	"github.com/tokenjoin/tokenjoin/internal/retry"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
 
@@ -54,17 +53,14 @@ func (o *Operator) ready(ctx context.Context) error {
 	})
 }
 
+var advice = operator.Advice{
+	Prefix: "VAULT",
+	Denied: func(err error) bool { return rest.Status(err) == http.StatusForbidden },
+	Rights: "set VAULT_TOKEN to a valid token whose policy allows that path",
+}
+
 func (o *Operator) patiently(ctx context.Context, request func() error) error {
-	err := retry.Do(ctx, o.log, request)
-	switch {
-	case fault.Is(err, fault.Unproven):
-		return fault.Of(err).Next("set VAULT_CACERT to the server's CA, and VAULT_TLS_SERVER_NAME if its certificate has another name")
-	case rest.Status(err) == http.StatusForbidden:
-		return fault.Of(err).Next("set VAULT_TOKEN to a valid token whose policy allows that path")
-	case fault.Is(err, fault.Refused) && fault.Of(err).Hint == "":
-		return fault.Of(err).Next("check that path, then run again")
-	}
-	return err
+	return operator.Patiently(ctx, o.log, advice, request)
 }
 
 func (o *Operator) do(ctx context.Context, a api, method, path string, in any) (r *reply, err error) {
