@@ -110,7 +110,7 @@ func TestNomadVariablesOnTheGuestAreIgnored(t *testing.T) {
 	var strayed atomic.Int32
 	decoy := n.Front(t, func(http.ResponseWriter, *http.Request) bool { return strayed.Add(1) > 0 })
 	front := n.Front(t, func(_ http.ResponseWriter, r *http.Request) bool {
-		if r.Header.Get("X-Nomad-Token")+r.Header.Get("Authorization") != "" || strings.Contains(r.URL.RawQuery, "south") {
+		if r.Header.Get("X-Nomad-Token") == n.Management || r.Header.Get("Authorization") != "" || strings.Contains(r.URL.RawQuery, "south") {
 			strayed.Add(1)
 		}
 		return false

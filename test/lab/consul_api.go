@@ -150,3 +150,14 @@ func (c *Consul) Front(t T, intercept func(http.ResponseWriter, *http.Request) b
 		}
 	}))
 }
+
+// Objects names every ACL token, policy and key in the cluster, in order.
+func (c *Consul) Objects(t T) []string {
+	t.Helper()
+	names := slices.Concat(c.Policies(t), c.Keys(t, ""))
+	for _, token := range c.Tokens(t, func(ConsulToken) bool { return true }) {
+		names = append(names, token.AccessorID+" "+token.Description)
+	}
+	slices.Sort(names)
+	return names
+}

@@ -103,3 +103,17 @@ func (n *Nomad) Front(t T, intercept func(http.ResponseWriter, *http.Request) bo
 		}
 	}))
 }
+
+// Objects names every ACL token, policy and variable in the cluster, in order.
+func (n *Nomad) Objects(t T) (names []string) {
+	t.Helper()
+	for _, list := range []string{"acl/tokens", "acl/policies", "vars?namespace=*"} {
+		var objects []struct{ Name, Path string }
+		n.Call(t, http.MethodGet, "/v1/"+list, nil, &objects)
+		for _, o := range objects {
+			names = append(names, list+" "+o.Name+o.Path)
+		}
+	}
+	slices.Sort(names)
+	return names
+}

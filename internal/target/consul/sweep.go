@@ -19,6 +19,9 @@ func (o *Operator) Sweep(ctx context.Context, dryRun bool) ([]operator.Join, err
 		return nil, err
 	}
 	records, err := o.records(ctx, "")
+	if err == nil {
+		records, err = o.confirm(ctx, records)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -63,6 +66,22 @@ func (o *Operator) Sweep(ctx context.Context, dryRun bool) ([]operator.Join, err
 		joins = append(joins, j)
 	}
 	return joins, nil
+}
+
+// confirm reads again each record that has only just come to look joined. A list would look the same after a
+// cancel in between, or without the right to read entries, and a join costs the node's older token its life.
+func (o *Operator) confirm(ctx context.Context, listed []*record) (records []*record, err error) {
+	for _, r := range listed {
+		if r.State == "" && r.state() == operator.Joined {
+			if r, err = o.record(ctx, r.Node, r.ID); err != nil {
+				return nil, err
+			}
+		}
+		if r != nil {
+			records = append(records, r)
+		}
+	}
+	return records, nil
 }
 
 // lostLogins picks the tokens of logins that the same machine made again. It holds only its last one.

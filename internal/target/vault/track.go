@@ -87,6 +87,7 @@ func (k *tracker) live(ctx context.Context) (bool, error) {
 		return err == nil, err
 	case k.doubt:
 		return false, fault.New(fault.Unreachable, "%w", ErrDoubt).Next("see `tokenjoin status` on the machine; what was wrapped is left as it is")
+	// Before its expiry only an unwrap can have ended it. Afterwards Vault keeps no trace of one.
 	case k.o.api.client.Seen().Time.After(k.t.Expires):
 		k.ended = operator.Expired
 	default:
