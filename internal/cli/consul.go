@@ -7,7 +7,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/operator"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 	"github.com/tokenjoin/tokenjoin/internal/target/consul"
 	"github.com/tokenjoin/tokenjoin/internal/ticket"
@@ -22,10 +21,9 @@ and the gossip key. Any ticket that the node has not spent is cancelled.
 
 Consul is found through CONSUL_HTTP_ADDR, CONSUL_HTTP_TOKEN, CONSUL_CACERT and their
 companions. What the flags leave out is learnt from the agent there.`,
-		Example: `  tokenjoin mint consul --node web-1 | lxc config set web-1 user.tokenjoin.token -
+		Example: `  tokenjoin mint consul --node web-1 --instance web-1 --wait
   tokenjoin mint consul --auto-config --signing-key intro.key --print-server-config
   tokenjoin mint consul --auto-config --signing-key intro.key --node web-2`,
-		Args: cobra.NoArgs,
 	}
 	var req consul.MintRequest
 	set := cmd.Flags()
@@ -39,7 +37,7 @@ companions. What the flags leave out is learnt from the agent there.`,
 	keyFile := set.String("signing-key", "", "sign it with the PEM private key in `FILE`")
 	serverConfig := set.Bool("print-server-config", false, "print the servers' stanza for that key, and mint nothing")
 
-	return bounded(cmd, operatorTimeout, func(ctx context.Context, _ []string) error {
+	return a.delivering(cmd, func(ctx context.Context, d *delivery) error {
 		if set.Changed("auto-encrypt") {
 			req.AutoEncrypt = autoEncrypt
 		}
@@ -48,14 +46,14 @@ companions. What the flags leave out is learnt from the agent there.`,
 				Next("see `tokenjoin mint consul --help`")
 		}
 		if !*autoConfig {
-			return a.mintConsul(func(o *consul.Operator) (*ticket.Ticket, error) { return o.Mint(ctx, req) })
+			return mintConsul(ctx, d, req, nil)
 		}
 		key, err := consul.ReadSigningKey(*keyFile)
 		if err != nil {
 			return err
 		}
 		if !*serverConfig {
-			return a.mintConsul(func(o *consul.Operator) (*ticket.Ticket, error) { return o.MintIntro(ctx, req, key) })
+			return mintConsul(ctx, d, req, key)
 		}
 		stanza, err := key.ServerConfig()
 		if err != nil {
@@ -65,20 +63,16 @@ companions. What the flags leave out is learnt from the agent there.`,
 	})
 }
 
-func (a *app) mintConsul(mint func(*consul.Operator) (*ticket.Ticket, error)) error {
-	o, err := consul.NewOperator(os.Getenv, pinned.System(), a.log)
+func mintConsul(ctx context.Context, d *delivery, req consul.MintRequest, key *consul.SigningKey) error {
+	o, err := consul.NewOperator(os.Getenv, pinned.System(), d.log)
 	if err != nil {
 		return err
 	}
 	defer o.Close()
-	return a.printTicket(mint(o))
-}
-
-func (a *app) sweepConsul(ctx context.Context, dryRun bool) ([]operator.Join, error) {
-	o, err := consul.NewOperator(os.Getenv, pinned.System(), a.log)
-	if err != nil {
-		return nil, err
-	}
-	defer o.Close()
-	return o.Sweep(ctx, dryRun)
+	return d.issue(ctx, req.TTL, ticketMinter(o, func(ctx context.Context) (*ticket.Ticket, error) {
+		if key != nil {
+			return o.MintIntro(ctx, req, key)
+		}
+		return o.Mint(ctx, req)
+	}))
 }

@@ -9,23 +9,78 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/operator"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
+	"github.com/tokenjoin/tokenjoin/internal/target/lxd"
 	"github.com/tokenjoin/tokenjoin/internal/target/nomad"
 	"github.com/tokenjoin/tokenjoin/internal/target/vault"
 	"github.com/tokenjoin/tokenjoin/internal/ticket"
 )
 
+const usualTTL = 10 * time.Minute
+
+func (a *app) mintCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "mint",
+		Short: "Make a one-time token for a machine",
+		Long: `Makes a one-time token and leaves it in an LXD instance's key or in a file, or else
+prints it, and nothing else, on stdout. It finds the server as that server's own CLI does.`,
+		RunE: func(*cobra.Command, []string) error {
+			return fault.New(fault.Usage, "mint needs a kind of server that it knows").Next("see `tokenjoin mint --help`")
+		},
+	}
+	cmd.AddCommand(a.mintLXDCommand(), a.mintConsulCommand(), a.mintVaultCommand(), a.mintNomadCommand())
+	return cmd
+}
+
 func addTicketFlags(set *pflag.FlagSet, req *ticket.Request, addressDefault, caDefault string) {
-	set.DurationVar(&req.TTL, "ttl", 10*time.Minute, "the `DURATION` for which the ticket can be spent")
+	set.DurationVar(&req.TTL, "ttl", usualTTL, "the `DURATION` for which the ticket can be spent")
 	set.StringArrayVar(&req.Addresses, "address", nil, "a `HOST:PORT` at which the machine reaches the server, instead of "+addressDefault+" (repeatable)")
 	set.StringVar(&req.CAFile, "ca-file", "", "the server's CA, from `FILE` instead of "+caDefault)
 }
 
-func (a *app) printTicket(t *ticket.Ticket, err error) error {
-	if err != nil {
-		return err
+// ticketMinter follows the ticket that mint makes on server.
+func ticketMinter(server ticketServer, mint func(context.Context) (*ticket.Ticket, error)) minter {
+	return func(ctx context.Context) (*operator.Minted, error) {
+		t, err := mint(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return &operator.Minted{Token: t.Encode(), Expires: t.Expires, Tracker: server.Track(t)}, nil
 	}
-	return a.printMinted(t.Encode())
+}
+
+func (a *app) mintLXDCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "lxd (--instance NAME | --name NAME)",
+		Short: "Make a trust token for LXD or Incus",
+		Long: `Makes a trust token for one client. For a name that has a pending token it gives that
+token, and for one that has joined it does nothing.
+
+LXD itself has one expiry for all tokens. --ttl is kept by --wait and by "sweep".
+
+The server is the one that lxc would use: its default remote, or the local socket.`,
+		Example: `  tokenjoin mint lxd --instance maas --projects maas --wait
+  tokenjoin mint lxd --name ci --cloud-config --file user-data.yaml`,
+	}
+	var req lxd.MintRequest
+	set := cmd.Flags()
+	set.StringVar(&req.Name, "name", "", "the client's `NAME` (default: the instance's)")
+	set.BoolVar(&req.Restricted, "restricted", false, "keep the client to --projects")
+	set.StringSliceVar(&req.Projects, "projects", nil, "the `NAMES` of the projects that it may use, with commas; implies --restricted")
+	set.DurationVar(&req.TTL, "ttl", usualTTL, "the `DURATION` after which the token is to be cancelled")
+	set.StringArrayVar(&req.Addresses, "address", nil, "a `HOST:PORT` at which the machine reaches the server, instead of the server's own (repeatable)")
+	set.BoolVar(&req.Replace, "replace", false, "first revoke the token or the identity that tokenjoin has made for this name")
+	return a.delivering(cmd, func(ctx context.Context, d *delivery) error {
+		if req.Place = d.place(); req.Place == nil && req.Name == "" {
+			return fault.New(fault.Usage, "the token needs a client to be for").Next("give --instance NAME or --name NAME")
+		}
+		o, err := d.lxd()
+		if err != nil {
+			return err
+		}
+		return d.issue(ctx, req.TTL, func(ctx context.Context) (*operator.Minted, error) { return o.Mint(ctx, req) })
+	})
 }
 
 func (a *app) mintVaultCommand() *cobra.Command {
@@ -39,7 +94,6 @@ Vault is found through VAULT_ADDR, VAULT_TOKEN, VAULT_CACERT and their companion
 		Example: `  tokenjoin mint vault --policy web
   tokenjoin mint vault --approle web
   tokenjoin mint vault --kv secret/civo --field production`,
-		Args: cobra.NoArgs,
 	}
 	var req vault.MintRequest
 	set := cmd.Flags()
@@ -51,13 +105,13 @@ Vault is found through VAULT_ADDR, VAULT_TOKEN, VAULT_CACERT and their companion
 	set.StringVar(&req.KV, "kv", "", "wrap the secret at `PATH`")
 	set.StringArrayVar(&req.Fields, "field", nil, "first check that it has the field `NAME` (repeatable)")
 	addTicketFlags(set, &req.Request, "VAULT_ADDR", "VAULT_CACERT")
-	return bounded(cmd, operatorTimeout, func(ctx context.Context, _ []string) error {
+	return a.delivering(cmd, func(ctx context.Context, d *delivery) error {
 		o, err := vault.NewOperator(os.Getenv, pinned.System(), a.log)
 		if err != nil {
 			return err
 		}
 		defer o.Close()
-		return a.printTicket(o.Mint(ctx, req))
+		return d.issue(ctx, req.TTL, ticketMinter(o, func(ctx context.Context) (*ticket.Ticket, error) { return o.Mint(ctx, req) }))
 	})
 }
 
@@ -72,7 +126,6 @@ With --node, prints a ticket that introduces that client to the cluster.
 Nomad is found through NOMAD_ADDR, NOMAD_TOKEN, NOMAD_CACERT and their companions.`,
 		Example: `  tokenjoin mint nomad --policy deploy --name runner-1
   tokenjoin mint nomad --node worker-1 --node-pool batch`,
-		Args: cobra.NoArgs,
 	}
 	var req nomad.MintRequest
 	set := cmd.Flags()
@@ -83,8 +136,8 @@ Nomad is found through NOMAD_ADDR, NOMAD_TOKEN, NOMAD_CACERT and their companion
 	set.StringVar(&req.Pool, "node-pool", "default", "the `NAME` of its node pool")
 	set.StringArrayVar(&req.Servers, "server", nil, "a server's RPC `HOST:PORT`, instead of those that the cluster lists (repeatable)")
 	addTicketFlags(set, &req.Request, "NOMAD_ADDR", "NOMAD_CACERT")
-	return bounded(cmd, operatorTimeout, func(ctx context.Context, _ []string) error {
-		if req.Node == "" && req.TTL != 10*time.Minute {
+	return a.delivering(cmd, func(ctx context.Context, d *delivery) error {
+		if req.Node == "" && req.TTL != usualTTL {
 			return fault.New(fault.Usage, "Nomad keeps a one-time token for 10 minutes, and cannot be told otherwise").Next("leave --ttl out")
 		}
 		o, err := nomad.NewOperator(os.Getenv, pinned.System(), a.log)
@@ -92,6 +145,6 @@ Nomad is found through NOMAD_ADDR, NOMAD_TOKEN, NOMAD_CACERT and their companion
 			return err
 		}
 		defer o.Close()
-		return a.printTicket(o.Mint(ctx, req))
+		return d.issue(ctx, req.TTL, ticketMinter(o, func(ctx context.Context) (*ticket.Ticket, error) { return o.Mint(ctx, req) }))
 	})
 }

@@ -47,9 +47,13 @@ func (a *app) engine(f *guestFlags) *join.Engine {
 	}
 }
 
-// sweepers is the table of every kind of server that can be swept.
-func (a *app) sweepers() []sweeper {
-	return []sweeper{
-		{"consul", []string{"CONSUL_HTTP_ADDR", "CONSUL_HTTP_TOKEN", "CONSUL_HTTP_TOKEN_FILE"}, a.sweepConsul},
+// ticketKinds is the table of the servers that `sweep` asks about tickets.
+func (a *app) ticketKinds() []ticketKind {
+	return []ticketKind{
+		{"consul", []string{"CONSUL_HTTP_ADDR", "CONSUL_HTTP_TOKEN", "CONSUL_HTTP_TOKEN_FILE"}, func() (ticketServer, error) {
+			return consul.NewOperator(os.Getenv, pinned.System(), a.log)
+		}},
+		{"vault", []string{"VAULT_ADDR"}, func() (ticketServer, error) { return vault.NewOperator(os.Getenv, pinned.System(), a.log) }},
+		{"nomad", []string{"NOMAD_ADDR", "NOMAD_TOKEN"}, func() (ticketServer, error) { return nomad.NewOperator(os.Getenv, pinned.System(), a.log) }},
 	}
 }

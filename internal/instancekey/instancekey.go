@@ -17,6 +17,14 @@ const (
 	Config = Prefix + "config"
 )
 
+// Key returns the key for a join's token.
+func Key(name string) string {
+	if name == config.DefaultJoin {
+		return Prefix + "token"
+	}
+	return Prefix + name + ".token"
+}
+
 // Join returns the join whose token belongs in key.
 func Join(key string) (name string, ok bool) {
 	rest, ours := strings.CutPrefix(key, Prefix)

@@ -23,4 +23,14 @@ type Join struct {
 	Expires time.Time `json:"expires,omitzero"`
 	// Action is what the sweep did about it, or in a dry run would do.
 	Action string `json:"action,omitempty"`
+	// Instance is the LXD instance that the token was left in.
+	Instance string `json:"instance,omitempty"`
+	// Copies are the places that still hold the dead token, and that a sweep does not edit.
+	Copies []Copy `json:"copies,omitempty"`
+}
+
+// Copy is one such place.
+type Copy struct {
+	Place   string `json:"place"`
+	Command string `json:"command"`
 }

@@ -3,16 +3,11 @@ package lxd
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"net/http"
-	"net/url"
 	"slices"
 	"time"
-
-	"github.com/canonical/lxd/shared/api"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/instancekey"
@@ -22,15 +17,6 @@ import (
 
 // editTries is how often an edit may lose to another before the engine is left to try later.
 const editTries = 20
-
-// instance is one reading of an instance.
-type instance struct {
-	api.Instance
-	path string
-	etag string
-	// raw is sent back in place of the typed fields, which may be fewer than the server's.
-	raw map[string]json.RawMessage
-}
 
 // UnsetInstanceKey implements [instancekey.Unsetter].
 func (s *session) UnsetInstanceKey(ctx context.Context, self instancekey.Instance, e join.Erasure) error {
@@ -53,16 +39,16 @@ func (s *session) UnsetInstanceKey(ctx context.Context, self instancekey.Instanc
 		}
 		if try > 0 {
 			// The reading must be fresh, or the edit loses again to whatever came during the pause.
-			if inst, err = s.link.instance(ctx, inst.Project, self.Name); err != nil {
+			if inst, err = readInstance(ctx, s.link.Client, inst.Project, self.Name); err != nil {
 				return s.link.failure(err)
 			} else if !e.Spent(inst.Config[e.Key]) {
 				break
 			}
 		}
-		if failure = s.link.unset(ctx, inst, e.Key); status(failure) == http.StatusForbidden {
+		if failure = inst.unset(ctx, s.link.Client, e.Key); status(failure) == http.StatusForbidden {
 			return self.ReadOnly("this certificate may not edit the instance", e.Key, inst.Project)
 		}
-		if inst, err = s.link.instance(ctx, inst.Project, self.Name); err != nil {
+		if inst, err = readInstance(ctx, s.link.Client, inst.Project, self.Name); err != nil {
 			return s.link.failure(err)
 		}
 	}
@@ -81,7 +67,7 @@ func (s *session) findSelf(ctx context.Context, self instancekey.Instance, likel
 	}
 	others := slices.DeleteFunc(slices.Clone(projects), func(p string) bool { return p == likely })
 	for _, project := range append([]string{likely}, others...) {
-		inst, err := s.link.instance(ctx, project, self.Name)
+		inst, err := readInstance(ctx, s.link.Client, project, self.Name)
 		if denied(err) {
 			continue
 		} else if err != nil {
@@ -93,44 +79,6 @@ func (s *session) findSelf(ctx context.Context, self instancekey.Instance, likel
 		}
 	}
 	return nil, nil
-}
-
-func (l *link) instance(ctx context.Context, project, name string) (*instance, error) {
-	inst := &instance{path: "/1.0/instances/" + url.PathEscape(name) + "?project=" + url.QueryEscape(project)}
-	resp, etag, err := call(ctx, l.Client).RawQuery(http.MethodGet, inst.path, nil, "")
-	if err != nil {
-		return nil, err
-	}
-	err = errors.Join(resp.MetadataAsStruct(&inst.Instance), resp.MetadataAsStruct(&inst.raw))
-	inst.etag, inst.Project = etag, project
-	return inst, err
-}
-
-// unset writes the instance back without key. The ETag makes that fail if anything has changed since it was read.
-func (l *link) unset(ctx context.Context, inst *instance, key string) (err error) {
-	rest := maps.Clone(inst.Config)
-	delete(rest, key)
-	if inst.raw["config"], err = json.Marshal(rest); err != nil {
-		return err
-	}
-	lxd := call(ctx, l.Client)
-	resp, _, err := lxd.RawQuery(http.MethodPut, inst.path, inst.raw, inst.etag)
-	if err != nil || resp.Operation == "" {
-		return err
-	}
-	operation, err := url.Parse(resp.Operation)
-	if err != nil {
-		return err
-	}
-	// A client that may edit but not watch is told no here. The next reading shows the outcome either way.
-	resp, _, err = lxd.RawQuery(http.MethodGet, operation.Path+"/wait?timeout=30&project="+url.QueryEscape(inst.Project), nil, "")
-	if err != nil {
-		return errors.New(err.Error())
-	}
-	if done, err := resp.MetadataAsOperation(); err == nil && done.Err != "" {
-		return errors.New(done.Err)
-	}
-	return nil
 }
 
 // inProfile names the profile that supplies the key. A profile is shared, so it is never edited from a guest.

@@ -1,0 +1,198 @@
+package lxd
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/canonical/lxd/shared/api"
+
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+)
+
+// LXD has nowhere to note who made a token, for which instance, or for how long. The ledger is a project with
+// one empty profile for each join. A profile outlives its instance and a restart, every operator of a cluster sees
+// it, and its name can be taken only once, which is the one atomic step that the API has.
+const (
+	ledgerProject     = "tokenjoin"
+	ledgerDescription = "tokenjoin's record of its joins"
+	ledgerQuery       = "?project=" + ledgerProject
+	entryKey          = "user.tokenjoin.record"
+)
+
+// errOvertaken means that another operator has acted on the same name, which must be looked at again.
+var errOvertaken = errors.New("another mint or sweep is at work on that name")
+
+// entry is the note of one join. Nothing is cancelled or revoked that no entry names. It holds no secret, and
+// its JSON form is stored on users' servers.
+type entry struct {
+	Name string `json:"name"`
+	// Generation grows whenever the name gets a new token. Whoever creates its profile may mint that token.
+	Generation int `json:"generation"`
+
+	Restricted bool     `json:"restricted,omitempty"`
+	Projects   []string `json:"projects,omitempty"`
+	Addresses  []string `json:"addresses,omitempty"`
+	Home       *home    `json:"instance,omitempty"`
+
+	Minted  time.Time `json:"minted"`
+	Expires time.Time `json:"expires"`
+	// Member and PID are the daemon that holds the token, in memory only.
+	Member string `json:"member,omitempty"`
+	PID    int    `json:"pid"`
+
+	// Operation and Digest are empty until the token exists. Earlier has the digests of those that it replaces.
+	Operation string   `json:"operation,omitempty"`
+	Digest    string   `json:"digest,omitempty"`
+	Earlier   []string `json:"earlier,omitempty"`
+	// Fingerprint is the client's certificate as last seen, or nobody.
+	Fingerprint string `json:"fingerprint,omitempty"`
+}
+
+// nobody marks an entry whose token is dead and has no client. One that takes the name later is not ours.
+const nobody = "none"
+
+// home is the instance that a token was made for.
+type home struct {
+	Place
+	UUID    string    `json:"uuid,omitempty"`
+	Created time.Time `json:"created"`
+}
+
+// is recognises the instance after a rename or a move, and tells it from a later one of the same name. One on a
+// cluster member that is down is listed by its name alone.
+func (h *home) is(inst *api.Instance) bool {
+	if inst.CreatedAt.IsZero() {
+		return inst.Project == h.Project && inst.Name == h.Instance
+	}
+	return h.UUID != "" && h.UUID == inst.Config["volatile.uuid"] || h.Created.Equal(inst.CreatedAt)
+}
+
+// entryPrefix hides the name, which may hold what a profile's may not.
+func entryPrefix(name string) string {
+	sum := sha256.Sum256([]byte(name))
+	return fmt.Sprintf("join-%x-", sum[:10])
+}
+
+func (e *entry) profile() string { return entryPrefix(e.Name) + strconv.Itoa(e.Generation) }
+
+func (e *entry) path() string { return "/1.0/profiles/" + e.profile() + ledgerQuery }
+
+func (e *entry) content() api.ProfilePut {
+	data, _ := json.Marshal(e) // cannot fail for these types
+	return api.ProfilePut{Description: "tokenjoin: " + e.Name, Config: map[string]string{entryKey: string(data)}}
+}
+
+// decodeEntry returns nil for a profile that tokenjoin did not write.
+func decodeEntry(profile api.Profile) *entry {
+	e := new(entry)
+	if json.Unmarshal([]byte(profile.Config[entryKey]), e) != nil || e.profile() != profile.Name {
+		return nil
+	}
+	return e
+}
+
+// entries lists the ledger by name, and then oldest first.
+func (o *Operator) entries(ctx context.Context) ([]*entry, error) {
+	var profiles []api.Profile
+	if err := o.get(ctx, "/1.0/profiles"+ledgerQuery+"&recursion=1", &profiles); err != nil && status(err) != http.StatusNotFound {
+		return nil, err
+	}
+	var entries []*entry
+	for _, profile := range profiles {
+		if e := decodeEntry(profile); e != nil {
+			entries = append(entries, e)
+		}
+	}
+	slices.SortFunc(entries, func(a, b *entry) int { return cmp.Or(cmp.Compare(a.Name, b.Name), a.Generation-b.Generation) })
+	return entries, nil
+}
+
+// profileNames lists the ledger's profiles without the cost of reading them.
+func (o *Operator) profileNames(ctx context.Context) ([]string, error) {
+	var urls []string
+	if err := o.get(ctx, "/1.0/profiles"+ledgerQuery, &urls); err != nil && status(err) != http.StatusNotFound {
+		return nil, err
+	}
+	for i, url := range urls {
+		urls[i], _, _ = strings.Cut(path.Base(url), "?")
+	}
+	return urls, nil
+}
+
+// latest returns a name's newest entry, or nil.
+func (o *Operator) latest(ctx context.Context, name string) (*entry, error) {
+	for {
+		names, err := o.profileNames(ctx)
+		newest := &entry{Name: name}
+		for _, profile := range names {
+			if number, ok := strings.CutPrefix(profile, entryPrefix(name)); ok {
+				generation, _ := strconv.Atoi(number)
+				newest.Generation = max(newest.Generation, generation)
+			}
+		}
+		if err != nil || newest.Generation == 0 {
+			return nil, err
+		}
+		var profile api.Profile
+		if err := o.get(ctx, newest.path(), &profile); status(err) == http.StatusNotFound {
+			continue // replaced or removed since it was listed
+		} else if err != nil {
+			return nil, err
+		}
+		if e := decodeEntry(profile); e != nil {
+			return e, nil
+		}
+		return nil, fault.New(fault.Refused, "the record of %q has been edited, and makes no sense", name).
+			Next("remove it with `%s`", o.command(ledgerProject, "profile", "delete", newest.profile()))
+	}
+}
+
+// enter creates an entry, or fails with errOvertaken.
+func (o *Operator) enter(ctx context.Context, e *entry) error {
+	create := func() error {
+		return o.do(ctx, http.MethodPost, "/1.0/profiles"+ledgerQuery, api.ProfilesPost{Name: e.profile(), ProfilePut: e.content()}, nil)
+	}
+	taken := func(err error) bool {
+		return status(err) == http.StatusConflict || says(err, "already exists", "unique constraint")
+	}
+	err := create()
+	if status(err) == http.StatusNotFound {
+		project := api.ProjectsPost{Name: ledgerProject}
+		project.Description = ledgerDescription
+		project.Config = map[string]string{"features.profiles": "true", "features.images": "false", "features.storage.volumes": "false"}
+		if err = o.do(ctx, http.MethodPost, "/1.0/projects", project, nil); err == nil || taken(err) {
+			err = create()
+		}
+	}
+	if taken(err) || status(err) == http.StatusNotFound {
+		return errOvertaken
+	}
+	return err
+}
+
+// amend stores a change to an entry, or fails with errOvertaken if that is gone.
+func (o *Operator) amend(ctx context.Context, e *entry) error {
+	if err := o.do(ctx, http.MethodPut, e.path(), e.content(), nil); status(err) != http.StatusNotFound {
+		return err
+	}
+	return errOvertaken
+}
+
+// closeLedger removes the project once it holds no entry. The server refuses if one has come since.
+func (o *Operator) closeLedger(ctx context.Context) {
+	var project api.Project
+	const path = "/1.0/projects/" + ledgerProject
+	if names, err := o.profileNames(ctx); err == nil && len(names) == 1 && o.get(ctx, path, &project) == nil && project.Description == ledgerDescription {
+		_ = o.remove(ctx, path)
+	}
+}

@@ -1,0 +1,279 @@
+package lxd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/canonical/lxd/shared/api"
+
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/operator"
+	"github.com/tokenjoin/tokenjoin/internal/pinned"
+	"github.com/tokenjoin/tokenjoin/internal/ticket"
+)
+
+// Errors that callers and tests tell apart.
+var (
+	ErrNotListening = errors.New("the server does not listen on the network, so no client could reach it")
+	ErrNameTaken    = errors.New("belongs to another instance")
+	ErrOtherRights  = errors.New("has a pending token with other rights than these")
+)
+
+// MintRequest is a trust token for one client.
+type MintRequest struct {
+	// Name is the client's, and defaults to the instance's.
+	Name string
+	// Place is the instance that the token is for, if any. Mint notes it, and leaves the delivery to its caller.
+	Place *Place
+	// Projects implies Restricted.
+	Restricted bool
+	Projects   []string
+	// Addresses take the place of those that the server lists.
+	Addresses []string
+	TTL       time.Duration
+	// Replace first revokes what tokenjoin has made for the name.
+	Replace bool
+}
+
+// Mint returns the name's pending token, or none if the name has joined, or else a new one.
+func (o *Operator) Mint(ctx context.Context, req MintRequest) (*operator.Minted, error) {
+	want, err := o.plan(ctx, req)
+	if err == nil && req.Replace {
+		err = o.Revoke(ctx, want.Name)
+	}
+	if err != nil {
+		return nil, err
+	}
+	for try := 1; ; try++ {
+		m, err := o.mintOnce(ctx, *want, req.TTL)
+		if !errors.Is(err, errOvertaken) {
+			return m, err
+		}
+		if contend(ctx, min(try, editTries)) != nil {
+			return nil, fault.New(fault.Unreachable, "%q: %w", want.Name, err).Next("run again")
+		}
+	}
+}
+
+// plan checks all that can be checked, and returns the entry that the request calls for.
+func (o *Operator) plan(ctx context.Context, req MintRequest) (*entry, error) {
+	want := &entry{
+		Name: req.Name, Restricted: req.Restricted || len(req.Projects) > 0,
+		Projects: sorted(req.Projects), Addresses: pinned.Addresses(defaultPort, req.Addresses),
+	}
+	if req.Place != nil {
+		want.Name = cmp.Or(want.Name, req.Place.Instance)
+	}
+	if want.Name == "" || len(want.Name) > 255 || want.Name[0] == '-' || strings.ContainsFunc(want.Name, func(r rune) bool { return r == '/' || !unicode.IsPrint(r) }) {
+		return nil, fault.New(fault.Usage, "the client needs a short name, with no / in it and no - at its start").Next("give --instance NAME or --name NAME")
+	}
+	if err := (ticket.Request{TTL: req.TTL, Addresses: req.Addresses}).Validate(); err != nil {
+		return nil, err
+	}
+	if err := o.connect(ctx); err != nil {
+		return nil, err
+	}
+	if req.Place != nil {
+		place := o.whole(*req.Place)
+		inst, err := o.mustFind(ctx, place)
+		if err != nil {
+			return nil, err
+		}
+		want.Home = &home{Place: place, UUID: inst.Config["volatile.uuid"], Created: inst.CreatedAt}
+	}
+	// The server would take a mistyped project, and burn the token on it when the client comes.
+	for _, project := range want.Projects {
+		if err := o.checkProject(ctx, project); err != nil {
+			return nil, err
+		}
+	}
+	return want, nil
+}
+
+func sorted(names []string) []string { return slices.Compact(slices.Sorted(slices.Values(names))) }
+
+func (o *Operator) mintOnce(ctx context.Context, want entry, ttl time.Duration) (*operator.Minted, error) {
+	old, t, err := o.survey(ctx, want.Name)
+	if err != nil {
+		return nil, err
+	}
+	state := operator.Expired
+	if old != nil {
+		state = t.state(old)
+	}
+	if state == operator.Pending && old.Operation == "" {
+		return nil, errOvertaken
+	}
+	if (state == operator.Joined || state == operator.Pending) && !old.Home.same(want.Home) {
+		gone, err := o.homeless(ctx, old)
+		if err != nil {
+			return nil, err
+		} else if !gone || state == operator.Joined {
+			return nil, nameTaken(old, gone)
+		}
+		state = operator.Expired
+	}
+	switch stranger := t.stranger(want.Name, old); {
+	case state == operator.Pending:
+		return o.again(ctx, old, &want, t.vouchersOf(old)[0])
+	case state == operator.Joined || len(t.named[want.Name]) > 0:
+		if c := t.named[want.Name]; len(c) == 1 && !want.grants(c[0].Restricted, c[0].Projects) {
+			o.log.Warn(want.Name + " has joined with other rights than these, and keeps them")
+		}
+		return &operator.Minted{}, nil
+	case stranger != nil:
+		return o.borrow(ctx, old, &want, stranger)
+	}
+	want.Expires = o.now().Add(ttl)
+	v, err := o.issue(ctx, t, old, &want)
+	if err != nil {
+		return nil, err
+	}
+	return o.minted(&want, v, false), nil
+}
+
+// same reports whether two homes could be one instance. A token with none may go to any.
+func (h *home) same(other *home) bool {
+	return h == nil || other == nil || h.UUID != "" && h.UUID == other.UUID || h.Created.Equal(other.Created)
+}
+
+func nameTaken(e *entry, gone bool) error {
+	taken := fault.New(fault.Usage, "the name %q %w: %s", e.Name, ErrNameTaken, label(e.Home.Project, e.Home.Instance))
+	if gone {
+		return fault.New(fault.Usage, "%w, as it was before it was deleted", taken).
+			Next("add --replace to revoke that identity, or run `tokenjoin sweep --revoke-orphans`")
+	}
+	return taken.Next("give this client another with --name")
+}
+
+func (e *entry) grants(restricted bool, projects []string) bool {
+	return e.Restricted == restricted && (!restricted || slices.Equal(e.Projects, sorted(projects)))
+}
+
+// again hands out a token of ours that is still pending. Its deadline stays.
+func (o *Operator) again(ctx context.Context, e, want *entry, v *voucher) (*operator.Minted, error) {
+	if !want.grants(e.Restricted, e.Projects) {
+		return nil, fault.New(fault.Usage, "%q %w", e.Name, ErrOtherRights).Next("add --replace to cancel that one")
+	}
+	moved, readdressed := want.Home != nil && (e.Home == nil || e.Home.Place != want.Home.Place), len(want.Addresses) > 0 && !slices.Equal(e.Addresses, want.Addresses)
+	if moved {
+		e.Home = want.Home
+	}
+	if readdressed {
+		e.Addresses = want.Addresses
+	}
+	if moved || readdressed {
+		if err := o.amend(ctx, e); err != nil {
+			return nil, err
+		}
+	}
+	return o.minted(e, v, true), nil
+}
+
+// borrow hands out a pending token that something else has made. It gets no entry, and so is never cancelled.
+func (o *Operator) borrow(ctx context.Context, seen, want *entry, v *voucher) (*operator.Minted, error) {
+	if now, err := o.latest(ctx, want.Name); err != nil {
+		return nil, err
+	} else if now != nil && (seen == nil || now.Generation != seen.Generation) {
+		return nil, errOvertaken // it is the token of a mint that began after the survey
+	}
+	if r := v.Metadata.Request; !want.grants(r.Restricted, r.Projects) {
+		return nil, fault.New(fault.Usage, "%q %w", want.Name, ErrOtherRights).
+			Next("cancel it with `%s`", o.command("", "config", "trust", "revoke-token", want.Name))
+	}
+	o.log.Warn(fmt.Sprintf("%s has a pending token that tokenjoin did not mint; that one is used, and --ttl does not apply to it", want.Name))
+	want.Generation, want.Operation, want.Expires = 0, v.ID, v.Metadata.Expires
+	return o.minted(want, v, true), nil
+}
+
+func (o *Operator) minted(e *entry, v *voucher, reused bool) *operator.Minted {
+	return &operator.Minted{Token: v.text(e.Addresses), Expires: e.Expires, Reused: reused, Tracker: &tracker{o, e}}
+}
+
+// issue makes e's token in the place of old's, if there is one. The entry comes first: it keeps other mints out,
+// and lets a sweep clear up after one that died.
+func (o *Operator) issue(ctx context.Context, t *trustStore, old, e *entry) (*voucher, error) {
+	server := o.server.Environment
+	if len(server.Addresses) == 0 && server.ServerPid != 0 {
+		return nil, o.notListening()
+	}
+	if old != nil {
+		after, err := o.end(ctx, t, old)
+		if err != nil {
+			return nil, err
+		} else if len(after.admitted(old)) > 0 {
+			return nil, errOvertaken
+		}
+		e.Generation = old.Generation
+		if old.Digest != "" {
+			e.Earlier = append(old.Earlier[max(0, len(old.Earlier)-3):], old.Digest)
+		}
+	}
+	e.Generation++
+	e.Minted, e.PID, e.Member = o.now().Truncate(time.Second), server.ServerPid, ""
+	if server.ServerClustered {
+		e.Member = server.ServerName
+	}
+	err := o.enter(ctx, e)
+	if errors.Is(err, errOvertaken) || errors.Is(err, ErrNoRights) {
+		return nil, err
+	}
+	var v *voucher
+	if err == nil {
+		v, err = o.create(ctx, e)
+	}
+	if err != nil {
+		o.abandon(ctx, e)
+		return nil, err
+	}
+	if old != nil {
+		_ = o.remove(ctx, old.path()) // if it stays, a sweep removes it
+	}
+	return v, nil
+}
+
+func (o *Operator) create(ctx context.Context, e *entry) (*voucher, error) {
+	v := new(voucher)
+	request := map[string]any{"name": e.Name, "type": api.CertificateTypeClient, "token": true, "restricted": e.Restricted, "projects": e.Projects}
+	// Sent once: a second would make a second token.
+	if err := o.once(ctx, http.MethodPost, "/1.0/certificates", request, v); says(err, "listening on network") {
+		return nil, o.notListening()
+	} else if err != nil {
+		return nil, err
+	}
+	e.Operation, e.Digest, e.Minted = v.ID, v.Metadata.Secret.Digest(), v.Created
+	if limit := v.Metadata.Expires; !limit.IsZero() && limit.Before(e.Expires) {
+		e.Expires = limit
+		o.log.Warn("the token lasts only until " + stamp(limit) + ", by the server's core.remote_token_expiry")
+	}
+	return v, o.amend(ctx, e)
+}
+
+// abandon takes back a mint that failed. Nobody has seen its token.
+func (o *Operator) abandon(ctx context.Context, e *entry) {
+	ctx, cancel := operator.Cleanup(ctx)
+	defer cancel()
+	t, err := o.readTrust(ctx)
+	if err == nil {
+		_, err = o.cancel(ctx, t, e)
+	}
+	if err == nil {
+		err = o.remove(ctx, e.path())
+	}
+	if err != nil {
+		o.log.Warn("what this mint made is left for `tokenjoin sweep`: " + err.Error())
+		return
+	}
+	o.closeLedger(ctx)
+}
+
+func (o *Operator) notListening() error {
+	return fault.New(fault.Usage, "%w", ErrNotListening).Next("run `%s`", o.command("", "config", "set", "core.https_address", ":"+defaultPort))
+}

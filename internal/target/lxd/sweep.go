@@ -1,0 +1,275 @@
+package lxd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/canonical/lxd/shared/api"
+
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/operator"
+	"github.com/tokenjoin/tokenjoin/internal/paste"
+	"github.com/tokenjoin/tokenjoin/internal/secret"
+)
+
+// SweepRequest is what a sweep may do.
+type SweepRequest struct {
+	DryRun, RevokeOrphans bool
+	// Judge says where a ticket for another kind of server stands. It reports false for what is no ticket.
+	Judge func(ctx context.Context, text secret.Value, now time.Time) (operator.Join, bool)
+}
+
+// sweep is one pass over a server. It reads everything once, so that its cost grows only as the joins do.
+type sweep struct {
+	*Operator
+	SweepRequest
+	trust *trustStore
+	// byUUID finds most homes without a search through instances.
+	instances []*api.Instance
+	byUUID    map[string]*api.Instance
+	// copies holds the LXD tokens by their digests.
+	copies  map[string][]sighting
+	tickets []sighting
+}
+
+// Sweep reports on every join that tokenjoin has minted for, and removes what is left of spent and dead tokens.
+// A failure with one join does not keep it from the others.
+func (o *Operator) Sweep(ctx context.Context, req SweepRequest) ([]operator.Join, error) {
+	s := &sweep{Operator: o, SweepRequest: req, byUUID: map[string]*api.Instance{}, copies: map[string][]sighting{}}
+	entries, err := s.read(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// The tokens to end go first and together, so that one wait covers every client that was just getting in.
+	doomed := map[*entry]bool{}
+	var ending []*entry
+	for i, e := range entries {
+		replaced := i+1 < len(entries) && entries[i+1].Name == e.Name
+		if state := s.trust.state(e); replaced || state == operator.Expired || state == operator.Pending && e.Operation != "" && s.orphaned(e) {
+			doomed[e], ending = slices.ContainsFunc(s.trust.vouchersOf(e), (*voucher).running), append(ending, e)
+		}
+	}
+	if !s.DryRun {
+		if s.trust, err = s.end(ctx, s.trust, ending...); err != nil {
+			return nil, err
+		}
+	}
+	var joins []operator.Join
+	var failure error
+	for i, e := range entries {
+		row := &row{sweep: s, Join: operator.Join{Kind: kind, Name: e.Name, Expires: e.Expires}}
+		cancelled, over := doomed[e]
+		if i+1 < len(entries) && entries[i+1].Name == e.Name {
+			row.State = operator.Expired
+			row.act("remove the record of an earlier token", func() error { return s.remove(ctx, e.path()) })
+		} else {
+			row.judge(ctx, e, over, cancelled)
+		}
+		joins, failure = append(joins, row.finish()), cmp.Or(failure, row.err)
+	}
+	for _, found := range s.tickets {
+		if j, ok := s.Judge(ctx, secret.New(found.text), s.trust.now); ok && (j.State == operator.Joined || j.State == operator.Expired) {
+			row := &row{sweep: s, Join: j}
+			row.Name, row.Instance = cmp.Or(j.Name, found.Instance), label(found.Project, found.Instance)
+			row.clear(ctx, []sighting{found})
+			joins, failure = append(joins, row.finish()), cmp.Or(failure, row.err)
+		}
+	}
+	if !s.DryRun {
+		s.closeLedger(ctx)
+	}
+	return joins, failure
+}
+
+// read takes the ledger first. What is minted after that is not this sweep's business, and an instance that is
+// listed later cannot have been missed for being new.
+func (s *sweep) read(ctx context.Context) (entries []*entry, err error) {
+	if err := s.connect(ctx); err != nil {
+		return nil, err
+	}
+	if entries, err = s.entries(ctx); err != nil {
+		return nil, err
+	}
+	if s.instances, err = s.Operator.instances(ctx); err != nil {
+		return nil, err
+	}
+	for _, inst := range s.instances {
+		s.byUUID[inst.Config["volatile.uuid"]] = inst
+	}
+	found, err := s.sightings(ctx, s.instances)
+	if err != nil {
+		return nil, err
+	}
+	for _, f := range found {
+		if digest := secretDigest(f.text); digest != "" {
+			s.copies[digest] = append(s.copies[digest], f)
+		} else if s.Judge != nil {
+			s.tickets = append(s.tickets, f)
+		}
+	}
+	s.trust, err = s.settled(ctx, entries...)
+	return entries, err
+}
+
+// homeOf returns nil for an entry with no instance, or whose instance is gone.
+func (s *sweep) homeOf(e *entry) *api.Instance {
+	if e.Home == nil {
+		return nil
+	} else if inst := s.byUUID[e.Home.UUID]; inst != nil && e.Home.UUID != "" {
+		return inst
+	} else if i := slices.IndexFunc(s.instances, e.Home.is); i >= 0 {
+		return s.instances[i]
+	}
+	return nil
+}
+
+func (s *sweep) orphaned(e *entry) bool { return e.Home != nil && s.homeOf(e) == nil }
+
+func (s *sweep) copiesOf(digests ...string) (found []sighting) {
+	for _, digest := range digests {
+		found = append(found, s.copies[digest]...)
+	}
+	return found
+}
+
+// restarted reports whether the daemon that held an entry's token has ended since. If it has not, the token was
+// cancelled or spent on purpose, and must not come back.
+func (s *sweep) restarted(ctx context.Context, e *entry) bool {
+	server := s.server
+	if e.Member != "" && e.Member != server.Environment.ServerName {
+		server = new(api.Server)
+		return s.get(ctx, "/1.0?target="+url.QueryEscape(e.Member), server) == nil && server.Environment.ServerPid != e.PID
+	}
+	// A daemon that starts at the same point of each boot can get the same id.
+	socket, err := os.Stat(s.socket)
+	return server.Environment.ServerPid != e.PID || err == nil && socket.ModTime().After(e.Minted)
+}
+
+// row is one line of the report, and the work behind it.
+type row struct {
+	*sweep
+	operator.Join
+	actions []string
+	err     error
+}
+
+// act takes one step, unless this is a dry run or an earlier step has failed.
+func (r *row) act(what string, step func() error) {
+	if r.err != nil {
+		return
+	}
+	if !r.DryRun {
+		if err := step(); errors.Is(err, errOvertaken) {
+			what = "none: it changed during the sweep"
+		} else if err != nil {
+			r.err, what = fmt.Errorf("%s: %w", r.Name, err), "FAILED to "+what
+		}
+	}
+	if what != "" {
+		r.actions = append(r.actions, what)
+	}
+}
+
+func (r *row) finish() operator.Join {
+	r.Action = strings.Join(r.actions, "; ")
+	return r.Join
+}
+
+// judge deals with a name's latest entry. over says that its token was to end, and cancelled that it still ran.
+func (r *row) judge(ctx context.Context, e *entry, over, cancelled bool) {
+	inst := r.homeOf(e)
+	if inst != nil {
+		r.Instance = label(inst.Project, inst.Name)
+	} else if e.Home != nil {
+		r.Instance = label(e.Home.Project, e.Home.Instance)
+	}
+	// holds reports whether the instance's own key has one of these tokens.
+	holds := func(digests ...string) bool {
+		return inst != nil && slices.Contains(digests, secretDigest(inst.Config[e.Home.Key]))
+	}
+	all := append([]string{e.Digest}, e.Earlier...)
+	switch state := r.trust.state(e); {
+	case state == operator.Joined:
+		r.joined(ctx, e, r.copiesOf(all...))
+	case state == operator.Pending && !over:
+		if r.State = state; e.Operation != "" && holds(e.Earlier...) {
+			r.act("deliver the token that replaces a lost one", func() error { return r.deliver(ctx, e, inst, r.trust.vouchersOf(e)[0]) })
+		}
+	case !cancelled && e.Digest != "" && e.Fingerprint == "" && r.trust.now.Before(e.Expires) && holds(all...) &&
+		len(r.trust.named[e.Name]) == 0 && r.trust.stranger(e.Name, e) == nil && r.restarted(ctx, e):
+		r.State = operator.Pending
+		r.act("replace the token, which a restart lost", func() error { return r.replace(ctx, e, inst) })
+	default:
+		if r.State = operator.Expired; r.orphaned(e) && r.trust.now.Before(e.Expires) {
+			r.State = operator.Orphaned
+		}
+		if cancelled {
+			r.actions = append(r.actions, "cancel the token")
+		}
+		r.retire(ctx, e, r.copiesOf(all...))
+	}
+}
+
+func (r *row) joined(ctx context.Context, e *entry, copies []sighting) {
+	admitted := r.trust.admitted(e)
+	if r.State = operator.Joined; r.orphaned(e) {
+		if r.State = operator.Orphaned; r.RevokeOrphans {
+			r.act("revoke the certificate, since the instance is gone", func() error { return r.distrust(ctx, admitted) })
+			r.retire(ctx, e, copies)
+			return
+		}
+	}
+	r.clear(ctx, copies)
+	if len(admitted) == 1 {
+		r.act("", func() error { return r.pin(ctx, e, admitted[0]) })
+	} else if e.Fingerprint == "" {
+		// By now the second may as well be one that an administrator has added under the same name.
+		r.actions = append(r.actions, fmt.Sprintf("none: %d CLIENTS HAVE THIS NAME", len(admitted)))
+		r.err = fault.New(fault.Refused, "%w", spentTwice(e.Name, admitted)).
+			Next("remove the wrong ones with `%s`, or revoke all and start again with `tokenjoin mint lxd --replace`", r.command("", "config", "trust", "remove", "FINGERPRINT"))
+	}
+}
+
+// retire removes an entry that has neither token nor client. It stays while it is the only way to recognise a copy.
+func (r *row) retire(ctx context.Context, e *entry, copies []sighting) {
+	if r.clear(ctx, copies); len(r.Copies) == 0 {
+		r.act("remove the record", func() error { return r.remove(ctx, e.path()) })
+	} else {
+		r.act("", func() error { return r.pin(ctx, e, nobody) })
+	}
+}
+
+// clear removes a dead token from instances, and reports where else it is.
+func (r *row) clear(ctx context.Context, copies []sighting) {
+	for _, c := range copies {
+		if c.fixed != nil {
+			r.Copies = append(r.Copies, *c.fixed)
+			continue
+		}
+		r.act("unset "+c.Key+" of "+label(c.Project, c.Instance), func() error {
+			return r.unsetKey(ctx, c.Place, func(text string) bool { return paste.Token(text) == c.text })
+		})
+	}
+}
+
+// replace mints the same rights again, and keeps the deadline.
+func (s *sweep) replace(ctx context.Context, old *entry, inst *api.Instance) error {
+	e := *old
+	e.Operation, e.Digest = "", ""
+	v, err := s.issue(ctx, s.trust, old, &e)
+	if err != nil {
+		return err
+	}
+	return s.deliver(ctx, &e, inst, v)
+}
+
+func (s *sweep) deliver(ctx context.Context, e *entry, inst *api.Instance, v *voucher) error {
+	return s.Key(Place{inst.Project, inst.Name, e.Home.Key}).Put(ctx, v.text(e.Addresses))
+}
