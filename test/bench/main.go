@@ -5,6 +5,7 @@
 package main
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"os"
@@ -25,6 +26,7 @@ type scenario struct {
 	peerName   string
 	ours, peer sample
 	goal       float64 // the highest ratio that passes; 0 for a row that is only for reference
+	rounds     int     // a fixed number of rounds, where each takes very long to set up
 	peerRounds int     // fewer rounds, for a peer that takes very long
 }
 
@@ -38,9 +40,9 @@ func main() {
 		table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 		fmt.Fprintln(table, "scenario\ttokenjoin\tpeer\tratio\tgoal\t\tpeer is")
 		var missed []string
-		for _, s := range choose(t, slices.Concat(lxdScenarios(), consulScenarios(), vaultScenarios(), bootScenarios()), flag.Args()) {
+		for _, s := range choose(t, slices.Concat(lxdScenarios(), consulScenarios(), vaultScenarios(), bootScenarios(), operatorScenarios()), flag.Args()) {
 			fmt.Fprintln(os.Stderr, "measuring", s.name)
-			ours, peer := s.measure(t, *rounds)
+			ours, peer := s.measure(t, cmp.Or(s.rounds, *rounds))
 			goal, verdict := "", ""
 			if s.goal > 0 {
 				goal, verdict = fmt.Sprintf("%.2fx", s.goal), "met"
@@ -51,7 +53,7 @@ func main() {
 			fmt.Fprintf(table, "%s\t%.1f %s\t%.1f %[3]s\t%.3[5]fx\t%s\t%s\t%s\n", s.name, ours, s.unit, peer, ours/peer, goal, verdict, s.peerName)
 		}
 		lab.Must(t, table.Flush())
-		fmt.Printf("Medians of %d interleaved rounds, on disk under /var/tmp with every fsync on.\n", *rounds)
+		fmt.Printf("Medians of %d interleaved rounds (fewer for the slowest rows), on disk under /var/tmp with every fsync on.\n", *rounds)
 		if len(missed) > 0 {
 			t.Fatalf("goals missed: %v", missed)
 		}

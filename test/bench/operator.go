@@ -1,0 +1,114 @@
+package main
+
+import (
+	"encoding/json"
+	"maps"
+	"net/http"
+	"os/exec"
+	"strings"
+	"time"
+
+	"github.com/tokenjoin/tokenjoin/test/lab"
+)
+
+const tokenKey = "user.tokenjoin.token"
+
+func operatorScenarios() []scenario {
+	b, large, small := &mintBench{}, &sweepBench{joins: 1000}, &sweepBench{joins: 100}
+	return []scenario{
+		{name: "mint", unit: "ms", ours: b.ours, peer: b.stock, peerName: "lxc config trust add, then lxc config set", goal: 1},
+		{name: "sweep", unit: "ms", ours: large.first, peer: small.first, peerName: "a sweep of 100 joins, beside one of 1,000", goal: 12, rounds: 1},
+		{name: "sweep-idle", unit: "ms", ours: large.again, peer: small.again, peerName: "the same, with nothing left to do", goal: 12, rounds: 5},
+	}
+}
+
+// asOperator returns tokenjoin in the environment of the server's own lxc.
+func asOperator(t lab.T, s *lab.Server, args ...string) *exec.Cmd {
+	cmd := exec.Command(lab.Binary(), args...)
+	cmd.Env = s.AdminCommand(t).Env
+	return cmd
+}
+
+type mintBench struct {
+	server   *lab.Server
+	instance *lab.Instance
+}
+
+// round measures a mint for a new name, and checks that its token is live and in the key.
+func (b *mintBench) round(t lab.T, mint func(name string) float64) float64 {
+	if b.server == nil {
+		b.server = lab.StartServer(t, lab.LXD)
+		b.instance = b.server.NewInstance(t)
+	}
+	name := lab.UniqueName("client")
+	took := mint(name)
+	if token := lab.ParseToken(t, b.instance.Get(t, tokenKey)); token.Name != name || !b.server.Pending(t, token) {
+		t.Fatalf("the round left no live token for %s", name)
+	}
+	return took
+}
+
+func (b *mintBench) ours(t lab.T) float64 {
+	return b.round(t, func(name string) float64 {
+		return wallTime(t, asOperator(t, b.server, "mint", "lxd", "--instance", b.instance.Name, "--name", name))
+	})
+}
+
+func (b *mintBench) stock(t lab.T) float64 {
+	return b.round(t, func(name string) float64 {
+		add := lab.Exec(t, b.server.AdminCommand(t, "config", "trust", "add", "--quiet", "--name", name)).Expect(t, 0)
+		set := b.server.AdminCommand(t, "config", "set", b.instance.Name, tokenKey, "-")
+		set.Stdin = strings.NewReader(add.Stdout)
+		return milliseconds(add.Elapsed) + wallTime(t, set)
+	})
+}
+
+// sweepBench is a server with an instance for each join. A quarter each are pending, past their TTL, joined with
+// the key still set, and joined with the instance gone.
+type sweepBench struct {
+	joins  int
+	server *lab.Server
+}
+
+func (b *sweepBench) first(t lab.T) float64 {
+	b.server = lab.StartServer(t, lab.LXD)
+	states := []string{"pending", "expired", "joined", "orphaned"}
+	want := map[string]int{}
+	for i := range b.joins {
+		state, ttl, name := states[i%len(states)], "1h", lab.UniqueName("guest")
+		if want[state]++; state == "expired" {
+			ttl = "1s"
+		}
+		instance := b.server.NewInstanceIn(t, "default", name)
+		lab.Exec(t, asOperator(t, b.server, "mint", "lxd", "--instance", name, "--ttl", ttl)).Expect(t, 0)
+		if state == "joined" || state == "orphaned" {
+			b.server.Redeem(t, lab.NewKeyPair(t, time.Now().Add(-time.Hour)), lab.ParseToken(t, instance.Get(t, tokenKey)))
+		}
+		if state == "orphaned" {
+			b.server.Call(t, http.MethodDelete, instance.Path(), nil, nil)
+		}
+	}
+	time.Sleep(time.Second) // the last TTL
+	return b.sweep(t, want)
+}
+
+func (b *sweepBench) again(t lab.T) float64 {
+	if b.server == nil {
+		b.first(t)
+	}
+	return b.sweep(t, map[string]int{"pending": b.joins / 4, "joined": b.joins / 4})
+}
+
+func (b *sweepBench) sweep(t lab.T, want map[string]int) float64 {
+	result := lab.Exec(t, asOperator(t, b.server, "sweep", "lxd", "--revoke-orphans", "--json")).Expect(t, 0)
+	var report struct{ Joins []struct{ State string } }
+	lab.Must(t, json.Unmarshal([]byte(result.Stdout), &report))
+	got := map[string]int{}
+	for _, j := range report.Joins {
+		got[j.State]++
+	}
+	if !maps.Equal(got, want) {
+		t.Fatalf("the sweep found %v, want %v", got, want)
+	}
+	return milliseconds(result.Elapsed)
+}
