@@ -54,7 +54,7 @@ func (r *bootstrapToken) Open(ctx context.Context, req ephemeral.OpenRequest, re
 	}
 	s := step{what: "read the management token", servers: servers{"vault": m.Vault}, timeout: duration(m.Timeout, defaultTimeout), diags: &resp.Diagnostics}
 	m.Token = types.StringUnknown()
-	if r.unknown && !m.VaultPath.IsNull() || r.do(ctx, s, func(ctx context.Context, c call) error {
+	if r.unknown || r.do(ctx, s, func(ctx context.Context, c call) error {
 		store, _, err := c.host().Store(ctx, m.place())
 		if err != nil {
 			return err

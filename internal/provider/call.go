@@ -58,6 +58,10 @@ func (p *plugin) refresh(ctx context.Context, s step, work func(context.Context,
 }
 
 func (p *plugin) run(ctx context.Context, s step, work func(context.Context, call) error) error {
+	if p.unknown {
+		// The variables would stand in for what is missing, and may name another server.
+		return fault.New(fault.Usage, "the provider block has a value that is not known yet").Next("apply what it depends on first, with -target")
+	}
 	env := &environment{values: map[string]string{}}
 	defer env.close()
 	if err := errors.Join(env.overlay(p.servers), env.overlay(s.servers)); err != nil {

@@ -55,8 +55,8 @@ func (p *plugin) Configure(ctx context.Context, req provider.ConfigureRequest, r
 
 func (p *plugin) Resources(context.Context) []func() resource.Resource {
 	return []func() resource.Resource{
-		func() resource.Resource { return &lxdJoin{p} },
-		func() resource.Resource { return &consulTicket{p} },
+		func() resource.Resource { return &lxdJoin{plugin: p} },
+		func() resource.Resource { return &consulTicket{plugin: p} },
 		func() resource.Resource { return &aclBootstrap{p} },
 	}
 }

@@ -95,7 +95,7 @@ func TestBootstrapGivesTheSameTokenFromAnEmptyFolder(t *testing.T) {
 				f.Write(t, bootstrapOf, kind, place, user)
 				f.Trace()
 				f.Plan(t, "-out=plan").Expect(t, hasChanges)
-				if reply := vault.CallAs(t, vault.Root, http.MethodGet, "/v1/secret/data/"+kind, nil); folder == "first" && reply.Status != http.StatusNotFound {
+				if reply := vault.CallAs(t, vault.Root, http.MethodGet, "secret/data/"+kind, nil); folder == "first" && reply.Status != http.StatusNotFound {
 					t.Fatalf("a plan wrote to Vault: HTTP %d", reply.Status)
 				}
 				f.Apply(t, "plan").Expect(t, 0)
