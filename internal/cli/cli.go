@@ -86,6 +86,6 @@ func (a *app) root() *cobra.Command {
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print the result as JSON")
 	root.PersistentPreRun = func(*cobra.Command, []string) { a.started = true }
-	root.AddCommand(a.joinCommand(), a.statusCommand(), a.checkCommand(), a.inspectCommand(), a.redactCommand(), a.resetCommand(), a.mintCommand(), a.sweepCommand(), a.bootstrapCommand(), a.versionCommand())
+	root.AddCommand(a.joinCommand(), a.statusCommand(), a.checkCommand(), a.inspectCommand(), a.renewCommand(), a.leaveCommand(), a.redactCommand(), a.resetCommand(), a.mintCommand(), a.sweepCommand(), a.bootstrapCommand(), a.versionCommand())
 	return root
 }

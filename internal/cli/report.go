@@ -6,6 +6,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/join"
@@ -30,6 +31,10 @@ type joinResult struct {
 	Copies   []copyResult      `json:"copies"`
 	Details  map[string]string `json:"details,omitempty"`
 	Notes    []string          `json:"notes,omitempty"`
+	Renewal  join.Outcome      `json:"renewal,omitempty"`
+	Due      time.Time         `json:"due,omitzero"`
+	Removed  []string          `json:"removed,omitempty"`
+	Chores   []journal.Chore   `json:"for_operator,omitempty"`
 	Error    *problem          `json:"error,omitempty"`
 }
 
@@ -44,6 +49,10 @@ func newJoinResult(r join.Report) joinResult {
 	j := joinResult{
 		Name: r.Name, Kind: r.Kind, State: r.State, Changed: r.Changed, Verified: r.Verified, Expires: r.Expires.UTC(),
 		Files: append([]string{}, r.Files...), Copies: []copyResult{}, Details: r.Details, Error: describe(r.Err),
+		Renewal: r.Outcome, Due: r.Due.UTC().Truncate(time.Second), Removed: r.Removed,
+	}
+	for _, c := range r.Chores {
+		j.Chores = append(j.Chores, journal.Chore{What: clean(c.What), Command: c.Command})
 	}
 	for _, c := range r.Copies {
 		j.Copies = append(j.Copies, copyResult{c.Place.String(), c.State, clean(c.Reason), c.Command})
@@ -94,6 +103,9 @@ func (j joinResult) print(w io.Writer, joining bool) {
 	if brief {
 		headline = "already joined"
 	}
+	if j.Renewal != "" {
+		brief, headline = j.Renewal != join.Renewed, strings.ReplaceAll(string(j.Renewal), "-", " ")
+	}
 	if j.Verified {
 		headline += " and verified"
 	}
@@ -110,6 +122,16 @@ func (j joinResult) print(w io.Writer, joining bool) {
 		for _, path := range j.Files {
 			t.add("file", path)
 		}
+	}
+	if !j.Due.IsZero() {
+		t.add("due", j.Due.Format(time.RFC3339))
+	}
+	for _, path := range j.Removed {
+		t.add("cleared", path)
+	}
+	for _, c := range j.Chores {
+		t.add("operator", c.What)
+		t.add("", c.Command)
 	}
 	for _, c := range j.Copies {
 		if brief && c.State == journal.Erased {

@@ -29,6 +29,9 @@ type task struct {
 	// writer is set while the lock is held.
 	writer  *journal.Writer
 	changed bool
+	// renewed is set once this run has renewed the credentials, and removed are the files that it has removed.
+	renewed bool
+	removed []string
 }
 
 func (s *survey) task(ctx context.Context, name string) (*task, error) {
@@ -52,7 +55,7 @@ func (r *run) attempt(ctx context.Context, s *survey, name string) Report {
 		return t.report(err)
 	}
 	// Most boots end here, with no lock, no write and no connection.
-	if !t.unfinished() && t.redeemable() == nil {
+	if !t.unfinished() && !t.leaving() && t.redeemable() == nil {
 		return t.report(t.idle())
 	}
 	if err := r.blocked(t.spec.After); err != nil {
@@ -88,6 +91,9 @@ func (t *task) advance(ctx context.Context) error {
 			return err
 		}
 		t.log.Warn(t.damage.Error() + "; starting a new one, and keeping that as " + path)
+	}
+	if err := t.clearOut(ctx); err != nil {
+		return err
 	}
 	// What is owed to the last token comes before the next, but only an answer that this machine has
 	// failed to install, and that may be all there is to show for that token, can hold the next one up.
@@ -131,7 +137,7 @@ func (t *task) redeemable() Target {
 func (t *task) needsIdentity() bool {
 	current := t.record.Current
 	if current == nil {
-		return true
+		return !t.staysAway()
 	}
 	expired := !current.Answer.Expires.IsZero() && time.Now().After(current.Answer.Expires)
 	return current.Token == "" && (expired || t.instance.Differs(current.Instance))

@@ -72,7 +72,7 @@ func (s *survey) find(ctx context.Context, spec config.Join, record *journal.Rec
 
 // done reports whether a token is spent, or was refused and has since given way to one that was not.
 func done(record *journal.Record, digest string) bool {
-	superseded := record.Current != nil && (record.Next == nil || record.Next.Token != digest)
+	superseded := (record.Current != nil || record.Left != nil) && (record.Next == nil || record.Next.Token != digest)
 	return slices.Contains(record.Spent, digest) || superseded && slices.Contains(record.Refused, digest)
 }
 

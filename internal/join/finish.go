@@ -18,7 +18,7 @@ func (t *task) unfinished() bool {
 		return false
 	}
 	copies, changed := t.copies(current.Copies, t.record.Spent...)
-	return current.Todo != journal.Todo{} || changed || anyPending(copies) ||
+	return current.Todo != journal.Todo{} || len(current.Retired) > 0 || changed || anyPending(copies) ||
 		t.moved() || slices.ContainsFunc(current.Files, t.FS.Missing) || t.unrendered()
 }
 
@@ -28,7 +28,7 @@ func (t *task) moved() bool {
 	return was.Out != t.spec.Out || was.Owner != t.spec.Owner || !bytes.Equal(was.Options, t.spec.Options)
 }
 
-func (t *task) resume(ctx context.Context) error {
+func (t *task) carryOn(ctx context.Context) error {
 	session, err := t.open(t.record.Current)
 	if err != nil {
 		return err
@@ -66,13 +66,14 @@ func (t *task) finish(ctx context.Context, session Session) error {
 	if !current.Answer.Deferred && rendering == nil {
 		activation = t.activate(ctx)
 	}
+	retiring := t.retire(ctx)
 	if err := t.save(); err != nil {
 		return err
 	}
 	if current.Answer.Deferred {
 		return cmp.Or(rendering, activation, tidy)
 	}
-	return cmp.Or(rendering, tidy, activation)
+	return cmp.Or(rendering, tidy, activation, retiring)
 }
 
 func (t *task) settle(ctx context.Context, session Session) error {

@@ -34,9 +34,9 @@ func (t *task) install(ctx context.Context, session Session) error {
 	for i, f := range files {
 		paths[i] = f.Path
 	}
-	if restoring {
-		files = slices.DeleteFunc(files, func(f disk.File) bool { return !t.FS.Missing(f.Path) })
-	}
+	files = slices.DeleteFunc(files, func(f disk.File) bool {
+		return (restoring || slices.Contains(current.Kept, f.Path) && !t.moved()) && !t.FS.Missing(f.Path)
+	})
 	// Changed files call for activation, and a crash must not lose that.
 	if !current.Todo.Activate && slices.ContainsFunc(files, func(f disk.File) bool { return !t.FS.Holds(f) }) {
 		current.Todo.Activate = true
@@ -48,7 +48,7 @@ func (t *task) install(ctx context.Context, session Session) error {
 	if err = cmp.Or(unsaved, err); err != nil {
 		return err
 	}
-	current.Files, current.Spec, current.Todo.Install = paths, t.spec, false
+	current.Files, current.Kept, current.Spec, current.Todo.Install = paths, nil, t.spec, false
 	t.changed = t.changed || changed
 	return nil
 }

@@ -104,13 +104,16 @@ func (t *task) accept(attempt *journal.Attempt, answer *journal.Answer) {
 	attempt.Todo = journal.Todo{Install: true, Settle: true, Activate: true}
 	if old := t.record.Current; old != nil {
 		attempt.Files, attempt.Rendered = old.Files, old.Rendered
+		if old.Kind == attempt.Kind && !t.inherited() {
+			attempt.Retired = old.Retired
+		}
 		for _, c := range old.Copies {
 			if c.State != journal.Erased && copyAt(attempt.Copies, c.Place) == nil {
 				attempt.Copies = append(attempt.Copies, c)
 			}
 		}
 	}
-	t.record.Current, t.record.Next = attempt, nil
+	t.record.Current, t.record.Next, t.record.Left = attempt, nil, nil
 	t.record.Spent = remember(t.record.Spent, attempt.Token)
 	t.changed = true
 }

@@ -21,6 +21,7 @@ const (
 	Interrupted State = "interrupted" // the token may be spent, and the next run carries on
 	Refused     State = "refused"     // the server would not take the token
 	Joined      State = "joined"      // the credentials are installed
+	Left        State = "left"        // the identity was given up
 	Damaged     State = "damaged"     // the journal cannot be read
 )
 
@@ -38,7 +39,13 @@ type Report struct {
 	Changed bool
 	// Verified is set when the server has just accepted the credentials.
 	Verified bool
-	Err      error
+	// Outcome and Due are set by a renewal.
+	Outcome Outcome
+	Due     time.Time
+	// Removed and Chores are for a join that was left.
+	Removed []string
+	Chores  []journal.Chore
+	Err     error
 }
 
 // open reports whether a later pass of the same run could get further.
@@ -58,6 +65,8 @@ func (t *task) report(err error) Report {
 	case t.fresh != nil:
 		r.Kind, r.State, r.Copies = t.fresh.Kind, Offered, t.left(t.fresh.digest())
 		r.Details, r.Expires = t.fresh.Details, t.fresh.Expires
+	case t.record.Left != nil:
+		t.describeLeft(&r)
 	case t.unread:
 		r.State = Damaged
 	}
@@ -102,7 +111,10 @@ func (t *task) describe(r *Report, current *journal.Attempt) {
 	if current.Todo.Activate && activates(current.Spec, current.Answer) {
 		r.Notes = append(r.Notes, "activation is pending; `tokenjoin` tries it again")
 	}
-	if t.instance.Differs(current.Instance) {
+	if current.Todo.Renew || len(current.Retired) > 0 {
+		r.Notes = append(r.Notes, "a renewal is not finished; `tokenjoin renew` carries on")
+	}
+	if t.inherited() {
 		r.Notes = append(r.Notes, "this instance's id has changed since it joined; if it is a copy, a fresh token gives it an identity of its own")
 	}
 	if t.fresh != nil && t.fresh.digest() != current.Token {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"path/filepath"
 	"slices"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
@@ -61,7 +62,11 @@ func (e *Engine) reset(ctx context.Context, writer *journal.Writer, name string,
 	if err != nil {
 		return err
 	}
-	if current := record.Current; current != nil {
+	current := record.Current
+	if current == nil && record.Left != nil {
+		current = record.Left.Attempt
+	}
+	if current != nil {
 		for _, c := range current.Copies {
 			if c.State == journal.Erased || slices.ContainsFunc(copies, func(done journal.Copy) bool { return done.Place == c.Place }) {
 				continue
@@ -73,7 +78,7 @@ func (e *Engine) reset(ctx context.Context, writer *journal.Writer, name string,
 			}
 			cleared.Copies = append(cleared.Copies, c)
 		}
-		files, err := e.uninstall(current)
+		files, err := e.uninstall(current, Job{})
 		cleared.Files = append(cleared.Files, files...)
 		if err != nil {
 			return err
@@ -90,19 +95,24 @@ func (e *Engine) onDisk(kind string) bool {
 	return ok
 }
 
-func (e *Engine) uninstall(attempt *journal.Attempt) ([]string, error) {
+func (e *Engine) uninstall(attempt *journal.Attempt, job Job) ([]string, error) {
 	target, err := e.target(attempt.Kind)
 	if err != nil {
 		return nil, err
 	}
-	spec := attempt.Spec
-	spec.Owner = "" // who may be gone by now; a file that is edited keeps its owner
-	session, err := target.Open(Job{Spec: spec, Log: e.Log})
+	job.Spec, job.Log = attempt.Spec, e.Log
+	job.Spec.Owner = "" // who may be gone by now; a file that is edited keeps its owner
+	session, err := target.Open(job)
 	if err != nil {
 		return nil, err
 	}
 	defer session.Close()
-	rendered, err := e.FS.RemoveAll(slices.Sorted(maps.Keys(attempt.Rendered))...)
+	paths := slices.Sorted(maps.Keys(attempt.Rendered))
+	for _, path := range slices.Concat(attempt.Files, paths) {
+		// A write that was cut short has left the credentials under this name.
+		paths = append(paths, filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".tokenjoin"))
+	}
+	rendered, err := e.FS.RemoveAll(paths...)
 	if err != nil {
 		return rendered, err
 	}

@@ -62,14 +62,19 @@ func (r *run) pass(ctx context.Context) error {
 		if tried && (!before.open() || ctx.Err() != nil) {
 			continue
 		}
-		report := r.attempt(ctx, s, name)
-		if tried && ctx.Err() != nil && fault.IsTemporary(report.Err) && fault.IsTemporary(before.Err) {
-			report.Err = before.Err // cut short by the deadline, it knows less than the attempt before it
-		}
-		report.Changed = report.Changed || before.Changed
-		r.reports[name] = report
+		r.note(ctx, r.attempt(ctx, s, name))
 	}
 	return nil
+}
+
+// note keeps the outcome of one attempt at a join.
+func (r *run) note(ctx context.Context, report Report) {
+	before := r.reports[report.Name]
+	if ctx.Err() != nil && fault.IsTemporary(report.Err) && fault.IsTemporary(before.Err) {
+		report.Err = before.Err // cut short by the deadline, it knows less than the attempt before it
+	}
+	report.Changed = report.Changed || before.Changed
+	r.reports[report.Name] = report
 }
 
 // ordered puts each join behind those that it comes after.
@@ -187,10 +192,16 @@ func (r *run) result() []Report {
 	reports := []Report{}
 	for _, name := range r.names {
 		report := r.reports[name]
-		if r.req.IfPresent && fault.Is(report.Err, fault.NoToken) && !errors.Is(report.Err, ErrBlocked) {
+		// One join that was left is no reason for the others to wait, or to fail.
+		optional := r.req.IfPresent || report.State == Left && len(r.req.Names) == 0 && r.anyNotLeft()
+		if optional && fault.Is(report.Err, fault.NoToken) && !errors.Is(report.Err, ErrBlocked) {
 			continue
 		}
 		reports = append(reports, report)
 	}
 	return reports
+}
+
+func (r *run) anyNotLeft() bool {
+	return slices.ContainsFunc(r.names, func(name string) bool { return r.reports[name].State != Left })
 }

@@ -41,7 +41,8 @@ type offer struct {
 
 func (e *Engine) survey(ctx context.Context, req Request) (*survey, error) {
 	s := &survey{Engine: e, req: req, instance: machine.Identify(e.FS)}
-	recorded, err := e.Journal.Names()
+	// A join that was left counts only while something else names it.
+	recorded, err := e.recorded(func(r *journal.Record) bool { return r.Left == nil || holds(r) })
 	if err != nil {
 		return nil, err
 	}

@@ -86,6 +86,8 @@ type Job struct {
 	Refused bool
 	// Known is every attempt at this kind of target that the journal holds, this join's included.
 	Known []Known
+	// Leaving says that the join is being given up, while the others in Known go on.
+	Leaving bool
 	// Reserve proves that files can be written, and holds room for them. Prepare calls it with as much of
 	// their content as is known, before it waits for any server. A failure ends Prepare's context.
 	Reserve func(files ...disk.File)

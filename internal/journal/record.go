@@ -18,6 +18,31 @@ type Record struct {
 	// Spent and Refused are the digests of recent tokens. A copy that cannot be erased is offered on every boot.
 	Spent   []string `json:"spent,omitempty"`
 	Refused []string `json:"refused,omitempty"`
+	// Left is set from when the join is given up until it is made again.
+	Left *Departure `json:"left,omitempty"`
+}
+
+// Departure is what is kept of a join that was given up.
+type Departure struct {
+	Kind     string           `json:"kind"`
+	Instance machine.Identity `json:"instance,omitempty"`
+	// Attempt, the only secret here, goes once its files have.
+	Attempt *Attempt `json:"attempt,omitempty"`
+	Chores  []Chore  `json:"chores,omitempty"`
+	Copies  []Copy   `json:"copies,omitempty"`
+}
+
+// Chore is something that only an operator can do.
+type Chore struct {
+	What    string `json:"what"`
+	Command string `json:"command,omitempty"`
+}
+
+func (c Chore) String() string {
+	if c.Command == "" {
+		return c.What
+	}
+	return c.What + ": " + c.Command
 }
 
 // Attempt is the work done for one token.
@@ -32,6 +57,12 @@ type Attempt struct {
 	Answer *Answer         `json:"answer,omitempty"`
 	// Refusal is the server's reason, when its last word was no.
 	Refusal string `json:"refusal,omitempty"`
+	// Renewal is the claim of a renewal that may have reached the server, such as the next private key.
+	Renewal json.RawMessage `json:"renewal,omitempty"`
+	// Retired are the answers that renewals have replaced, and that are still to be revoked.
+	Retired []*Answer `json:"retired,omitempty"`
+	// Kept are the files that the renewal being installed leaves as they are.
+	Kept []string `json:"kept,omitempty"`
 
 	Files  []string `json:"files,omitempty"`
 	Copies []Copy   `json:"copies,omitempty"`
@@ -43,6 +74,7 @@ type Attempt struct {
 
 // Todo is the steps that an accepted attempt has yet to finish. Erasing is tracked by each [Copy].
 type Todo struct {
+	Renew    bool `json:"renew,omitempty"`
 	Install  bool `json:"install,omitempty"`
 	Render   bool `json:"render,omitempty"`
 	Settle   bool `json:"settle,omitempty"`

@@ -78,7 +78,11 @@ func (s Store) Load(name string) (*Record, error) {
 		return nil, fault.New(fault.Local, "the journal %s %w", path, err).
 			Next("the credentials were left as they are; to start a new journal, give this machine a fresh token")
 	}
-	for _, attempt := range []*Attempt{record.Current, record.Next} {
+	attempts := []*Attempt{record.Current, record.Next}
+	if record.Left != nil {
+		attempts = append(attempts, record.Left.Attempt)
+	}
+	for _, attempt := range attempts {
 		if attempt != nil {
 			attempt.Spec.Name = name
 		}

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 )
@@ -20,6 +21,7 @@ type Six struct {
 	mu          sync.Mutex
 	pending     map[string]Token  // by secret
 	trusted     map[string]string // client names by fingerprint
+	identities  map[string]bool   // the client names that are of fine-grained identities
 	refusals    []int
 }
 
@@ -27,6 +29,7 @@ type Six struct {
 func StartSix(t T) *Six {
 	t.Helper()
 	s := &Six{Identity: NewKeyPair(t, time.Now().Add(-time.Hour)), pending: map[string]Token{}, trusted: map[string]string{}}
+	s.identities = map[string]bool{}
 	s.fingerprint = s.Identity.Fingerprint(t)
 	s.Address = ServeTLS(t, s.Identity, http.HandlerFunc(s.serve))
 	return s
@@ -43,7 +46,7 @@ func (s *Six) Mint(kind string, lifetime time.Duration) Token {
 		Name: UniqueName("client"), Fingerprint: s.fingerprint, Addresses: []string{s.Address},
 		Secret: rand.Text(), ExpiresAt: time.Now().Add(lifetime), Type: kind,
 	}
-	s.pending[token.Secret] = token
+	s.pending[token.Secret], s.identities[token.Name] = token, kind != ""
 	return token
 }
 
@@ -76,6 +79,7 @@ func (s *Six) Refusals() []int {
 type trustRequest struct {
 	Name, Type, Certificate, Password string
 	TrustToken                        string `json:"trust_token"`
+	TLSCertificate                    string `json:"tls_certificate"`
 
 	caller   string // the fingerprint of the client's certificate
 	tooEarly bool
@@ -84,7 +88,7 @@ type trustRequest struct {
 
 func (s *Six) serve(w http.ResponseWriter, r *http.Request) {
 	var request trustRequest
-	if r.Method == http.MethodPost && json.NewDecoder(r.Body).Decode(&request) != nil {
+	if (r.Method == http.MethodPost || r.Method == http.MethodPatch) && json.NewDecoder(r.Body).Decode(&request) != nil {
 		refuse(w, http.StatusBadRequest, "invalid JSON")
 		return
 	}
@@ -113,6 +117,8 @@ func (s *Six) serve(w http.ResponseWriter, r *http.Request) {
 		status, message = s.activateIdentity(request, trusted)
 	case !trusted:
 		status, message = http.StatusForbidden, "Forbidden"
+	case strings.HasPrefix(r.URL.Path, "/1.0/certificates/"), strings.HasPrefix(r.URL.Path, "/1.0/auth/identities/tls/"):
+		status, message, metadata = s.changeSelf(r, request)
 	case route == "GET /1.0/projects" && r.FormValue("recursion") != "":
 		metadata = []map[string]string{{"name": "default"}}
 	case route == "GET /1.0/projects":

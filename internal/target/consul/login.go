@@ -95,6 +95,9 @@ func (s *session) login(ctx context.Context) (*journal.Answer, error) {
 			m.Join = append(m.Join, net.JoinHostPort(host, gossipPort))
 		}
 	}
+	if now := s.finder.Client.Seen().Time; !token.ExpirationTime.IsZero() && !now.IsZero() {
+		m.Lease = journal.NewLease(token.ExpirationTime.Sub(now))
+	}
 	answer, err := s.answer()
 	answer.Expires = token.ExpirationTime
 	if len(token.NodeIdentities) == 0 {

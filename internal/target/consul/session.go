@@ -28,6 +28,8 @@ type membership struct {
 	Dir  string `json:"dir"`
 	// NodeID is set on a copy of a joined machine, whose data folder holds the original's.
 	NodeID string `json:"node_id,omitempty"`
+	// Lease is set for a login whose token expires.
+	Lease journal.Lease `json:"lease,omitzero"`
 	ticket.Route
 }
 

@@ -67,8 +67,10 @@ func (s *session) destination(claim *membership) (*membership, error) {
 	switch {
 	case s.token != nil:
 		m.Fingerprint, m.Addresses = s.token.fingerprint, s.token.addresses
+		m.Identity = s.token.identity()
 	case s.Resumed:
 		m.Fingerprint, m.Addresses = claim.Fingerprint, claim.Addresses
+		m.Identity = claim.Identity
 	default:
 		m.Fingerprint = cmp.Or(s.options.Fingerprint, stored)
 	}
@@ -195,12 +197,7 @@ func (s *session) inherited(pair keyPair) bool {
 }
 
 // shared reports whether another join has taken up the pair.
-func (s *session) shared(pair keyPair) bool {
-	return slices.ContainsFunc(s.Known, func(k join.Known) bool {
-		m, err := decodeMembership(k.Data())
-		return err == nil && k.Join != s.Spec.Name && m.keyPair == pair
-	})
-}
+func (s *session) shared(pair keyPair) bool { return len(s.sharers(pair)) > 0 }
 
 // memberships lists what the journal knows, of this machine or of the one that it was copied from.
 func (s *session) memberships(inherited bool) []*membership {

@@ -22,7 +22,10 @@ type remotes struct {
 	fields struct {
 		Default string `yaml:"default-remote"`
 		Remotes map[string]struct {
-			Addr string `yaml:"addr"`
+			Addr     string `yaml:"addr"`
+			AuthType string `yaml:"auth_type"`
+			Protocol string `yaml:"protocol"`
+			Public   bool   `yaml:"public"`
 		} `yaml:"remotes"`
 	}
 }

@@ -13,12 +13,12 @@ import (
 
 // Reset implements [join.Resetter]. The folder is the user's too, so only what this join put there goes.
 func (s *session) Reset(attempt *journal.Attempt) ([]string, error) {
-	m, err := decodeMembership(attempt.Answer.Data)
+	m, out, err := s.installed(attempt.Answer)
 	if err != nil {
 		return nil, err
 	}
-	out, err := s.folder(m.Dir)
-	if err != nil {
+	keepPair, keepAll, err := s.needed(m, out)
+	if err != nil || keepAll {
 		return nil, err
 	}
 	stored, err := out.serverFingerprint()
@@ -40,10 +40,12 @@ func (s *session) Reset(attempt *journal.Attempt) ([]string, error) {
 	if stored == m.Fingerprint && (hadToken || s.options.Fingerprint != "") {
 		paths = append(paths, out.path(out.serverCertFile()))
 	}
-	if m.homemade() && there.Key == m.Key {
+	// A renewal that was cut short has left some or all of the pair before.
+	ours := m.homemade() && !keepPair
+	if _, unmatched := there.parse(); ours && (there.Key == m.Key || m.replaced(there) && unmatched == nil) {
 		paths = append(paths, out.path(keyFile))
 	}
-	if m.homemade() && there.Cert == m.Cert {
+	if ours && (there.Cert == m.Cert || m.replaced(there)) {
 		paths = append(paths, out.path(certFile))
 	}
 	removed, err := s.FS.RemoveAll(paths...)

@@ -31,6 +31,10 @@ type membership struct {
 	Sole bool `json:"sole,omitempty"`
 	// Spare is set when the key may have been trusted without this token, which would then still be live.
 	Spare bool `json:"spare,omitempty"`
+	// Identity is set when the token was for a fine-grained identity.
+	Identity bool `json:"identity,omitempty"`
+	// Replaces is the fingerprint of the pair from before the last renewal.
+	Replaces string `json:"replaces,omitempty"`
 }
 
 func decodeMembership(data json.RawMessage) (*membership, error) {
@@ -114,11 +118,7 @@ func (s *session) details() map[string]string {
 
 // Files implements [join.Session].
 func (s *session) Files(answer *journal.Answer) ([]disk.File, error) {
-	m, err := decodeMembership(answer.Data)
-	if err != nil {
-		return nil, err
-	}
-	out, err := s.folder(m.Dir)
+	m, out, err := s.installed(answer)
 	if err != nil {
 		return nil, err
 	}
@@ -132,11 +132,16 @@ func (s *session) Files(answer *journal.Answer) ([]disk.File, error) {
 	return append(displaced, files...), err
 }
 
+// replaced reports whether a pair has the certificate from before the last renewal.
+func (m *membership) replaced(pair keyPair) bool {
+	return m.Replaces != "" && pair.fingerprint() == m.Replaces
+}
+
 // displaced keeps a pair that somebody else has put in the folder since the claim was made. Other remotes may
 // depend on it, and nothing else holds a copy.
 func (s *session) displaced(out *folder, m *membership) ([]disk.File, error) {
 	there, err := out.keyPair()
-	if err != nil || there.Key == "" || there.Key == m.Key || s.inherited(there) {
+	if err != nil || there.Key == "" || there.Key == m.Key || m.replaced(there) || s.inherited(there) {
 		return nil, err
 	}
 	cert, err := there.parse()
@@ -166,11 +171,7 @@ func (s *session) addresses(m *membership) []string {
 
 // Verify implements [join.Session]. It tries the pair that lxc would use, not the journal's copy.
 func (s *session) Verify(ctx context.Context, answer *journal.Answer) error {
-	m, err := decodeMembership(answer.Data)
-	if err != nil {
-		return err
-	}
-	out, err := s.folder(m.Dir)
+	m, out, err := s.installed(answer)
 	if err != nil {
 		return err
 	}
@@ -186,7 +187,7 @@ func (s *session) Verify(ctx context.Context, answer *journal.Answer) error {
 		return err
 	}
 	if !s.link.trusted() {
-		return fault.New(fault.Refused, "%s: %w", s.link.Address, ErrNotTrusted).Next("it was removed on the host; mint a token and join again")
+		return s.revoked()
 	}
 	return nil
 }

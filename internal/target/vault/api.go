@@ -34,13 +34,15 @@ type api struct {
 
 // reply is the envelope of every answer.
 type reply struct {
-	Data    json.RawMessage `json:"data"`
-	LeaseID string          `json:"lease_id"`
-	Auth    *struct {
+	Data     json.RawMessage `json:"data"`
+	LeaseID  string          `json:"lease_id"`
+	Warnings []string        `json:"warnings"`
+	Auth     *struct {
 		ClientToken   string   `json:"client_token"`
 		Accessor      string   `json:"accessor"`
 		Policies      []string `json:"policies"`
 		LeaseDuration int      `json:"lease_duration"`
+		Uses          int      `json:"num_uses"`
 	} `json:"auth"`
 	WrapInfo *struct {
 		Token        secret.Value `json:"token"`

@@ -31,7 +31,12 @@ func (s *session) Complete(ctx context.Context, answer *journal.Answer) (bool, e
 		return false, err
 	}
 	if loggedOut {
-		err = s.login(ctx, m, m.Wrapping.appRoleMount(), map[string]any{"role_id": m.Wrapping.RoleID, "secret_id": fields(m.Data)["secret_id"]})
+		wrapped := fields(m.Data)
+		id, _ := wrapped["secret_id"].(string)
+		if uses, told := wrapped["secret_id_num_uses"].(json.Number); told && uses != "1" {
+			m.SecretID, m.SecretAccessor = id, m.secretAccessor()
+		}
+		err = s.loginAppRole(ctx, m, id)
 	} else {
 		err = s.read(ctx, m, paths[unread])
 	}
@@ -39,6 +44,10 @@ func (s *session) Complete(ctx context.Context, answer *journal.Answer) (bool, e
 		return false, err
 	}
 	return true, s.store(m, answer)
+}
+
+func (s *session) loginAppRole(ctx context.Context, m *membership, secretID string) error {
+	return s.login(ctx, m, m.Wrapping.appRoleMount(), map[string]any{"role_id": m.Wrapping.RoleID, "secret_id": secretID})
 }
 
 // Refresh implements [join.Refresher].

@@ -26,12 +26,18 @@ type membership struct {
 	Dir       string   `json:"dir"`
 	Namespace string   `json:"namespace,omitempty"`
 	Wrapping  wrapping `json:"wrapping,omitzero"`
-	// Data is what was wrapped, as it came, unless that was a token. A secret id is dropped once it is used.
+	// Data is what was wrapped, as it came, unless that was a token.
 	Data     json.RawMessage `json:"data,omitempty"`
 	Token    string          `json:"token,omitempty"`
 	Accessor string          `json:"accessor,omitempty"`
 	Policies []string        `json:"policies,omitempty"`
 	Expires  time.Time       `json:"expires,omitzero"`
+	Lease    journal.Lease   `json:"lease,omitzero"`
+	// Counted is set for a token that is good for only so many requests.
+	Counted bool `json:"counted,omitempty"`
+	// SecretID is kept after a login only if it is good for another.
+	SecretID       string `json:"secret_id,omitempty"`
+	SecretAccessor string `json:"secret_accessor,omitempty"`
 	// Secrets are the replies for `read`, by path.
 	Secrets map[string]json.RawMessage `json:"secrets,omitempty"`
 	// Leased are those of its paths that made a credential, and so are never read again.
@@ -171,12 +177,9 @@ func (*session) Ask(context.Context) (*journal.Answer, error) { return nil, nil 
 func (s *session) Redeem(ctx context.Context) (*journal.Answer, error) {
 	m := s.member
 	var err error
-	switch m.Mode {
-	case modeAWS:
-		err = s.login(ctx, m, "auth/"+cmp.Or(trim(s.options.AWS.Mount), modeAWS), s.signed)
-	case modeJWT:
-		err = s.login(ctx, m, "auth/"+cmp.Or(trim(s.options.JWT.Mount), modeJWT), map[string]any{"role": s.options.JWT.Role, "jwt": s.spend.Reveal()})
-	default:
+	if m.Mode == modeAWS || m.Mode == modeJWT {
+		err = s.loginAsMachine(ctx, m)
+	} else {
 		err = s.unwrap(ctx)
 	}
 	if err != nil {
@@ -185,6 +188,13 @@ func (s *session) Redeem(ctx context.Context) (*journal.Answer, error) {
 	m.Addresses = s.finder.Answered(m.Addresses)
 	answer := new(journal.Answer)
 	return answer, s.store(m, answer)
+}
+
+func (s *session) loginAsMachine(ctx context.Context, m *membership) error {
+	if m.Mode == modeAWS {
+		return s.login(ctx, m, "auth/"+cmp.Or(trim(s.options.AWS.Mount), modeAWS), s.signed)
+	}
+	return s.login(ctx, m, "auth/"+cmp.Or(trim(s.options.JWT.Mount), modeJWT), map[string]any{"role": s.options.JWT.Role, "jwt": s.spend.Reveal()})
 }
 
 func (s *session) store(m *membership, answer *journal.Answer) (err error) {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/journal"
 	"github.com/tokenjoin/tokenjoin/internal/rest"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
@@ -85,11 +86,18 @@ func (s *session) dead(err error) error {
 	return fault.New(fault.Refused, "%w, at %s", ErrExpired, s.expires.Format(time.RFC3339)).Next(mintAnother)
 }
 
-// adopt takes the token from a reply. Its expiry goes by the server's clock.
+// adopt takes the token from a reply.
 func (s *session) adopt(m *membership, r *reply) {
 	m.Token, m.Accessor, m.Policies, m.Data = r.Auth.ClientToken, r.Auth.Accessor, r.Auth.Policies, nil
+	m.Counted = r.Auth.Uses > 0
+	s.date(m, r)
+}
+
+// date takes the token's life from a reply. Its expiry goes by the server's clock.
+func (s *session) date(m *membership, r *reply) {
 	if now := s.finder.Client.Seen().Time; r.Auth.LeaseDuration > 0 && !now.IsZero() {
-		m.Expires = now.Add(time.Duration(r.Auth.LeaseDuration) * time.Second)
+		m.Lease = journal.NewLease(time.Duration(r.Auth.LeaseDuration) * time.Second)
+		m.Expires = now.Add(m.Lease.For)
 	}
 }
 

@@ -1,0 +1,54 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/journal"
+)
+
+// tendingCommand completes a command about joins that have been made already.
+func (a *app) tendingCommand(cmd *cobra.Command, run func(*join.Engine, context.Context, join.Request) ([]join.Report, error)) *cobra.Command {
+	f, set := new(guestFlags), cmd.Flags()
+	set.DurationVar(&f.timeout, "timeout", time.Minute, "wait at most this `DURATION`; 0 tries once")
+	set.StringArrayVar(&f.addresses, "address", nil, "try `HOST:PORT` ahead of the addresses in the journal (repeatable)")
+	set.StringVar(&f.config, "config", "", "read `FILE` instead of the usual config files")
+	set.StringVar(&f.stateDir, "state-dir", journal.DefaultDir, "the journal is in `DIR`")
+	set.StringVar(&f.lxdSocket, "lxd-socket", "", "read this instance's id and keys from the guest socket at `PATH`")
+	cmd.Args = cobra.ArbitraryArgs
+	cmd.RunE = func(cmd *cobra.Command, names []string) error {
+		var reports []join.Report
+		req, err := a.request(f, names)
+		if err == nil {
+			reports, err = run(a.engine(f), cmd.Context(), req)
+		}
+		if err == nil && len(reports) == 0 && !a.json {
+			fmt.Fprintln(a.stdout, "nothing to "+cmd.Name())
+		}
+		return a.report(reports, err, false)
+	}
+	return cmd
+}
+
+func (a *app) renewCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "renew [NAME...]",
+		Short: "Renew the credentials that are due, with no new token",
+		Long: `Renews every join's credentials, or only those named, once half of their life is
+gone. An LXD or Incus client gets a new key and certificate. A Vault token is
+extended, and a login to Vault or Consul is made again before it runs out.
+
+With nothing due it exits 0, and touches neither the disk nor a server. It exits 4
+for credentials that are due and cannot be made to last. After an interruption,
+"renew" or "join" finishes the work. tokenjoin-renew.timer runs it.`,
+		Example: "  tokenjoin renew\n  tokenjoin renew --force host",
+	}
+	force := cmd.Flags().Bool("force", false, "renew now, whether it is due or not")
+	return a.tendingCommand(cmd, func(e *join.Engine, ctx context.Context, req join.Request) ([]join.Report, error) {
+		return e.Renew(ctx, req, *force)
+	})
+}

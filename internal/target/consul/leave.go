@@ -1,0 +1,51 @@
+package consul
+
+import (
+	"context"
+	"net/http"
+
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/journal"
+	"github.com/tokenjoin/tokenjoin/internal/quote"
+	"github.com/tokenjoin/tokenjoin/internal/secret"
+)
+
+// Chores implements [join.Leaver].
+func (s *session) Chores(attempt *journal.Attempt) ([]journal.Chore, error) {
+	m, err := decodeMembership(attempt.Answer)
+	if err != nil {
+		return nil, err
+	}
+	token := journal.Chore{What: "the agent's token is still valid", Command: "consul acl token delete -id " + quote.Shell(m.Accessor)}
+	if m.Accessor == "" {
+		token = journal.Chore{What: "the agent's token is still valid; delete the one with the node identity " + m.Node, Command: "consul acl token list"}
+	}
+	return append([]journal.Chore{token}, s.nodeChores(m)...), nil
+}
+
+func (s *session) nodeChores(m *membership) []journal.Chore {
+	if !s.Leaving || m.Node == "" {
+		return nil
+	}
+	return []journal.Chore{{What: "once its agent is stopped, the node may still be listed", Command: "consul force-leave -prune " + quote.Shell(m.Node)}}
+}
+
+// Revoke implements [join.Revoker]. Only a token that a login made can end itself.
+func (s *session) Revoke(ctx context.Context, attempt *journal.Attempt) ([]journal.Chore, error) {
+	m, err := decodeMembership(attempt.Answer)
+	if err != nil || m.Mode != modeLogin {
+		return s.Chores(attempt)
+	}
+	if err := s.connect(ctx, m); err != nil {
+		return nil, err
+	}
+	a := newAPI(s.finder.Client, secret.New(m.Token), m.Datacenter)
+	switch err := a.doubt(ctx, a.do(ctx, http.MethodPost, "/v1/acl/logout", nil, nil)); {
+	case err == nil, unknownToken(err):
+		return s.nodeChores(m), nil
+	case fault.Is(err, fault.Refused):
+		return s.Chores(attempt)
+	default:
+		return nil, err
+	}
+}

@@ -1,0 +1,99 @@
+package lxd
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"slices"
+
+	"github.com/canonical/lxd/shared"
+
+	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/journal"
+	"github.com/tokenjoin/tokenjoin/internal/pinned"
+)
+
+// fingerprint is "" for a pair with no certificate.
+func (k keyPair) fingerprint() string {
+	cert, err := shared.ParseCert([]byte(k.Cert))
+	if err != nil {
+		return ""
+	}
+	return pinned.Fingerprint(cert)
+}
+
+// removal is the command that ends the trust in a pair.
+func (m *membership) removal(pair keyPair, why string) journal.Chore {
+	command := "lxc config trust remove "
+	if m.Incus {
+		command = "incus config trust remove "
+	} else if m.Identity {
+		command = "lxc auth identity delete tls/"
+	}
+	return journal.Chore{What: why, Command: command + pair.fingerprint()}
+}
+
+// held lists the pairs that the server may trust for a membership, and that no other join needs it to.
+func (s *session) held(m *membership) (pairs []keyPair) {
+	if !slices.ContainsFunc(s.sharers(m.keyPair), func(k join.Known) bool { return k.Answer != nil && k.Answer.Details["fingerprint"] == m.Fingerprint }) {
+		pairs = append(pairs, m.keyPair)
+	}
+	var next keyPair
+	if s.Leaving && json.Unmarshal(s.Claim, &next) == nil {
+		pairs = append(pairs, next)
+	}
+	return pairs
+}
+
+// Chores implements [join.Leaver].
+func (s *session) Chores(attempt *journal.Attempt) (chores []journal.Chore, err error) {
+	m, err := decodeMembership(attempt.Answer.Data)
+	if err != nil {
+		return nil, err
+	}
+	for _, pair := range s.held(m) {
+		chores = append(chores, m.removal(pair, "the server may still trust this certificate"))
+	}
+	return chores, nil
+}
+
+// Revoke implements [join.Revoker].
+func (s *session) Revoke(ctx context.Context, attempt *journal.Attempt) (left []journal.Chore, err error) {
+	m, err := decodeMembership(attempt.Answer.Data)
+	if err != nil {
+		return nil, err
+	}
+	// Such a pair may be in every machine of an image.
+	if !m.homemade() && (attempt.Token == "" || m.Spare) {
+		return []journal.Chore{m.removal(m.keyPair, "the server trusted this key pair before the join, and still does")}, nil
+	}
+	for _, pair := range s.held(m) {
+		s.Close()
+		if s.link, err = s.connect(ctx, s.addresses(m), m.Fingerprint, pair); err != nil {
+			return nil, err
+		}
+		if err := s.link.deleteSelf(ctx); err != nil {
+			return nil, err
+		}
+		if s.link.trusted() {
+			left = append(left, m.removal(pair, "the server does not let this client remove its own certificate"))
+		}
+	}
+	return left, nil
+}
+
+// deleteSelf ends with the server's word on whether it still trusts us.
+func (l *link) deleteSelf(ctx context.Context) error {
+	if !l.trusted() {
+		return nil
+	}
+	lxd := call(ctx, l.Client)
+	_, _, err := lxd.RawQuery(http.MethodDelete, l.certificatePath(), nil, "")
+	if l.mayBeIdentity(err) {
+		_, _, err = lxd.RawQuery(http.MethodDelete, l.identityPath(), nil, "")
+	}
+	if err != nil && !denied(err) && status(err) != http.StatusBadRequest {
+		return l.failure(err)
+	}
+	return l.refresh(ctx)
+}

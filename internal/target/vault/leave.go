@@ -1,0 +1,94 @@
+package vault
+
+import (
+	"context"
+	"net/http"
+	"path"
+
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/journal"
+	"github.com/tokenjoin/tokenjoin/internal/quote"
+	"github.com/tokenjoin/tokenjoin/internal/rest"
+	"github.com/tokenjoin/tokenjoin/internal/secret"
+)
+
+// Chores implements [join.Leaver].
+func (*session) Chores(attempt *journal.Attempt) (chores []journal.Chore, err error) {
+	m, err := decodeMembership(attempt.Answer)
+	if err != nil {
+		return nil, err
+	}
+	if m.Mode == modeKV {
+		chores = append(chores, journal.Chore{What: "this machine has seen the secret at " + m.Wrapping.CreationPath + "; change it if that matters"})
+	}
+	if m.Token != "" {
+		chores = append(chores, m.tokenChore())
+	}
+	if m.secretAccessor() != "" {
+		chores = append(chores, m.secretChore())
+	}
+	return chores, nil
+}
+
+// Revoke implements [join.Revoker]. A token takes its leases and its child tokens with it.
+func (s *session) Revoke(ctx context.Context, attempt *journal.Attempt) (left []journal.Chore, err error) {
+	m, err := decodeMembership(attempt.Answer)
+	if err != nil || m.Token == "" {
+		return s.Chores(attempt)
+	}
+	if err := s.connect(ctx, m); err != nil {
+		return nil, err
+	}
+	a := s.api(m, secret.New(m.Token))
+	if accessor := m.secretAccessor(); accessor != "" && s.Leaving {
+		_, err := a.do(ctx, http.MethodPost, m.destroyPath(), map[string]string{"secret_id_accessor": accessor})
+		switch {
+		case rest.Says(err, "failed to find accessor"):
+		case fault.Is(err, fault.Refused):
+			left = append(left, m.secretChore())
+		case err != nil:
+			return nil, err
+		}
+	}
+	switch _, err = a.do(ctx, http.MethodPost, "auth/token/revoke-self", nil); {
+	case rest.Says(err, "invalid token"):
+	case fault.Is(err, fault.Refused):
+		left = append(left, m.tokenChore())
+	case err != nil:
+		return nil, err
+	}
+	return left, nil
+}
+
+// secretAccessor names a secret id that may still be good for a login.
+func (m *membership) secretAccessor() string {
+	if unused, _ := fields(m.Data)["secret_id_accessor"].(string); m.Mode == modeAppRole && unused != "" {
+		return unused
+	}
+	return m.SecretAccessor
+}
+
+func (m *membership) destroyPath() string {
+	return path.Dir(m.Wrapping.CreationPath) + "/secret-id-accessor/destroy"
+}
+
+func (m *membership) command(verb string) string {
+	if m.Namespace != "" {
+		verb += " -namespace=" + quote.Shell(m.Namespace)
+	}
+	return "vault " + verb + " "
+}
+
+func (m *membership) tokenChore() journal.Chore {
+	if m.Accessor == "" {
+		return journal.Chore{What: "a batch token cannot be revoked, and works until it expires"}
+	}
+	return journal.Chore{What: "the token may still be valid", Command: m.command("token revoke") + "-accessor " + quote.Shell(m.Accessor)}
+}
+
+func (m *membership) secretChore() journal.Chore {
+	return journal.Chore{
+		What:    "the secret id may still be good for a login",
+		Command: m.command("write") + quote.Shell(m.destroyPath()) + " secret_id_accessor=" + quote.Shell(m.secretAccessor()),
+	}
+}
