@@ -33,6 +33,8 @@ func manPage(root *cobra.Command, version, date string) string {
 		{"/var/lib/tokenjoin", "The state of each join. Removing the package keeps it."},
 		{"tokenjoin.service", "Joins at boot. Units that are ordered after it start once the credentials are written, or its first try has failed."},
 		{"tokenjoin-redact.service", "Hides tokens in cloud-init's files before logins open."},
+		{"tokenjoin-renew.timer", "Runs renew every five minutes."},
+		{"tokenjoin-sweep.timer, /etc/tokenjoin/sweep.env", "Runs sweep every five minutes, once you enable it. The file holds its variables, and SWEEP_ARGS."},
 	} {
 		p.macro("TP\n.I %s", escape(file[0]))
 		p.text(file[1])

@@ -42,11 +42,16 @@ func TestSystemdAcceptsTheUnits(t *testing.T) {
 	// With the machine's own targets beside them, a cycle in the ordering would show.
 	lab.Must(t, os.MkdirAll(root+"/usr/local/lib/systemd", 0o755))
 	run(t, "", nil, "cp", "-a", "/lib/systemd/system", root+"/usr/local/lib/systemd/")
-	for unit, exposure := range map[string]string{"tokenjoin.service": "75", "tokenjoin-redact.service": "45"} {
+	for unit, exposure := range map[string]string{
+		"tokenjoin.service": "75", "tokenjoin-redact.service": "45", "tokenjoin-renew.service": "75", "tokenjoin-sweep.service": "55",
+		"tokenjoin-renew.timer": "", "tokenjoin-sweep.timer": "",
+	} {
 		if output := run(t, "", nil, "systemd-analyze", "verify", "--man=no", "--root", root, units+unit); strings.Contains(output, "tokenjoin") {
 			t.Error(output)
 		}
-		run(t, "", nil, "systemd-analyze", "security", "--offline=true", "--threshold", exposure, units+unit)
+		if exposure != "" {
+			run(t, "", nil, "systemd-analyze", "security", "--offline=true", "--threshold", exposure, units+unit)
+		}
 	}
 }
 

@@ -76,7 +76,7 @@ func (r scratchRoot) run(t *testing.T, argv ...string) string {
 }
 
 func (r scratchRoot) enabled(unit string) bool {
-	return r.has("/etc/systemd/system/multi-user.target.wants/" + unit)
+	return r.has("/etc/systemd/system/multi-user.target.wants/"+unit) || r.has("/etc/systemd/system/timers.target.wants/"+unit)
 }
 
 func TestFromInstallToRemoval(t *testing.T) {
@@ -112,6 +112,12 @@ func TestFromInstallToRemoval(t *testing.T) {
 			if !root.enabled("tokenjoin.service") || !root.enabled("tokenjoin-redact.service") {
 				t.Error("the units are not both enabled")
 			}
+			// A first boot applies the presets, and by default they enable everything.
+			for _, script := range []string{"true", "systemctl preset tokenjoin-renew.timer tokenjoin-sweep.timer"} {
+				if shell(script); !root.enabled("tokenjoin-renew.timer") || root.enabled("tokenjoin-sweep.timer") {
+					t.Errorf("after %s, want the timer of renew enabled, and not that of sweep", script)
+				}
+			}
 			if got := shell(pythonFindsIt); got != "True\n" {
 				t.Errorf("Python looks for the cloud-init module: %s", got)
 			}
@@ -120,12 +126,18 @@ func TestFromInstallToRemoval(t *testing.T) {
 			if len(server.Certificates(t, token.Name)) != 1 || root.has("/etc/tokenjoin/token") {
 				t.Fatal("the unit's command did not join and erase the token")
 			}
+			joinedWith := server.Certificates(t, token.Name)[0]
+			shell(lab.UnitSetting(t, root.path("/usr/lib/systemd/system/tokenjoin-renew.service"), "ExecStart") + " --force")
+			if now := server.Certificates(t, token.Name); len(now) != 1 || now[0] == joinedWith {
+				t.Error("the command of the renewing unit did not find the join")
+			}
 			lab.WriteFile(t, root.path("/etc/tokenjoin/config.yaml"), "joins: {}\n")
 			const kept = "find /root/.config/lxc /var/lib/tokenjoin /etc/tokenjoin -type f | sort | xargs sha256sum"
 			before := shell(kept)
 
-			shell("systemctl disable tokenjoin.service; " + format.upgrade)
-			if root.enabled("tokenjoin.service") || !root.enabled("tokenjoin-redact.service") {
+			shell("systemctl disable tokenjoin.service tokenjoin-renew.timer; systemctl enable tokenjoin-sweep.timer; " + format.upgrade)
+			if root.enabled("tokenjoin.service") || !root.enabled("tokenjoin-redact.service") ||
+				root.enabled("tokenjoin-renew.timer") || !root.enabled("tokenjoin-sweep.timer") {
 				t.Error("the upgrade changed which units are enabled")
 			}
 			root.run(t, "/usr/bin/tokenjoin", "status", "--verify")
