@@ -59,7 +59,7 @@ func installProvider(dir string) error {
 // Tofu is an operator's working folder, in which the real OpenTofu runs with the provider under test.
 type Tofu struct {
 	Dir  string
-	Home string // $HOME, outside Dir
+	Home string // $HOME whatever Env says, since the provider is installed there
 	Env  []string
 }
 
@@ -90,7 +90,7 @@ func (f *Tofu) Command(t T, args ...string) *exec.Cmd {
 	t.Helper()
 	cmd := exec.Command(filepath.Join(Unpacked(t, "opentofu"), "bin", "tofu"), args...)
 	cmd.Dir = f.Dir
-	cmd.Env = append([]string{"HOME=" + f.Home, "PATH=" + systemPath, "TMPDIR=" + os.TempDir(), "TF_INPUT=0", "TF_CLI_ARGS=-no-color"}, f.Env...)
+	cmd.Env = slices.Concat([]string{"PATH=" + systemPath, "TMPDIR=" + os.TempDir(), "TF_INPUT=0", "TF_CLI_ARGS=-no-color"}, f.Env, []string{"HOME=" + f.Home})
 	return cmd
 }
 

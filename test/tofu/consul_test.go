@@ -83,7 +83,7 @@ func TestOneApplyBootstrapsAndMintsForUserData(t *testing.T) {
 	t.Parallel()
 	c, store := startFreshConsul(t), filepath.Join(lab.Dir(t), "consul.token")
 	f := lab.NewTofu(t, "TF_VAR_address=https://"+c.Servers[0].HTTPS(), "TF_VAR_ca="+c.CAFile, "TF_VAR_store="+store,
-		"CONSUL_HTTP_TOKEN_FILE=/nonexistent") // the provider block must win over it
+		"CONSUL_HTTP_TOKEN_FILE="+lab.WriteFile(t, store+".other", secret.NewUUID().Reveal())) // the provider block must win over it
 	f.Write(t, wholeCluster)
 	f.Trace()
 	f.Plan(t, "-out=create").Expect(t, hasChanges)
@@ -207,7 +207,7 @@ func TestConsulTickets(t *testing.T) {
 		m := lab.NewMachine(t)
 		agent := c.NewAgent(t, m.Out)
 		m.GiveToken(t, f.Output(t, "ticket"))
-		m.GiveConfig(t, "joins:\n  default:\n    consul: {version: 1.8.7, data_dir: "+agent.DataDir+"}\n")
+		m.GiveConfig(t, "joins: {default: {consul: {data_dir: "+agent.DataDir+"}}}")
 		join := lab.Start(t, m.JoinCommand())
 		lab.Eventually(t, func() error { _, err := os.Stat(filepath.Join(m.Out, "tokenjoin.json")); return err })
 		agent.Start(t)
