@@ -128,7 +128,7 @@ func TestSweepNomadAroundAReceipt(t *testing.T) {
 		}))
 		guest, _ = machineHolding(t, line)
 		wantFailure(t, guest.Join(t, briefly), exitUnreached)
-		if status := guest.Status(t); status.Exit == 0 || exists(filepath.Join(guest.Out, "tokenjoin.token")) {
+		if status := guest.Status(t); !strings.Contains(status.Stdout, "interrupted") || exists(filepath.Join(guest.Out, "tokenjoin.token")) {
 			t.Fatalf("an unconfirmed token is in use: %v", status)
 		}
 		cut.Store(false)

@@ -215,7 +215,7 @@ func (m ticketMode) track(t *testing.T, line string) operator.Tracker {
 		Close()
 	}
 	var err error
-	switch network, log := pinned.System(), slog.New(slog.DiscardHandler); m.kind {
+	switch network, log := pinned.System(), slog.New(slog.NewTextHandler(t.Output(), nil)); m.kind {
 	case "consul":
 		o, err = consul.NewOperator(m.getenv, network, log)
 	case "vault":

@@ -68,6 +68,8 @@ func TestCancelRacesAMachine(t *testing.T) {
 		}
 		// The delay closes in on the moment at which the machine starts to win.
 		won := 0
+		ctx, cancel := context.WithTimeout(t.Context(), lab.Patience)
+		defer cancel()
 		for round, delay := 0, 8*time.Millisecond; round < 12; round++ {
 			before, line := len(m.made(t)), m.mint(t)
 			guest, _ := machineHolding(t, line)
@@ -75,7 +77,7 @@ func TestCancelRacesAMachine(t *testing.T) {
 			wantTracked(t, tracker.State, operator.Pending)
 			run := lab.Start(t, guest.JoinCommand())
 			time.Sleep(delay)
-			state, err := tracker.Cancel(t.Context())
+			state, err := tracker.Cancel(ctx)
 			lab.Must(t, err)
 			if result := run.Wait(t); state != operator.Expired {
 				result.Expect(t, 0)
