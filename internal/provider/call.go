@@ -40,6 +40,10 @@ type step struct {
 // do runs a step, and reports whether it worked.
 func (p *plugin) do(ctx context.Context, s step, work func(context.Context, call) error) bool {
 	err := p.run(ctx, s, work)
+	if err != nil && ctx.Err() != nil {
+		// The operator's code cannot tell an interrupt from a server that is slow, and would blame the network.
+		err = fault.New(fault.Unreachable, "interrupted: %w", err).Next("apply again")
+	}
 	if err != nil {
 		s.diags.AddError("Cannot "+s.what, explain(err))
 	}

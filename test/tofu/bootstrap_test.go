@@ -17,9 +17,8 @@ import (
 
 // freshCluster is a cluster that nobody has bootstrapped.
 type freshCluster struct {
-	kind string
-	env  []string
-	get  func(token, path string) (status int, body string)
+	env []string
+	get func(token, path string) (status int, body string)
 }
 
 func startFreshConsul(t *testing.T) *lab.Consul {
@@ -32,13 +31,13 @@ func startFresh(t *testing.T, kind string) freshCluster {
 	t.Helper()
 	if kind == "nomad" {
 		n := lab.StartNomad(t, lab.NomadOptions{NoBootstrap: true})
-		return freshCluster{kind, n.Env(), func(token, path string) (int, string) {
+		return freshCluster{n.Env(), func(token, path string) (int, string) {
 			reply := n.CallAs(t, token, http.MethodGet, path, nil)
 			return reply.Status, reply.Body
 		}}
 	}
 	c := startFreshConsul(t)
-	return freshCluster{kind, c.Env(), func(token, path string) (int, string) {
+	return freshCluster{c.Env(), func(token, path string) (int, string) {
 		reply := c.CallAs(t, token, http.MethodGet, path, nil)
 		return reply.Status, reply.Body
 	}}
@@ -149,23 +148,19 @@ func TestBootstrapFollowsTheCluster(t *testing.T) {
 	file := filepath.Join(lab.Dir(t), "consul.token")
 	first := startFreshConsul(t)
 	f := lab.NewTofu(t, first.Env()...)
-	f.Write(t, bootstrapOf, "consul", fmt.Sprintf("secret_file = %q\ntimeout = var.timeout", file), `variable "timeout" { default = "2s" }`)
-	lab.Eventually(t, func() error { // the first tries may find the server in its legacy ACL mode
-		if result := f.Apply(t); result.Exit != 0 {
-			return fmt.Errorf("%v", result)
-		}
-		return nil
-	})
+	f.Write(t, bootstrapOf, "consul", fmt.Sprintf("secret_file = %q\ntimeout = var.timeout", file), `variable "timeout" { default = "1m" }`)
+	f.Apply(t).Expect(t, 0)
+	wantSaid(t, f.Apply(t, "-var=timeout=2s").Expect(t, 0), "1 changed") // which the next refresh goes by
 	token := strings.TrimSpace(lab.ReadFile(t, file))
 
 	first.Servers[0].Stop()
-	wantSaid(t, f.Plan(t).Expect(t, noChanges), "taken to be unchanged")
+	wantSaid(t, f.Plan(t, "-var=timeout=2s").Expect(t, noChanges), "taken to be unchanged")
 
 	rebuilt := startFresh(t, "consul")
 	f.Env = rebuilt.env
-	wantSaid(t, f.Apply(t, "-var=timeout=1m").Expect(t, 0), "1 added")
+	wantSaid(t, f.Apply(t).Expect(t, 0), "1 added")
 	rebuilt.wantManages(t, token, f.Output(t, "accessor"))
 
 	lab.Must(t, os.Remove(file))
-	wantSaid(t, f.Plan(t, "-var=timeout=1m").Expect(t, noChanges), "holds no secret", "put the secret back")
+	wantSaid(t, f.Plan(t).Expect(t, noChanges), "holds no secret", "put the secret back")
 }

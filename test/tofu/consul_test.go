@@ -20,7 +20,9 @@ import (
 // wantNoTicket checks that the cluster has nothing that a mint makes.
 func wantNoTicket(t *testing.T, c *lab.Consul) {
 	t.Helper()
-	minted := func(text string) bool { return strings.HasPrefix(text, "tokenjoin") && !strings.Contains(text, "bootstrap") }
+	minted := func(text string) bool {
+		return strings.HasPrefix(text, "tokenjoin") && !strings.Contains(text, "bootstrap")
+	}
 	tokens := c.Tokens(t, func(k lab.ConsulToken) bool { return minted(k.Description) })
 	if keys := c.Keys(t, "tokenjoin/"); len(tokens)+len(keys) > 0 || slices.ContainsFunc(c.Policies(t), minted) {
 		t.Errorf("left in Consul: %v, %v, among the policies %v", tokens, keys, c.Policies(t))
@@ -112,8 +114,8 @@ func TestOneApplyBootstrapsAndMintsForUserData(t *testing.T) {
 	again.GiveToken(t, line)
 	wantSaid(t, again.Join(t).Expect(t, 4), "the ticket is spent")
 
-	// A change that rebuilds the server leaves the provider block unknown in the plan.
-	wantSaid(t, f.Apply(t, "-replace=terraform_data.server").Expect(t, 0), "1 added, 1 changed, 1 destroyed")
+	// A new server leaves the provider block unknown in the plan.
+	wantSaid(t, f.Apply(t, "-replace=terraform_data.server").Expect(t, 0), "Deferred due to pending dependencies", "1 to add")
 	if f.Output(t, "ticket") != line {
 		t.Error("the user-data has changed")
 	}

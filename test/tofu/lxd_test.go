@@ -163,23 +163,23 @@ func TestLXDJoinThatFailsLeavesNothing(t *testing.T) {
 	t.Parallel()
 	h := startHost(t)
 	instance := h.NewInstance(t)
-	wantUndone := func(result lab.Result) {
+	wantUndone := func(result lab.Result, message string) {
 		t.Helper()
-		wantSaid(t, result.Expect(t, 1), "has not joined, so the token was cancelled")
+		wantSaid(t, result.Expect(t, 1), message)
 		h.wantNothing(t, instance)
 		if state := h.tofu.Run(t, "state", "list").Stdout; state != "" {
 			t.Errorf("the state holds %s", state)
 		}
 	}
 	h.declare(t, instance, "wait = true\ntimeout = \"3s\"")
-	wantUndone(h.tofu.Apply(t))
+	wantUndone(h.tofu.Apply(t), "has not joined, so the token was cancelled")
 
 	h.declare(t, instance, "wait = true")
 	cmd := h.tofu.Command(t, "apply", "-auto-approve")
 	apply := lab.Start(t, cmd)
 	awaitKey(t, instance, apply)
 	lab.Must(t, cmd.Process.Signal(os.Interrupt))
-	wantUndone(apply.Wait(t))
+	wantUndone(apply.Wait(t), "interrupted: ")
 }
 
 func TestDeadLXDJoinIsReplaced(t *testing.T) {
@@ -249,4 +249,30 @@ func TestLXDJoinRevokesOnlyItsOwn(t *testing.T) {
 	boot(t, instance)
 	h.tofu.Destroy(t).Expect(t, 0)
 	h.onlyCertificate(t, instance.Name)
+}
+
+func TestManyLXDJoinsInOneApply(t *testing.T) {
+	t.Parallel()
+	h := startHost(t)
+	var instances []*lab.Instance
+	for i := range 8 {
+		instances = append(instances, h.NewInstanceIn(t, "default", fmt.Sprint("worker", i)))
+	}
+	h.tofu.Write(t, `
+variable "round" { default = 1 }
+resource "tokenjoin_lxd_join" "it" {
+  count    = %d
+  instance = "worker${count.index}"
+  triggers = { round = var.round }
+}`, len(instances))
+	h.tofu.Apply(t).Expect(t, 0)
+	// Some now revoke, and may remove the ledger, while others mint.
+	wantSaid(t, h.tofu.Apply(t, "-var=round=2").Expect(t, 0), "8 added, 0 changed, 8 destroyed")
+	for _, instance := range instances {
+		if token := lab.ParseToken(t, instance.Get(t, tokenKey)); token.Name != instance.Name || !h.Pending(t, token) {
+			t.Errorf("%s has no live token of its own", instance.Name)
+		}
+	}
+	h.tofu.Destroy(t).Expect(t, 0)
+	h.wantNothing(t, instances...)
 }
