@@ -109,7 +109,20 @@ func newServer(t T, flavor Flavor) *Server {
 func (s *Server) initialize(t T) {
 	t.Helper()
 	s.Configure(t, "core.https_address", s.Address)
-	s.Call(t, http.MethodPost, "/1.0/storage-pools", map[string]any{"name": "default", "driver": "dir"}, nil)
+	s.addStorage(t)
+}
+
+// AddClusterStorage lets the cluster of StartCluster hold empty instances.
+func (s *Server) AddClusterStorage(t T) {
+	t.Helper()
+	s.addStorage(t, "?target=first", "?target=second")
+}
+
+func (s *Server) addStorage(t T, members ...string) {
+	t.Helper()
+	for _, target := range append(members, "") {
+		s.Call(t, http.MethodPost, "/1.0/storage-pools"+target, map[string]any{"name": "default", "driver": "dir"}, nil)
+	}
 	s.Call(t, http.MethodPatch, "/1.0/profiles/default", map[string]any{
 		// The lab has too few ids to map an unprivileged instance. None is ever started.
 		"config":  map[string]string{"security.privileged": "true"},

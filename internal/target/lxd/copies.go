@@ -63,7 +63,7 @@ func (o *Operator) sightings(ctx context.Context, instances []*api.Instance) ([]
 		}
 		for _, profile := range profiles {
 			scan(project.Name, profile.Name, profile.Config, func(key string) *operator.Copy {
-				return &operator.Copy{Place: key + " of the profile " + label(project.Name, profile.Name), Command: o.command(project.Name, "profile", "unset", profile.Name, key)}
+				return &operator.Copy{Place: key + " of the profile " + label(project.Name, profile.Name), Command: o.command(project.Name, "profile", "unset", o.at(profile.Name), key)}
 			})
 		}
 	}
@@ -72,7 +72,7 @@ func (o *Operator) sightings(ctx context.Context, instances []*api.Instance) ([]
 
 func (o *Operator) deleteSnapshot(inst *api.Instance, name string) string {
 	if o.server.Environment.Server == "incus" {
-		return o.command(inst.Project, "snapshot", "delete", inst.Name, name)
+		return o.command(inst.Project, "snapshot", "delete", o.at(inst.Name), name)
 	}
-	return o.command(inst.Project, "delete", inst.Name+"/"+name)
+	return o.command(inst.Project, "delete", o.at(inst.Name+"/"+name))
 }

@@ -76,7 +76,7 @@ func (k *keyDestination) Put(ctx context.Context, token secret.Value) error {
 		}
 		if held := family(inst.Config[k.Key]); held != "" && held != family(token.Reveal()) {
 			return fault.New(fault.Usage, "%s %w", k, ErrKeyTaken).
-				Next("give this join a name of its own with --join-name, or run `%s`", k.o.command(k.Project, "config", "unset", k.Instance, k.Key))
+				Next("give this join a name of its own with --join-name, or run `%s`", k.o.command(k.Project, "config", "unset", k.o.at(k.Instance), k.Key))
 		}
 		if failure = cmp.Or(contend(ctx, try), k.o.setKey(ctx, k.Place, token)); errors.Is(failure, ErrNoRights) || ctx.Err() != nil {
 			break
@@ -121,7 +121,7 @@ func (o *Operator) unsetKey(ctx context.Context, p Place, dead func(text string)
 	}
 	cause := cmp.Or(failure, errKeptChanging())
 	return fault.New(fault.Of(cause).Class, "cannot unset %s of %s: %w", p.Key, label(p.Project, p.Instance), cause).
-		Next("run `%s`", o.command(p.Project, "config", "unset", p.Instance, p.Key))
+		Next("run `%s`", o.command(p.Project, "config", "unset", o.at(p.Instance), p.Key))
 }
 
 // contend keeps editors that have collided from colliding again.
@@ -153,20 +153,20 @@ func (o *Operator) mustFind(ctx context.Context, p Place) (*instance, error) {
 		return nil, err
 	}
 	if p.Instance == "" || strings.Contains(p.Instance, "/") {
-		return nil, fault.New(fault.Usage, "%q is not the name of an instance", p.Instance).Next("see `%s`", o.command(p.Project, "list"))
+		return nil, fault.New(fault.Usage, "%q is not the name of an instance", p.Instance).Next("see `%s`", o.command(p.Project, "list", o.at("")))
 	}
 	inst, err := o.instance(ctx, p.Project, p.Instance)
 	if inst != nil || err != nil {
 		return inst, err
 	}
 	return nil, cmp.Or(o.checkProject(ctx, p.Project), error(fault.New(fault.Usage, "%s: %w", label(p.Project, p.Instance), ErrNoInstance).
-		Next("create it first, or look for its name and --project in `%s`", o.command("", "list", "--all-projects"))))
+		Next("create it first, or look for its name and --project in `%s`", o.command("", "list", o.at(""), "--all-projects"))))
 }
 
 func (o *Operator) checkProject(ctx context.Context, name string) error {
 	err := o.get(ctx, "/1.0/projects/"+url.PathEscape(name), nil)
 	if name == "" || status(err) == http.StatusNotFound {
-		return fault.New(fault.Usage, "%q: %w", name, ErrNoProject).Next("see `%s`", o.command("", "project", "list"))
+		return fault.New(fault.Usage, "%q: %w", name, ErrNoProject).Next("see `%s`", o.command("", "project", "list", o.at("")))
 	}
 	return err
 }

@@ -24,8 +24,8 @@ import (
 // it, and its name can be taken only once, which is the one atomic step that the API has.
 const (
 	ledgerProject     = "tokenjoin"
+	spareLedger       = "tokenjoin-ledger"
 	ledgerDescription = "tokenjoin's record of its joins"
-	ledgerQuery       = "?project=" + ledgerProject
 	entryKey          = "user.tokenjoin.record"
 )
 
@@ -38,6 +38,8 @@ type entry struct {
 	Name string `json:"name"`
 	// Generation grows whenever the name gets a new token. Whoever creates its profile may mint that token.
 	Generation int `json:"generation"`
+	// ID tells an entry from a later one in its profile, since generations start again once a name has none.
+	ID string `json:"id"`
 
 	Restricted bool     `json:"restricted,omitempty"`
 	Projects   []string `json:"projects,omitempty"`
@@ -85,8 +87,6 @@ func entryPrefix(name string) string {
 
 func (e *entry) profile() string { return entryPrefix(e.Name) + strconv.Itoa(e.Generation) }
 
-func (e *entry) path() string { return "/1.0/profiles/" + e.profile() + ledgerQuery }
-
 func (e *entry) content() api.ProfilePut {
 	data, _ := json.Marshal(e) // cannot fail for these types
 	return api.ProfilePut{Description: "tokenjoin: " + e.Name, Config: map[string]string{entryKey: string(data)}}
@@ -101,10 +101,51 @@ func decodeEntry(profile api.Profile) *entry {
 	return e
 }
 
+// findLedger chooses the project, once. A user's own of the usual name will not do: whoever may write there
+// could forge an entry, and have a sweep mint for it.
+func (o *Operator) findLedger(ctx context.Context) error {
+	if err := o.connect(ctx); err != nil || o.ledger != "" {
+		return err
+	}
+	names, err := o.names(ctx, "/1.0/projects")
+	if err != nil {
+		return err
+	}
+	free := []string{ledgerProject, spareLedger}
+	for _, name := range []string{spareLedger, ledgerProject} {
+		if !slices.Contains(names, name) {
+			continue
+		}
+		var project api.Project
+		switch err := o.get(ctx, "/1.0/projects/"+name, &project); {
+		case status(err) == http.StatusNotFound:
+		case err != nil:
+			return err
+		case project.Description == ledgerDescription:
+			o.ledger = name
+			return nil
+		default:
+			free = slices.DeleteFunc(free, func(other string) bool { return other == name })
+		}
+	}
+	if len(free) == 0 {
+		return fault.New(fault.Refused, "the projects %s and %s are both someone else's, and tokenjoin needs one for its records", ledgerProject, spareLedger).
+			Next("rename one of them")
+	}
+	o.ledger = free[0]
+	return nil
+}
+
+func (o *Operator) ledgerPath() string { return "/1.0/profiles?project=" + o.ledger }
+
+func (o *Operator) entryPath(e *entry) string {
+	return "/1.0/profiles/" + e.profile() + "?project=" + o.ledger
+}
+
 // entries lists the ledger by name, and then oldest first.
 func (o *Operator) entries(ctx context.Context) ([]*entry, error) {
 	var profiles []api.Profile
-	if err := o.get(ctx, "/1.0/profiles"+ledgerQuery+"&recursion=1", &profiles); err != nil && status(err) != http.StatusNotFound {
+	if err := o.get(ctx, o.ledgerPath()+"&recursion=1", &profiles); err != nil && status(err) != http.StatusNotFound {
 		return nil, err
 	}
 	var entries []*entry
@@ -117,10 +158,10 @@ func (o *Operator) entries(ctx context.Context) ([]*entry, error) {
 	return entries, nil
 }
 
-// profileNames lists the ledger's profiles without the cost of reading them.
-func (o *Operator) profileNames(ctx context.Context) ([]string, error) {
+// names lists a collection without the cost of reading its members.
+func (o *Operator) names(ctx context.Context, collection string) ([]string, error) {
 	var urls []string
-	if err := o.get(ctx, "/1.0/profiles"+ledgerQuery, &urls); err != nil && status(err) != http.StatusNotFound {
+	if err := o.get(ctx, collection, &urls); err != nil && status(err) != http.StatusNotFound {
 		return nil, err
 	}
 	for i, url := range urls {
@@ -129,22 +170,32 @@ func (o *Operator) profileNames(ctx context.Context) ([]string, error) {
 	return urls, nil
 }
 
+// newest returns a name's highest generation, or 0.
+func (o *Operator) newest(ctx context.Context, name string) (highest int, err error) {
+	profiles, err := o.names(ctx, o.ledgerPath())
+	prefix := entryPrefix(name)
+	for _, profile := range profiles {
+		if number, ok := strings.CutPrefix(profile, prefix); ok {
+			generation, _ := strconv.Atoi(number)
+			highest = max(highest, generation)
+		}
+	}
+	return highest, err
+}
+
 // latest returns a name's newest entry, or nil.
 func (o *Operator) latest(ctx context.Context, name string) (*entry, error) {
+	if err := o.findLedger(ctx); err != nil {
+		return nil, err
+	}
 	for {
-		names, err := o.profileNames(ctx)
-		newest := &entry{Name: name}
-		for _, profile := range names {
-			if number, ok := strings.CutPrefix(profile, entryPrefix(name)); ok {
-				generation, _ := strconv.Atoi(number)
-				newest.Generation = max(newest.Generation, generation)
-			}
-		}
-		if err != nil || newest.Generation == 0 {
+		generation, err := o.newest(ctx, name)
+		if err != nil || generation == 0 {
 			return nil, err
 		}
+		newest := &entry{Name: name, Generation: generation}
 		var profile api.Profile
-		if err := o.get(ctx, newest.path(), &profile); status(err) == http.StatusNotFound {
+		if err := o.get(ctx, o.entryPath(newest), &profile); status(err) == http.StatusNotFound {
 			continue // replaced or removed since it was listed
 		} else if err != nil {
 			return nil, err
@@ -153,46 +204,88 @@ func (o *Operator) latest(ctx context.Context, name string) (*entry, error) {
 			return e, nil
 		}
 		return nil, fault.New(fault.Refused, "the record of %q has been edited, and makes no sense", name).
-			Next("remove it with `%s`", o.command(ledgerProject, "profile", "delete", newest.profile()))
+			Next("remove it with `%s`", o.command(o.ledger, "profile", "delete", o.at(newest.profile())))
 	}
 }
 
-// enter creates an entry, or fails with errOvertaken.
-func (o *Operator) enter(ctx context.Context, e *entry) error {
+// reread returns an entry as it is stored now, or fails with errOvertaken if it is gone.
+func (o *Operator) reread(ctx context.Context, e *entry) (*entry, error) {
+	var profile api.Profile
+	if err := o.get(ctx, o.entryPath(e), &profile); err != nil && status(err) != http.StatusNotFound {
+		return nil, err
+	}
+	if stored := decodeEntry(profile); stored != nil && stored.ID == e.ID {
+		return stored, nil
+	}
+	return nil, errOvertaken
+}
+
+// enter creates e as the successor of old, which may be nil, or fails with errOvertaken. After any failure the
+// entry may exist.
+func (o *Operator) enter(ctx context.Context, old, e *entry) error {
 	create := func() error {
-		return o.do(ctx, http.MethodPost, "/1.0/profiles"+ledgerQuery, api.ProfilesPost{Name: e.profile(), ProfilePut: e.content()}, nil)
+		return o.do(ctx, http.MethodPost, o.ledgerPath(), api.ProfilesPost{Name: e.profile(), ProfilePut: e.content()}, nil)
 	}
 	taken := func(err error) bool {
 		return status(err) == http.StatusConflict || says(err, "already exists", "unique constraint")
 	}
 	err := create()
 	if status(err) == http.StatusNotFound {
-		project := api.ProjectsPost{Name: ledgerProject}
+		project := api.ProjectsPost{Name: o.ledger}
 		project.Description = ledgerDescription
 		project.Config = map[string]string{"features.profiles": "true", "features.images": "false", "features.storage.volumes": "false"}
 		if err = o.do(ctx, http.MethodPost, "/1.0/projects", project, nil); err == nil || taken(err) {
 			err = create()
 		}
 	}
-	if taken(err) || status(err) == http.StatusNotFound {
+	// The last is what a server says when the project goes during the request.
+	if taken(err) || status(err) == http.StatusNotFound || says(err, "constraint failed") {
+		return errOvertaken
+	} else if err != nil {
+		return err
+	}
+	// If the name's entries changed since they were read, a rival has counted to another generation than ours.
+	if old != nil {
+		if _, err := o.reread(ctx, old); err != nil {
+			return err
+		}
+	}
+	newest, err := o.newest(ctx, e.Name)
+	if err == nil && newest != e.Generation {
 		return errOvertaken
 	}
 	return err
 }
 
-// amend stores a change to an entry, or fails with errOvertaken if that is gone.
-func (o *Operator) amend(ctx context.Context, e *entry) error {
-	if err := o.do(ctx, http.MethodPut, e.path(), e.content(), nil); status(err) != http.StatusNotFound {
+// amend changes an entry, here and on the server, or fails with errOvertaken if it is gone.
+func (o *Operator) amend(ctx context.Context, e *entry, change func(*entry)) error {
+	change(e)
+	stored, err := o.reread(ctx, e)
+	if err != nil {
+		return err
+	}
+	change(stored)
+	if err := o.do(ctx, http.MethodPut, o.entryPath(e), stored.content(), nil); status(err) != http.StatusNotFound {
 		return err
 	}
 	return errOvertaken
 }
 
+// strike removes an entry that may be gone already.
+func (o *Operator) strike(ctx context.Context, e *entry) error {
+	if _, err := o.reread(ctx, e); errors.Is(err, errOvertaken) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return o.remove(ctx, o.entryPath(e))
+}
+
 // closeLedger removes the project once it holds no entry. The server refuses if one has come since.
 func (o *Operator) closeLedger(ctx context.Context) {
 	var project api.Project
-	const path = "/1.0/projects/" + ledgerProject
-	if names, err := o.profileNames(ctx); err == nil && len(names) == 1 && o.get(ctx, path, &project) == nil && project.Description == ledgerDescription {
+	path := "/1.0/projects/" + o.ledger
+	if names, err := o.names(ctx, o.ledgerPath()); err == nil && len(names) == 1 && o.get(ctx, path, &project) == nil && project.Description == ledgerDescription {
 		_ = o.remove(ctx, path)
 	}
 }

@@ -3,6 +3,7 @@ package lxd
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"net/http"
@@ -77,8 +78,12 @@ func (o *Operator) plan(ctx context.Context, req MintRequest) (*entry, error) {
 	if err := (ticket.Request{TTL: req.TTL, Addresses: req.Addresses}).Validate(); err != nil {
 		return nil, err
 	}
-	if err := o.connect(ctx); err != nil {
+	if err := o.findLedger(ctx); err != nil {
 		return nil, err
+	}
+	if slices.Contains(want.Projects, o.ledger) {
+		return nil, fault.New(fault.Usage, "the project %s is for tokenjoin's records, and a client that could write there could get any rights", o.ledger).
+			Next("leave it out of --projects")
 	}
 	if req.Place != nil {
 		place := o.whole(*req.Place)
@@ -163,14 +168,16 @@ func (o *Operator) again(ctx context.Context, e, want *entry, v *voucher) (*oper
 		return nil, fault.New(fault.Usage, "%q %w", e.Name, ErrOtherRights).Next("add --replace to cancel that one")
 	}
 	moved, readdressed := want.Home != nil && (e.Home == nil || e.Home.Place != want.Home.Place), len(want.Addresses) > 0 && !slices.Equal(e.Addresses, want.Addresses)
-	if moved {
-		e.Home = want.Home
-	}
-	if readdressed {
-		e.Addresses = want.Addresses
+	change := func(e *entry) {
+		if moved {
+			e.Home = want.Home
+		}
+		if readdressed {
+			e.Addresses = want.Addresses
+		}
 	}
 	if moved || readdressed {
-		if err := o.amend(ctx, e); err != nil {
+		if err := o.amend(ctx, e, change); err != nil {
 			return nil, err
 		}
 	}
@@ -181,12 +188,12 @@ func (o *Operator) again(ctx context.Context, e, want *entry, v *voucher) (*oper
 func (o *Operator) borrow(ctx context.Context, seen, want *entry, v *voucher) (*operator.Minted, error) {
 	if now, err := o.latest(ctx, want.Name); err != nil {
 		return nil, err
-	} else if now != nil && (seen == nil || now.Generation != seen.Generation) {
+	} else if now != nil && (seen == nil || now.ID != seen.ID || now.Operation != seen.Operation) {
 		return nil, errOvertaken // it is the token of a mint that began after the survey
 	}
 	if r := v.Metadata.Request; !want.grants(r.Restricted, r.Projects) {
 		return nil, fault.New(fault.Usage, "%q %w", want.Name, ErrOtherRights).
-			Next("cancel it with `%s`", o.command("", "config", "trust", "revoke-token", want.Name))
+			Next("cancel it with `%s`", o.command("", "config", "trust", "revoke-token", o.at(want.Name)))
 	}
 	o.log.Warn(fmt.Sprintf("%s has a pending token that tokenjoin did not mint; that one is used, and --ttl does not apply to it", want.Name))
 	want.Generation, want.Operation, want.Expires = 0, v.ID, v.Metadata.Expires
@@ -216,25 +223,24 @@ func (o *Operator) issue(ctx context.Context, t *trustStore, old, e *entry) (*vo
 			e.Earlier = append(old.Earlier[max(0, len(old.Earlier)-3):], old.Digest)
 		}
 	}
-	e.Generation++
+	e.Generation, e.ID = e.Generation+1, rand.Text()
 	e.Minted, e.PID, e.Member = o.now().Truncate(time.Second), server.ServerPid, ""
 	if server.ServerClustered {
 		e.Member = server.ServerName
 	}
-	err := o.enter(ctx, e)
-	if errors.Is(err, errOvertaken) || errors.Is(err, ErrNoRights) {
+	if err := o.enter(ctx, old, e); err != nil {
+		if !errors.Is(err, ErrNoRights) {
+			o.abandon(ctx, e, false)
+		}
 		return nil, err
 	}
-	var v *voucher
-	if err == nil {
-		v, err = o.create(ctx, e)
-	}
+	v, err := o.create(ctx, e)
 	if err != nil {
-		o.abandon(ctx, e)
+		o.abandon(ctx, e, true)
 		return nil, err
 	}
 	if old != nil {
-		_ = o.remove(ctx, old.path()) // if it stays, a sweep removes it
+		_ = o.strike(ctx, old) // if it stays, a sweep removes it
 	}
 	return v, nil
 }
@@ -248,24 +254,29 @@ func (o *Operator) create(ctx context.Context, e *entry) (*voucher, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	e.Operation, e.Digest, e.Minted = v.ID, v.Metadata.Secret.Digest(), v.Created
-	if limit := v.Metadata.Expires; !limit.IsZero() && limit.Before(e.Expires) {
-		e.Expires = limit
+	expires := e.Expires
+	if limit := v.Metadata.Expires; !limit.IsZero() && limit.Before(expires) {
+		expires = limit
 		o.log.Warn("the token lasts only until " + stamp(limit) + ", by the server's core.remote_token_expiry")
 	}
-	return v, o.amend(ctx, e)
+	return v, o.amend(ctx, e, func(e *entry) {
+		e.Operation, e.Digest, e.Minted, e.Expires = v.ID, v.Metadata.Secret.Digest(), v.Created, expires
+	})
 }
 
-// abandon takes back a mint that failed. Nobody has seen its token.
-func (o *Operator) abandon(ctx context.Context, e *entry) {
+// abandon takes back a mint that failed. asked says that it may have a token, which nobody has seen.
+func (o *Operator) abandon(ctx context.Context, e *entry, asked bool) {
 	ctx, cancel := operator.Cleanup(ctx)
 	defer cancel()
-	t, err := o.readTrust(ctx)
-	if err == nil {
-		_, err = o.cancel(ctx, t, e)
+	var err error
+	if asked {
+		var t *trustStore
+		if t, err = o.readTrust(ctx); err == nil {
+			_, err = o.cancel(ctx, t, e)
+		}
 	}
 	if err == nil {
-		err = o.remove(ctx, e.path())
+		err = o.strike(ctx, e)
 	}
 	if err != nil {
 		o.log.Warn("what this mint made is left for `tokenjoin sweep`: " + err.Error())
@@ -275,5 +286,5 @@ func (o *Operator) abandon(ctx context.Context, e *entry) {
 }
 
 func (o *Operator) notListening() error {
-	return fault.New(fault.Usage, "%w", ErrNotListening).Next("run `%s`", o.command("", "config", "set", "core.https_address", ":"+defaultPort))
+	return fault.New(fault.Usage, "%w", ErrNotListening).Next("run `%s`", o.command("", "config", "set", o.at(""), "core.https_address", ":"+defaultPort))
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"log/slog"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -28,8 +29,12 @@ type Operator struct {
 	socket string
 	// project is where lxc would look for an instance.
 	project string
-	server  *api.Server
-	log     *slog.Logger
+	// remote is what goes before a name in a command for lxc, and is empty for its default remote.
+	remote string
+	// ledger is the project that holds the entries, once something has needed it.
+	ledger string
+	server *api.Server
+	log    *slog.Logger
 }
 
 // NewOperator finds one of lxc's remotes, or with "" the default one. It makes no request.
@@ -40,6 +45,9 @@ func NewOperator(getenv func(string) string, network pinned.Network, remote stri
 	}
 	remote = cmp.Or(strings.TrimSuffix(remote, ":"), stock.Default, localRemote)
 	o := &Operator{project: cmp.Or(stock.Remotes[remote].Project, api.ProjectDefaultName), log: log}
+	if remote != cmp.Or(stock.Default, localRemote) {
+		o.remote = remote + ":"
+	}
 	if o.client, o.socket, err = stock.open(network, remote); err != nil {
 		return nil, err
 	}
@@ -70,8 +78,15 @@ func (o *Operator) where() string { return cmp.Or(o.socket, o.client.Address) }
 
 // command returns a command line for the server's own client.
 func (o *Operator) command(project string, args ...string) string {
+	args = slices.DeleteFunc(args, func(arg string) bool { return arg == "" })
+	if project == api.ProjectDefaultName && o.project != project {
+		args = append(args, "--project", project)
+	}
 	return instancekey.Instance{Incus: o.server != nil && o.server.Environment.Server == "incus"}.Command(project, args...)
 }
+
+// at keeps a command that is pasted from acting on a namesake on another server. With "" it names the server.
+func (o *Operator) at(name string) string { return o.remote + name }
 
 // now is the server's time. Its Date header drops the fraction, which our clock supplies if the two agree.
 func (o *Operator) now() time.Time {

@@ -1,6 +1,7 @@
 package lxd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -40,10 +41,22 @@ func (t *trustStore) state(e *entry) operator.State {
 // settled reads the trust store, and again for a moment while any of the entries is Claimed. One that still is
 // afterwards has let nobody in.
 func (o *Operator) settled(ctx context.Context, entries ...*entry) (*trustStore, error) {
-	for start := time.Now(); ; {
+	since := map[*entry]time.Time{}
+	for {
+		asked := time.Now()
 		t, err := o.readTrust(ctx)
-		if err != nil || time.Since(start) > landing || !slices.ContainsFunc(entries, func(e *entry) bool { return e != nil && t.state(e) == operator.Claimed }) {
-			return t, err
+		if err != nil {
+			return nil, err
+		}
+		var unsettled bool
+		for _, e := range entries {
+			if e != nil && t.state(e) == operator.Claimed {
+				since[e] = cmp.Or(since[e], time.Now())
+				unsettled = unsettled || asked.Sub(since[e]) < landing
+			}
+		}
+		if !unsettled {
+			return t, nil
 		}
 		if err := pause(ctx, linger/3); err != nil {
 			return nil, err
@@ -82,8 +95,7 @@ func (o *Operator) pin(ctx context.Context, e *entry, fingerprint string) error 
 	if e.Fingerprint == fingerprint {
 		return nil
 	}
-	e.Fingerprint = fingerprint
-	if err := o.amend(ctx, e); !errors.Is(err, errOvertaken) {
+	if err := o.amend(ctx, e, func(e *entry) { e.Fingerprint = fingerprint }); !errors.Is(err, errOvertaken) {
 		return err
 	}
 	return nil
@@ -128,9 +140,6 @@ func (o *Operator) Look(ctx context.Context, name string) (Standing, error) {
 
 // survey reads the entry before the tokens, so that the token which it names is either listed or has ended.
 func (o *Operator) survey(ctx context.Context, name string) (*entry, *trustStore, error) {
-	if err := o.connect(ctx); err != nil {
-		return nil, nil, err
-	}
 	e, err := o.latest(ctx, name)
 	if err != nil {
 		return nil, nil, err
@@ -173,7 +182,7 @@ func (o *Operator) forget(ctx context.Context, e *entry) error {
 			return err
 		}
 	}
-	return o.remove(ctx, e.path())
+	return o.strike(ctx, e)
 }
 
 // minted reports whether text is one of the entry's tokens.

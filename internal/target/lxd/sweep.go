@@ -37,12 +37,14 @@ type sweep struct {
 	// copies holds the LXD tokens by their digests.
 	copies  map[string][]sighting
 	tickets []sighting
+	// spared are the entries that were pending when the sweep chose what to end. It leaves them so, unless they join.
+	spared map[*entry]bool
 }
 
 // Sweep reports on every join that tokenjoin has minted for, and removes what is left of spent and dead tokens.
 // A failure with one join does not keep it from the others.
 func (o *Operator) Sweep(ctx context.Context, req SweepRequest) ([]operator.Join, error) {
-	s := &sweep{Operator: o, SweepRequest: req, byUUID: map[string]*api.Instance{}, copies: map[string][]sighting{}}
+	s := &sweep{Operator: o, SweepRequest: req, byUUID: map[string]*api.Instance{}, copies: map[string][]sighting{}, spared: map[*entry]bool{}}
 	entries, err := s.read(ctx)
 	if err != nil {
 		return nil, err
@@ -52,8 +54,12 @@ func (o *Operator) Sweep(ctx context.Context, req SweepRequest) ([]operator.Join
 	var ending []*entry
 	for i, e := range entries {
 		replaced := i+1 < len(entries) && entries[i+1].Name == e.Name
-		if state := s.trust.state(e); replaced || state == operator.Expired || state == operator.Pending && e.Operation != "" && s.orphaned(e) {
+		if state := s.trust.state(e); s.spared[e] {
+			continue
+		} else if replaced || state == operator.Expired || state == operator.Pending && e.Operation != "" && s.orphaned(e) {
 			doomed[e], ending = slices.ContainsFunc(s.trust.vouchersOf(e), (*voucher).running), append(ending, e)
+		} else if state == operator.Pending {
+			s.spared[e] = true
 		}
 	}
 	if !s.DryRun {
@@ -65,12 +71,11 @@ func (o *Operator) Sweep(ctx context.Context, req SweepRequest) ([]operator.Join
 	var failure error
 	for i, e := range entries {
 		row := &row{sweep: s, Join: operator.Join{Kind: kind, Name: e.Name, Expires: e.Expires}}
-		cancelled, over := doomed[e]
-		if i+1 < len(entries) && entries[i+1].Name == e.Name {
+		if i+1 < len(entries) && entries[i+1].Name == e.Name && !s.spared[e] {
 			row.State = operator.Expired
-			row.act("remove the record of an earlier token", func() error { return s.remove(ctx, e.path()) })
+			row.act("remove the record of an earlier token", func() error { return s.strike(ctx, e) })
 		} else {
-			row.judge(ctx, e, over, cancelled)
+			row.judge(ctx, e, doomed[e])
 		}
 		joins, failure = append(joins, row.finish()), cmp.Or(failure, row.err)
 	}
@@ -91,7 +96,7 @@ func (o *Operator) Sweep(ctx context.Context, req SweepRequest) ([]operator.Join
 // read takes the ledger first. What is minted after that is not this sweep's business, and an instance that is
 // listed later cannot have been missed for being new.
 func (s *sweep) read(ctx context.Context) (entries []*entry, err error) {
-	if err := s.connect(ctx); err != nil {
+	if err := s.findLedger(ctx); err != nil {
 		return nil, err
 	}
 	if entries, err = s.entries(ctx); err != nil {
@@ -114,8 +119,20 @@ func (s *sweep) read(ctx context.Context) (entries []*entry, err error) {
 			s.tickets = append(s.tickets, f)
 		}
 	}
-	s.trust, err = s.settled(ctx, entries...)
-	return entries, err
+	if s.trust, err = s.settled(ctx, entries...); err != nil {
+		return nil, err
+	}
+	// A mint that was under way at the start looks abandoned after a long reading.
+	for _, e := range entries {
+		if e.Operation == "" {
+			stored, err := s.reread(ctx, e)
+			if err != nil && !errors.Is(err, errOvertaken) {
+				return nil, err
+			}
+			s.spared[e] = err != nil || stored.Operation != ""
+		}
+	}
+	return entries, nil
 }
 
 // homeOf returns nil for an entry with no instance, or whose instance is gone.
@@ -182,8 +199,8 @@ func (r *row) finish() operator.Join {
 	return r.Join
 }
 
-// judge deals with a name's latest entry. over says that its token was to end, and cancelled that it still ran.
-func (r *row) judge(ctx context.Context, e *entry, over, cancelled bool) {
+// judge deals with a name's latest entry. cancelled says that the sweep has ended its token.
+func (r *row) judge(ctx context.Context, e *entry, cancelled bool) {
 	inst := r.homeOf(e)
 	if inst != nil {
 		r.Instance = label(inst.Project, inst.Name)
@@ -198,8 +215,8 @@ func (r *row) judge(ctx context.Context, e *entry, over, cancelled bool) {
 	switch state := r.trust.state(e); {
 	case state == operator.Joined:
 		r.joined(ctx, e, r.copiesOf(all...))
-	case state == operator.Pending && !over:
-		if r.State = state; e.Operation != "" && holds(e.Earlier...) {
+	case r.spared[e]:
+		if r.State = operator.Pending; state == operator.Pending && e.Operation != "" && holds(e.Earlier...) {
 			r.act("deliver the token that replaces a lost one", func() error { return r.deliver(ctx, e, inst, r.trust.vouchersOf(e)[0]) })
 		}
 	case !cancelled && e.Digest != "" && e.Fingerprint == "" && r.trust.now.Before(e.Expires) && holds(all...) &&
@@ -213,7 +230,10 @@ func (r *row) judge(ctx context.Context, e *entry, over, cancelled bool) {
 		if cancelled {
 			r.actions = append(r.actions, "cancel the token")
 		}
-		r.retire(ctx, e, r.copiesOf(all...))
+		// The key of an instance whose cluster member is down can be neither read nor unset.
+		if inst == nil || !inst.CreatedAt.IsZero() {
+			r.retire(ctx, e, r.copiesOf(all...))
+		}
 	}
 }
 
@@ -233,14 +253,14 @@ func (r *row) joined(ctx context.Context, e *entry, copies []sighting) {
 		// By now the second may as well be one that an administrator has added under the same name.
 		r.actions = append(r.actions, fmt.Sprintf("none: %d CLIENTS HAVE THIS NAME", len(admitted)))
 		r.err = fault.New(fault.Refused, "%w", spentTwice(e.Name, admitted)).
-			Next("remove the wrong ones with `%s`, or revoke all and start again with `tokenjoin mint lxd --replace`", r.command("", "config", "trust", "remove", "FINGERPRINT"))
+			Next("remove the wrong ones with `%s`, or revoke all and start again with `tokenjoin mint lxd --replace`", r.command("", "config", "trust", "remove", r.at("FINGERPRINT")))
 	}
 }
 
 // retire removes an entry that has neither token nor client. It stays while it is the only way to recognise a copy.
 func (r *row) retire(ctx context.Context, e *entry, copies []sighting) {
 	if r.clear(ctx, copies); len(r.Copies) == 0 {
-		r.act("remove the record", func() error { return r.remove(ctx, e.path()) })
+		r.act("remove the record", func() error { return r.strike(ctx, e) })
 	} else {
 		r.act("", func() error { return r.pin(ctx, e, nobody) })
 	}

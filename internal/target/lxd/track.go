@@ -64,7 +64,7 @@ func (k *tracker) confirm(ctx context.Context) (operator.State, error) {
 	twice := spentTwice(k.e.Name, admitted)
 	if err := k.o.distrust(ctx, admitted); err != nil {
 		return "", fault.New(fault.Refused, "%w, and they could NOT all be revoked: %w", twice, err).
-			Next("remove each at once with `%s`", k.o.command("", "config", "trust", "remove", "FINGERPRINT"))
+			Next("remove each at once with `%s`", k.o.command("", "config", "trust", "remove", k.o.at("FINGERPRINT")))
 	}
 	k.e.Fingerprint = nobody
 	return "", fault.New(fault.Refused, "%w; all were revoked", twice).
@@ -94,10 +94,5 @@ func (k *tracker) Cancel(ctx context.Context) (operator.State, error) {
 		return k.confirm(ctx)
 	}
 	defer k.o.closeLedger(ctx)
-	// The name's generations start again once it has no entry, so the one that is there may be another token's.
-	stored, err := k.o.latest(ctx, k.e.Name)
-	if stored == nil || stored.Operation != k.e.Operation {
-		return operator.Expired, err
-	}
-	return operator.Expired, k.o.remove(ctx, stored.path())
+	return operator.Expired, k.o.strike(ctx, k.e)
 }
