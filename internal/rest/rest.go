@@ -96,7 +96,7 @@ func (c Client) Do(ctx context.Context, method, path string, in, out any) error 
 		return pinned.Failure(c.Address, err)
 	case resp.StatusCode >= http.StatusMultipleChoices:
 		return &StatusError{resp.StatusCode, c.scrub(string(data))}
-	case out != nil && json.Unmarshal(data, out) != nil:
+	case out != nil && resp.StatusCode != http.StatusNoContent && json.Unmarshal(data, out) != nil:
 		return pinned.Failure(c.Address, errors.New("its answer is not the JSON that was expected"))
 	}
 	return nil

@@ -22,6 +22,9 @@ var ErrDoubt = errors.New("the ticket is spent, either by the machine or by a ca
 // from a spent one, and what it wrapped could no longer be revoked safely.
 const lastCall = time.Second
 
+// revokeTime leaves a cancel's caller time for its own cleaning up.
+const revokeTime = 5 * time.Second
+
 // tracked is all of a ticket's Extra.
 type tracked struct {
 	wrapping
@@ -132,6 +135,8 @@ func (k *tracker) Cancel(ctx context.Context) (operator.State, error) {
 
 // revoke ends what a cancelled ticket wrapped. Its secret is forgotten either way, so a failure is only untidy.
 func (k *tracker) revoke(ctx context.Context, won *reply) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), revokeTime)
+	defer cancel()
 	var err error
 	var command string
 	own := k.as(k.o.api.token)
@@ -146,7 +151,13 @@ func (k *tracker) revoke(ctx context.Context, won *reply) {
 		accessor, _ := fields(won.Data)["secret_id_accessor"].(string)
 		path := k.extra.CreationPath + "-accessor/destroy"
 		command = "vault write " + path + " secret_id_accessor=" + accessor
-		_, err = k.o.do(ctx, own, http.MethodPost, path, map[string]string{"secret_id_accessor": accessor})
+		err = k.o.patiently(ctx, func() error {
+			_, err := own.do(ctx, http.MethodPost, path, map[string]string{"secret_id_accessor": accessor})
+			if rest.Says(err, "failed to find accessor") { // it has expired, and Vault says so with a 500
+				return nil
+			}
+			return err
+		})
 	case won.LeaseID != "":
 		command = "vault lease revoke " + won.LeaseID
 		_, err = k.o.do(ctx, own, http.MethodPost, "sys/leases/revoke", map[string]string{"lease_id": won.LeaseID})
