@@ -206,7 +206,12 @@ func (t *task) exchange(ctx context.Context, renewer Renewer, files []disk.File,
 			return Renewal{}, err
 		}
 		record.Data = append(record.Data, make([]byte, answerRoom)...)
-		release, err := t.FS.Reserve(append(slices.Clone(files), record)...)
+		drafts := []disk.File{record}
+		for _, f := range files {
+			f.Data = append(slices.Clone(f.Data), '\n') // one that needs no change would prove nothing
+			drafts = append(drafts, f)
+		}
+		release, err := t.FS.Reserve(drafts...)
 		if err != nil {
 			return Renewal{}, err
 		}

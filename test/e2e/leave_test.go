@@ -41,10 +41,12 @@ func doChore(t *testing.T, admin *exec.Cmd, command string) {
 // wantGone lets the operator finish for a client that may not remove itself.
 func (m lxdMember) wantGone(t *testing.T, result lab.Result) {
 	t.Helper()
-	left := wantLeft(t, m.Machine, result, m.grants(t))
-	if strings.Contains(t.Name(), "restricted") && len(left.Chores) == 1 {
-		t.Log("left to the operator: ", left.Chores)
-		doChore(t, m.store.(*lab.Server).AdminCommand(t), left.Chores[0].Command)
+	chores := 0
+	if strings.HasSuffix(t.Name(), "restricted") {
+		chores = 1
+	}
+	for _, chore := range wantLeft(t, m.Machine, result, chores).Chores {
+		doChore(t, m.store.(*lab.Server).AdminCommand(t), chore.Command)
 	}
 	if m.grants(t) != 0 {
 		t.Fatalf("still trusted after %v", result)
@@ -90,13 +92,16 @@ func TestLeaveKilledAtEachStep(t *testing.T) {
 func TestLeaveAfterAnInterruptedRenewal(t *testing.T) {
 	t.Parallel()
 	s := sharedServer(t, lab.LXD)
-	for _, projects := range [][]string{nil, {"default"}} {
-		l := lxdTarget{s, s.Address, func(t *testing.T) lab.Token { return s.Mint(t, projects...) }, s.Flavor}
-		for step, killed := 1, true; killed; step += 2 {
-			m := l.newMember(t, s.Address)
-			killed = lab.Trace{KillAfter: step}.Run(t, tending(m.Machine, "renew", "--force")).Killed
-			m.wantGone(t, tend(t, m.Machine, "leave"))
-		}
+	for name, projects := range map[string][]string{"with all rights": nil, "restricted": {"default"}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			l := lxdTarget{s, s.Address, func(t *testing.T) lab.Token { return s.Mint(t, projects...) }, s.Flavor}
+			for step, killed := 1, true; killed; step += 2 {
+				m := l.newMember(t, s.Address)
+				killed = lab.Trace{KillAfter: step}.Run(t, tending(m.Machine, "renew", "--force")).Killed
+				m.wantGone(t, tend(t, m.Machine, "leave"))
+			}
+		})
 	}
 }
 

@@ -92,6 +92,9 @@ func TestRenewSaysWhenAVaultTokenMustEnd(t *testing.T) {
 			m := v.bare(t, http.MethodPost, "auth/token/create", request).given(t, v.direct("creation_path: auth/token/create")).Machine
 			m.Join(t).Expect(t, 0)
 			wantIdle(t, m, "not-due")
+			if c.cause == "max TTL" {
+				time.Sleep(time.Second) // within its first second, the token can have all of its TTL again
+			}
 			for range 2 {
 				wantFailure(t, renewLater(t, m, 35*time.Minute), exitRefused, c.cause)
 			}

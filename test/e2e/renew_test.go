@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"reflect"
@@ -189,6 +190,9 @@ func TestRenewKilledAtEachStep(t *testing.T) {
 			last := run.Steps[step-1]
 			if betweenRenames := last.From != "" && filepath.Base(last.Path) == "client.key"; !betweenRenames && !m.trustsFolder(t) {
 				lockedOut++
+			}
+			if run.Count("rename") == 0 { // nothing has begun, and the journal's next write clears this away
+				lab.Must(t, os.RemoveAll(m.State+"/.default.json.tokenjoin"))
 			}
 			next := tending(m.Machine, "renew")
 			if step%2 == 0 {

@@ -30,6 +30,8 @@ type api struct {
 	namespace string
 	// wrapFor asks for the reply to be wrapped.
 	wrapFor time.Duration
+	// bodiless is for requests whose answer is empty.
+	bodiless bool
 }
 
 // reply is the envelope of every answer.
@@ -64,7 +66,11 @@ func (a api) do(ctx context.Context, method, path string, in any) (*reply, error
 		c.Headers["X-Vault-Wrap-TTL"] = a.wrapFor.String()
 	}
 	r := new(reply)
-	err := c.Do(ctx, method, (&url.URL{Path: "/v1/" + trim(path)}).EscapedPath(), in, r)
+	var out any
+	if !a.bodiless {
+		out = r
+	}
+	err := c.Do(ctx, method, (&url.URL{Path: "/v1/" + trim(path)}).EscapedPath(), in, out)
 	unwrapErrors(err)
 	switch code := rest.Status(err); {
 	case code == 0:

@@ -40,6 +40,7 @@ func (s *session) Revoke(ctx context.Context, attempt *journal.Attempt) (left []
 		return nil, err
 	}
 	a := s.api(m, secret.New(m.Token))
+	a.bodiless = true
 	if accessor := m.secretAccessor(); accessor != "" && s.Leaving {
 		_, err := a.do(ctx, http.MethodPost, m.destroyPath(), map[string]string{"secret_id_accessor": accessor})
 		switch {
