@@ -84,7 +84,9 @@ func TestWaitThatIsCutShortCancelsTheTicket(t *testing.T) {
 		for _, interrupt := range []bool{true, false} {
 			var w ticketWait
 			if interrupt {
-				w = m.startWait(t)
+				if w = m.startWait(t); m.made != nil && len(m.made(t)) == 0 {
+					t.Fatal("the server holds nothing to cancel")
+				}
 				lab.Must(t, w.cmd.Process.Signal(os.Interrupt))
 			} else {
 				w = m.startWait(t, "--timeout=4s")

@@ -1,6 +1,7 @@
 package e2e_test
 
 import (
+	"fmt"
 	"log/slog"
 	"net/http"
 	"os/exec"
@@ -148,7 +149,7 @@ func (s ticketServers) vaultData(t *testing.T) ticketMode {
 	v := s.vault(t)
 	path, _ := v.newSecret(t, map[string]any{"password": wrappedPassword})
 	return v.mode([]string{"--kv", path}, func(t *testing.T) []string {
-		return slices.DeleteFunc(v.list(t, "sys/leases/lookup/"+strings.Replace(path, "/", "/data/", 1)), func(id string) bool { return id == "" })
+		return v.list(t, "sys/leases/lookup/"+strings.Replace(path, "/", "/data/", 1)) // the wrapping token's own
 	})
 }
 
@@ -240,12 +241,21 @@ func (m ticketMode) wantNoSecret(t *testing.T, line string, results ...lab.Resul
 	}
 }
 
+// wantAtMost waits, since Vault removes a spent wrapping token in the background.
+func (m ticketMode) wantAtMost(t *testing.T, objects int) {
+	t.Helper()
+	lab.Eventually(t, func() error {
+		if left := m.made(t); len(left) > objects {
+			return fmt.Errorf("the server still holds %v", left)
+		}
+		return nil
+	})
+}
+
 // wantCancelled checks that the server holds nothing for the ticket, and that a machine gets nothing for it.
 func (m ticketMode) wantCancelled(t *testing.T, line string) {
 	t.Helper()
-	if left := m.made(t); len(left) > 0 {
-		t.Errorf("the server still holds %v", left)
-	}
+	m.wantAtMost(t, 0)
 	late, _ := machineHolding(t, line)
 	wantFailure(t, late.Join(t), exitRefused)
 }

@@ -2,9 +2,12 @@ package e2e_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
+	"io"
 	"log/slog"
 	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"testing"
@@ -13,6 +16,7 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/operator"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 	"github.com/tokenjoin/tokenjoin/internal/target/consul"
+	"github.com/tokenjoin/tokenjoin/internal/target/vault"
 	"github.com/tokenjoin/tokenjoin/test/lab"
 )
 
@@ -79,15 +83,16 @@ func TestCancelRacesAMachine(t *testing.T) {
 			time.Sleep(delay)
 			state, err := tracker.Cancel(ctx)
 			lab.Must(t, err)
-			if result := run.Wait(t); state != operator.Expired {
+			result := run.Wait(t)
+			if state != operator.Expired {
 				result.Expect(t, 0)
 				guest.Status(t, "--verify").Expect(t, 0)
 				wantTracked(t, tracker.Cancel, operator.Joined)
 				won, delay = won+1, delay*3/4
 				continue
-			} else if wantFailure(t, result, exitRefused); len(m.made(t)) > before {
-				t.Errorf("a cancel left %v", m.made(t))
 			}
+			wantFailure(t, result, exitRefused)
+			m.wantAtMost(t, before)
 			wantTracked(t, tracker.Cancel, operator.Expired)
 			delay = delay * 3 / 2
 		}
@@ -141,4 +146,43 @@ func TestVaultCancelOfATokenThatCannotRevokeItself(t *testing.T) {
 	line := m.mint(t, "--token-role", role)
 	wantTracked(t, m.track(t, line).Cancel, operator.Expired)
 	m.wantCancelled(t, line)
+}
+
+// The unwrap that got through could as well have been a machine's.
+func TestVaultCancelWhoseReplyIsLostRevokesNothing(t *testing.T) {
+	t.Parallel()
+	v, m := sharedVault(t), sharedTicketServers.vaultToken(t)
+	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		var body any
+		_ = json.NewDecoder(r.Body).Decode(&body) // some requests have none
+		reply := v.CallAs(t, r.Header.Get("X-Vault-Token"), r.Method, strings.TrimPrefix(r.URL.RequestURI(), "/v1/"), body)
+		if strings.HasSuffix(r.URL.Path, "/unwrap") && reply.Status == http.StatusOK {
+			reply = lab.VaultReply{Status: http.StatusBadGateway}
+		}
+		w.WriteHeader(reply.Status)
+		_, _ = io.WriteString(w, reply.Body) // The client reports a short one.
+	}))
+	defer front.Close()
+	state, err := m.with("VAULT_ADDR="+front.URL, "VAULT_CACERT=").track(t, m.mint(t)).Cancel(t.Context())
+	if !errors.Is(err, vault.ErrDoubt) || len(m.made(t)) != 1 {
+		t.Errorf("got %q and %v, and the server holds %v", state, err, m.made(t))
+	}
+}
+
+func TestNomadClientIsFollowedWithTheDocumentedRight(t *testing.T) {
+	t.Parallel()
+	n := sharedNomadCluster(t)
+	var token struct{ SecretID string }
+	n.Call(t, http.MethodPost, "/v1/acl/token", map[string]any{"Type": "client", "Policies": []string{n.NewPolicy(t, `node { policy = "write" }`)}}, &token)
+	m := sharedTicketServers.nomadClient(t).with("NOMAD_TOKEN=" + token.SecretID)
+	wantTracked(t, m.track(t, m.mint(t)).State, operator.Pending)
+}
+
+func TestNomadTicketFromBeforeReceipts(t *testing.T) {
+	t.Parallel()
+	m := sharedTicketServers.nomadToken(t)
+	old := m.parse(t, m.mint(t))
+	old.Mode, old.Extra = "one-time", nil
+	wantTracked(t, m.track(t, old.Encode().Reveal()).Cancel, operator.Pending)
+	m.join(t, old.Encode().Reveal())
 }

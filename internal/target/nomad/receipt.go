@@ -82,19 +82,15 @@ func (s *session) Complete(ctx context.Context, answer *journal.Answer) (bool, e
 }
 
 func confirm(ctx context.Context, a api, r receipt) error {
-	err := a.swap(ctx, r, items{State: operator.Joined}, nil)
-	var now variable
-	if conflict(err) { // perhaps with an earlier try of ours
-		if err = a.do(ctx, http.MethodGet, r.ID.path(), nil, &now); now.Items.State == operator.Joined {
-			return nil
-		}
-	} else if err == nil {
-		return nil
-	}
 	cancelled := fault.New(fault.Refused, "%w", ErrCancelled).Next(mintAnother)
-	if err == nil {
-		return cancelled
-	} else if fault.IsTemporary(err) {
+	err := a.swap(ctx, r, items{State: operator.Joined}, nil)
+	if conflict(err) { // perhaps with an earlier try of ours
+		var now variable
+		if err = a.do(ctx, http.MethodGet, r.ID.path(), nil, &now); err == nil && now.Items.State != operator.Joined {
+			return cancelled
+		}
+	}
+	if err == nil || fault.IsTemporary(err) {
 		return err
 	}
 	var self aclToken

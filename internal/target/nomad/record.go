@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/operator"
 	"github.com/tokenjoin/tokenjoin/internal/rest"
 )
@@ -61,7 +62,9 @@ func (o *Operator) open(ctx context.Context, id ticketID, first items) (index ui
 	if conflict(err) { // an earlier try got through
 		err = o.do(ctx, o.api, http.MethodGet, id.path(), nil, &v)
 	}
-	if err != nil {
+	if missing(err) {
+		return 0, fault.New(fault.Refused, "this server has no variables").Next("upgrade it to Nomad 1.4 or newer")
+	} else if err != nil {
 		return 0, err
 	}
 	rules := fmt.Sprintf("namespace %q {\n  variables {\n    path %q { capabilities = [\"read\", \"write\"] }\n  }\n}\n", namespace, id.variable())

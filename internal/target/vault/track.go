@@ -70,8 +70,9 @@ func (k *tracker) as(token secret.Value) api {
 	return api{client: k.o.api.client, token: token, namespace: k.t.Realm}
 }
 
+// unknownWrapper also knows the answer to a lookup that an unwrap overtakes halfway.
 func unknownWrapper(err error) bool {
-	return fault.Is(err, fault.Refused) && rest.Says(err, "wrapping token is not valid")
+	return fault.Is(err, fault.Refused) && rest.Says(err, "wrapping token is not valid", "no information found")
 }
 
 // live asks Vault, which takes no rights, and sets ended if the ticket is gone. Another cluster's ticket is not sent.
@@ -91,10 +92,10 @@ func (k *tracker) live(ctx context.Context) (bool, error) {
 	case k.doubt:
 		return false, fault.New(fault.Unreachable, "%w", ErrDoubt).Next("see `tokenjoin status` on the machine; what was wrapped is left as it is")
 	// Before its expiry only an unwrap can have ended it. Afterwards Vault keeps no trace of one.
-	case k.o.api.client.Seen().Time.After(k.t.Expires):
-		k.ended = operator.Expired
-	default:
+	case k.o.api.client.Seen().Time.Before(k.t.Expires):
 		k.ended = operator.Joined
+	default:
+		k.ended = operator.Expired
 	}
 	return false, nil
 }
