@@ -354,33 +354,31 @@ func TestLXDMintKilledAtEachStep(t *testing.T) {
 	onOwnHost(t, func(t *testing.T, h lxdHost) {
 		instance := h.NewInstance(t)
 		empty := h.Contents(t)
-		// Each step has one name that is minted for again, and one that is left to the sweep.
-		args := func(name string, step int, ttl string) []string {
-			name = fmt.Sprint(name, step)
+		args := func(name, ttl string) []string {
 			return []string{"--instance", instance.Name, "--name", name, "--join-name", name, "--ttl", ttl}
 		}
-		steps := 0
-		for killed := true; killed; {
-			steps++
-			killed = lab.Trace{KillAfter: steps}.Run(t, h.mintCommand(args("left", steps, "1s")...)).Killed
-			lab.Trace{KillAfter: steps}.Run(t, h.mintCommand(args("again", steps, "1h")...))
-		}
-		if steps < 8 {
-			t.Fatalf("a mint took only %d steps", steps)
-		}
-		var revoking []*lab.Process
-		for step := 1; step <= steps; step++ {
-			h.mint(t, args("again", step, "1h")...).Expect(t, 0)
-			h.wantOnlyToken(t, lab.ParseToken(t, instance.Get(t, fmt.Sprintf("user.tokenjoin.again%d.token", step))))
-			if tokens := h.PendingSecrets(t, fmt.Sprint("left", step)); len(tokens) > 1 {
-				t.Errorf("a kill after step %d left %v", step, tokens)
+		// Where a kill leaves a token, that name is left to the sweep, and another is minted for again.
+		var again []string
+		for step := 1; ; step++ {
+			name := fmt.Sprint("left", step)
+			if run := (lab.Trace{KillAfter: step}).Run(t, h.mintCommand(args(name, "1s")...)); !run.Killed {
+				run.Expect(t, 0)
+				break
+			}
+			if tokens := h.PendingSecrets(t, name); len(tokens) > 1 {
+				t.Fatalf("a kill after step %d left %v", step, tokens)
+			} else if len(tokens) == 1 {
+				again = append(again, fmt.Sprint("again", step))
+				lab.Trace{KillAfter: step}.Run(t, h.mintCommand(args(again[len(again)-1], "1h")...))
 			}
 		}
-		for step := 1; step <= steps; step++ {
-			revoking = append(revoking, lab.Start(t, h.mintCommand("--name", fmt.Sprint("again", step), "--replace", "--ttl=1s")))
+		if len(again) < 3 {
+			t.Fatalf("kills left a token only for %v", again)
 		}
-		for _, run := range revoking {
-			run.Wait(t).Expect(t, 0)
+		for _, name := range again {
+			h.mint(t, args(name, "1h")...).Expect(t, 0)
+			h.wantOnlyToken(t, lab.ParseToken(t, instance.Get(t, "user.tokenjoin."+name+".token")))
+			lab.Must(t, h.operator(t).Revoke(t.Context(), name))
 		}
 		lab.Eventually(t, func() error {
 			if rows := h.sweep(t); len(rows) > 0 {

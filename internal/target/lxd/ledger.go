@@ -107,6 +107,11 @@ func (o *Operator) findLedger(ctx context.Context) error {
 	if err := o.connect(ctx); err != nil || o.ledger != "" {
 		return err
 	}
+	// Incus gives a restricted client shorter lists and no error, which would look like a server with no joins.
+	// Only an administrator is shown the settings, and one who comes by TLS must find an address among them.
+	if c := o.server.Config; o.server.AuthUserMethod == "tls" && c["core.https_address"] == nil && c["cluster.https_address"] == nil {
+		return noRights("%s restricts your certificate", o.where())
+	}
 	names, err := o.names(ctx, "/1.0/projects")
 	if err != nil {
 		return err

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"slices"
@@ -133,12 +134,16 @@ func (o *Operator) classify(err error) error {
 	case code == 0:
 		return pinned.Failure(o.where(), err)
 	case code == http.StatusForbidden:
-		return fault.New(fault.Refused, "%w: %s says: %w", ErrNoRights, o.where(), answer).
-			Next("use the host's own socket, or a remote whose certificate is not restricted")
+		return noRights("%s says: %w", o.where(), answer)
 	case says(err, "database is locked", "instance is busy", "is shutting down", "not ready", "setup in progress"):
 		return pinned.Failure(o.where(), answer)
 	}
 	return fault.New(fault.Refused, "%s: %w", o.where(), answer).Next("correct what the server objects to, then run again")
+}
+
+func noRights(format string, args ...any) error {
+	return fault.New(fault.Refused, "%w: %w", ErrNoRights, fmt.Errorf(format, args...)).
+		Next("use the host's own socket, or a remote whose certificate is not restricted")
 }
 
 // says reports whether the server's answer holds any of the phrases, which are in lower case.
