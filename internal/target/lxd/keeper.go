@@ -31,19 +31,12 @@ func (o *Operator) TakeIf(ctx context.Context, p Place, dead func(text string) b
 
 // MintedElsewhere reports whether the name's record is by now for another instance than the one created then.
 func (o *Operator) MintedElsewhere(ctx context.Context, name string, created time.Time) (bool, error) {
-	e, err := o.recorded(ctx, name)
+	e, err := o.latest(ctx, name)
 	return e != nil && e.Home != nil && !e.Home.Created.Equal(created), err
 }
 
 // MintedLike reports whether the name's record is for an instance, and has the request's rights.
 func (o *Operator) MintedLike(ctx context.Context, req MintRequest) (bool, error) {
-	e, err := o.recorded(ctx, req.Name)
+	e, err := o.latest(ctx, req.Name)
 	return e != nil && e.Home != nil && e.grants(req.Restricted || len(req.Projects) > 0, req.Projects), err
-}
-
-func (o *Operator) recorded(ctx context.Context, name string) (*entry, error) {
-	if err := o.connect(ctx); err != nil {
-		return nil, err
-	}
-	return o.latest(ctx, name)
 }
