@@ -75,7 +75,7 @@ func (e *Engine) Renew(ctx context.Context, req Request, force bool) ([]Report, 
 			r.Outcome = Renewed
 		case errors.Is(err, ErrNotDue):
 			r.Outcome, r.Notes, r.Err = NotDue, append(r.Notes, err.Error()), nil
-		case err != nil:
+		case err != nil && term.Never == "" && (force || !time.Now().Before(term.Due)):
 			r.Outcome = NotRenewed
 		case term.Never != "":
 			r.Outcome, r.Notes = NothingToRenew, append(r.Notes, term.Never)
@@ -102,11 +102,14 @@ func (t *task) renew(ctx context.Context, force bool) (Term, error) {
 	var unfinished error
 	if t.owesRenewal() {
 		current := t.record.Current
-		renewing := current.Todo.Renew || current.Todo.Install && len(current.Kept) > 0
-		if unfinished = t.resume(ctx); current.Todo.Install || renewing && !t.renewed && unfinished != nil {
+		if err := t.resumeRenewal(ctx); err != nil {
+			return Term{}, err
+		}
+		installing := len(current.Kept) > 0
+		if unfinished = t.carryOn(ctx); current.Todo.Install {
 			return Term{}, unfinished
 		}
-		t.renewed = t.renewed || renewing && !t.inherited()
+		t.renewed = t.renewed || installing
 	}
 	term, err := t.term()
 	if err != nil || t.renewed || !due(term) {
@@ -238,17 +241,22 @@ func unchanged(before, after []disk.File) (paths []string) {
 
 // resume carries on with whatever an accepted join has left to do.
 func (t *task) resume(ctx context.Context) error {
+	renewal := t.resumeRenewal(ctx)
+	if renewal != nil {
+		renewal = pending("its renewal is not finished", renewal)
+	}
+	return cmp.Or(t.carryOn(ctx), renewal)
+}
+
+func (t *task) resumeRenewal(ctx context.Context) error {
 	current := t.record.Current
 	if t.inherited() {
 		current.Todo.Renew, current.Retired = false, nil // those are for the original to finish
 	}
-	var renewal error
-	if current.Todo.Renew {
-		if renewal = t.rotate(ctx, true); renewal != nil {
-			renewal = pending("its renewal is not finished", renewal)
-		}
+	if !current.Todo.Renew {
+		return nil
 	}
-	return cmp.Or(t.carryOn(ctx), renewal)
+	return t.rotate(ctx, true)
 }
 
 // retire revokes the credentials that renewals have replaced, once nothing here is left using them.

@@ -178,6 +178,39 @@ func TestRenewKeepsTheRightsAndRendersAgain(t *testing.T) {
 	})
 }
 
+func TestRenewKeepsTheOldCertificateWhileAHookFails(t *testing.T) {
+	onEach(t, func(t *testing.T, s *lab.Server, m *lab.Machine) {
+		token, broken := s.Mint(t), m.Dir+"/broken"
+		m.GiveConfig(t, "joins: {default: {run: [[test, '!', -e, "+broken+"]]}}")
+		m.GiveToken(t, token.Text())
+		m.Join(t).Expect(t, 0)
+		lab.WriteFile(t, broken, "")
+		wantFailure(t, tend(t, m, "renew", "--force"), exitPending, "activation")
+		if trusted := s.Certificates(t, token.Name); len(trusted) != 2 {
+			t.Errorf("want both certificates trusted, got %v", trusted)
+		}
+		lab.Must(t, os.Remove(broken))
+		tend(t, m, "renew").Expect(t, 0)
+		wantTrusted(t, s, token, m.Out)
+	})
+}
+
+func TestRenewInACluster(t *testing.T) {
+	onEachFlavor(t, func(t *testing.T, flavor lab.Flavor) {
+		first, second := lab.StartCluster(t, flavor)
+		for _, projects := range [][]string{nil, {"default"}} {
+			m := lxdTarget{first, first.Address, func(t *testing.T) lab.Token { return first.Mint(t, projects...) }, flavor}.newMember(t, first.Address)
+			old := installedPair(t, m.Out)
+			m.wantOneIdentity(t, tend(t, m.Machine, "renew", "--force"))
+			for pair, want := range map[lab.KeyPair]int{old: http.StatusForbidden, installedPair(t, m.Out): http.StatusOK} {
+				if got := second.CallAs(t, pair, http.MethodGet, "/1.0/instances", nil).HTTPStatus; got != want {
+					t.Errorf("the other member answers %d, want %d, with the projects %v", got, want, projects)
+				}
+			}
+		}
+	})
+}
+
 func TestRenewKilledAtEachStep(t *testing.T) {
 	onEachClient(t, func(t *testing.T, l lxdTarget) {
 		m, rotations, lockedOut := l.newMember(t, l.address()), 0, 0
