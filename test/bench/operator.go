@@ -74,13 +74,18 @@ func (b *sweepBench) first(t lab.T) float64 {
 	b.server = lab.StartServer(t, lab.LXD)
 	states := []string{"pending", "expired", "joined", "orphaned"}
 	want := map[string]int{}
+	var instances []*lab.Instance
 	for i := range b.joins {
-		state, ttl, name := states[i%len(states)], "1h", lab.UniqueName("guest")
+		state, ttl := states[i%len(states)], "2h"
 		if want[state]++; state == "expired" {
 			ttl = "1s"
 		}
-		instance := b.server.NewInstanceIn(t, "default", name)
-		lab.Exec(t, asOperator(t, b.server, "mint", "lxd", "--instance", name, "--ttl", ttl)).Expect(t, 0)
+		instances = append(instances, b.server.NewInstance(t))
+		lab.Exec(t, asOperator(t, b.server, "mint", "lxd", "--instance", instances[i].Name, "--ttl", ttl)).Expect(t, 0)
+	}
+	// The clients come last, since each mint has the server list them all.
+	for i, instance := range instances {
+		state := states[i%len(states)]
 		if state == "joined" || state == "orphaned" {
 			b.server.Redeem(t, lab.NewKeyPair(t, time.Now().Add(-time.Hour)), lab.ParseToken(t, instance.Get(t, tokenKey)))
 		}
@@ -88,7 +93,6 @@ func (b *sweepBench) first(t lab.T) float64 {
 			b.server.Call(t, http.MethodDelete, instance.Path(), nil, nil)
 		}
 	}
-	time.Sleep(time.Second) // the last TTL
 	return b.sweep(t, want)
 }
 
