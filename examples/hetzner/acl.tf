@@ -33,7 +33,7 @@ provider "tokenjoin" {
 # A server runs before any token exists, so it is handed its own afterwards.
 resource "terraform_data" "server_token" {
   for_each         = local.servers
-  triggers_replace = [local.running_servers[each.key].id, tokenjoin_bootstrap.consul.accessor]
+  triggers_replace = local.running_servers[each.key].id
 
   provisioner "local-exec" {
     command = "${path.module}/server-token.sh"

@@ -31,7 +31,8 @@ locals {
 
   # Two maps, because a client's ticket can be minted only once the servers are up.
   server_user_data = { for name in keys(local.servers) : name => templatefile(
-    "${path.module}/templates/cloud-config.yaml.tftpl", merge(local.template_values[name], { server = true }),
+    "${path.module}/templates/cloud-config.yaml.tftpl",
+    merge(local.template_values[name], { server = true, consul_ticket = null }),
   ) }
   client_user_data = { for name in keys(local.clients) : name => templatefile(
     "${path.module}/templates/cloud-config.yaml.tftpl",

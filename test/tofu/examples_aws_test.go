@@ -39,9 +39,17 @@ output "user_data" { value = local.user_data }`)
 	}
 	g := boot()
 	g.Join(t).Expect(t, 0)
-	if config := lab.ReadFile(t, filepath.Join(g.Dir, "etc/gitlab-runner/config.toml")); !strings.Contains(config, "\ntoken = \""+secret+"\"\n") {
-		t.Errorf("the runner's token is not in\n%s", config)
+	wantRunnerToken := func(want string) {
+		t.Helper()
+		if config := lab.ReadFile(t, filepath.Join(g.Dir, "etc/gitlab-runner/config.toml")); !strings.Contains(config, "\ntoken = \""+want+"\"\n") {
+			t.Errorf("want the token %s in\n%s", want, config)
+		}
 	}
+	wantRunnerToken(secret)
+	vault.Put(t, "runner", map[string]any{"token": "glrt-changed"})
+	lab.Exec(t, g.Command("renew", "--force", "--state-dir", g.State)).Expect(t, 0)
+	wantRunnerToken("glrt-changed")
+
 	token := strings.TrimSpace(lab.ReadFile(t, filepath.Join(g.Dir, "etc/tokenjoin/credentials/vault/tokenjoin.token")))
 	for path, want := range map[string]int{"runner": http.StatusOK, "other": http.StatusForbidden} {
 		if reply := vault.CallAs(t, token, http.MethodGet, "secret/data/"+path, nil); reply.Status != want {

@@ -141,13 +141,18 @@ func TestExampleHetzner(t *testing.T) {
 	wantReplaced(t, e, "rebuild", `terraform_data.machine["prod-client-1"]`, `tokenjoin_consul_ticket.client["prod-client-1"]`,
 		`vault_approle_auth_backend_role_secret_id.machine["prod-client-1"]`)
 
+	// The provider's address is then unknown, which must not cost a client its ticket.
+	e.Plan(t, `-replace=terraform_data.machine["prod-server-1"]`, `-replace=terraform_data.server["prod-server-1"]`, "-out=rebuild").Expect(t, hasChanges)
+	wantReplaced(t, e, "rebuild", `terraform_data.machine["prod-server-1"]`, `terraform_data.server["prod-server-1"]`,
+		`terraform_data.server_token["prod-server-1"]`, `vault_approle_auth_backend_role_secret_id.machine["prod-server-1"]`)
+
 	e.Destroy(t).Expect(t, 0)
 	if reply := vault.CallAs(t, clientVault, http.MethodGet, "secret/data/prod/client", nil); reply.Status != http.StatusForbidden {
 		t.Errorf("a destroyed client's Vault token gets HTTP %d", reply.Status)
 	}
 }
 
-// wantReplaced checks that a saved plan changes these resources, which are in order, and no others.
+// wantReplaced checks that a saved plan replaces these resources, which are in order, and no others.
 func wantReplaced(t *testing.T, e example, plan string, want ...string) {
 	t.Helper()
 	var shown struct {
@@ -159,11 +164,11 @@ func wantReplaced(t *testing.T, e example, plan string, want ...string) {
 	lab.Must(t, json.Unmarshal([]byte(e.Run(t, "show", "-json", plan).Expect(t, 0).Stdout), &shown))
 	var got []string
 	for _, c := range shown.Changes {
-		if c.Mode == "managed" && !slices.Equal(c.Change.Actions, []string{"no-op"}) {
+		if c.Mode == "managed" && slices.Contains(c.Change.Actions, "delete") {
 			got = append(got, c.Address)
 		}
 	}
 	if slices.Sort(got); !slices.Equal(got, want) {
-		t.Errorf("want changes to %v, got %v", want, got)
+		t.Errorf("want to replace %v, got %v", want, got)
 	}
 }

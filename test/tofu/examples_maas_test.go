@@ -14,13 +14,12 @@ func TestExampleMAAS(t *testing.T) {
 	t.Parallel()
 	const key = "user.tokenjoin.host.token"
 	host, launched := lab.StartServer(t, lab.LXD), lab.Dir(t)
-	container, project := host.NewInstance(t), host.NewProject(t)
-	host.Admin(t, "project", "set", project, "restricted=true", "restricted.devices.nic=allow")
+	container, project := host.NewInstance(t), "maas-vms"
+	host.Admin(t, "project", "create", project, "-c", "restricted=true", "-c", "restricted.devices.nic=allow")
 
 	e := newExample(t, "maas", host.AdminCommand(t).Env...)
 	e.replacePlatform(t, "lxd", fmt.Sprintf("locals {\ninstance = %q\nproject = var.project\n}", container.Name)+
 		launcher("container", `toset(["maas"])`, "local.user_data", launched))
-	e.setVariables(t, map[string]any{"project": project})
 	apply := lab.Start(t, e.Command(t, "apply", "-auto-approve"))
 
 	g := newGuest(t, awaitUserData(t, apply, launched, "maas"))

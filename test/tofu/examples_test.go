@@ -117,7 +117,7 @@ func newGuest(t *testing.T, userData string, edits ...string) *guest {
 		t.Fatalf("cloud-init would ignore:\n%s", userData)
 	}
 	userData = regexp.MustCompile(`([ "])(/etc/|/opt/|/var/)`).ReplaceAllString(userData, "${1}"+g.Dir+"${2}")
-	userData = regexp.MustCompile(`restart: \[.*\]`).ReplaceAllString(userData, "restart: []")
+	userData = regexp.MustCompile(`(restart|run): \[.*\]`).ReplaceAllString(userData, "${1}: []")
 	userData = strings.NewReplacer(append(edits, "owner: consul", "owner: "+lab.User)...).Replace(userData)
 	lab.Must(t, yaml.Unmarshal([]byte(userData), &g.config))
 	for _, file := range g.config.WriteFiles {
