@@ -30,6 +30,8 @@ type delivery struct {
 	timeout                                    time.Duration
 	// host is the LXD server, once something has needed it.
 	host *lxd.Operator
+	// expires is the token's deadline, which an LXD token does not carry itself.
+	expires time.Time
 }
 
 // minter makes a token.
@@ -143,7 +145,12 @@ func (d *delivery) issue(ctx context.Context, ttl time.Duration, mint minter) er
 	minting, cancel := context.WithTimeout(ctx, cmp.Or(d.timeout, operatorTimeout))
 	defer cancel()
 	var result mintResult
-	m, err := operator.Issue(minting, mint, to, d.log)
+	m, err := operator.Issue(minting, func(ctx context.Context) (m *operator.Minted, err error) {
+		if m, err = mint(ctx); err == nil {
+			d.expires = m.Expires.UTC()
+		}
+		return m, err
+	}, to, d.log)
 	if err != nil {
 		return err
 	}
@@ -155,7 +162,7 @@ func (d *delivery) issue(ctx context.Context, ttl time.Duration, mint minter) er
 		if result, err = d.describe(m.Token); err != nil {
 			return err
 		}
-		result.Expires, result.Delivered = m.Expires.UTC(), to.String()
+		result.Delivered = to.String()
 		d.log.Info("the token is in " + to.String())
 	}
 	if d.wait {
@@ -183,6 +190,9 @@ type mintResult struct {
 
 func (d *delivery) describe(text secret.Value) (mintResult, error) {
 	token, err := d.engine(new(guestFlags)).Parse(text)
+	if err == nil {
+		token.Expires = d.expires
+	}
 	return mintResult{Token: token, State: operator.Pending}, err
 }
 

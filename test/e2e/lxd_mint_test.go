@@ -10,6 +10,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -176,6 +177,21 @@ func TestLXDMintIntoAnInstance(t *testing.T) {
 		newer := h.mintInto(t, instance, "--replace")
 		if h.wantOnlyToken(t, newer); newer.Secret == fresh.Secret {
 			t.Error("--replace kept the pending token")
+		}
+	})
+}
+
+func TestLXDMintDoesNotPutBackWhatAQuickGuestErased(t *testing.T) {
+	onEachHost(t, func(t *testing.T, h lxdHost) {
+		instance := h.NewInstance(t)
+		var boot sync.Once
+		h.through(t, func(*http.Request) {
+			if instance.Get(t, tokenKey) != "" {
+				boot.Do(func() { bootInstance(t, instance) })
+			}
+		}).mint(t, "--instance", instance.Name).Expect(t, 0)
+		if wantKeyGone(t, instance, tokenKey); len(h.Certificates(t, instance.Name)) != 1 {
+			t.Error("the guest did not join during the mint")
 		}
 	})
 }
@@ -397,6 +413,7 @@ func TestLXDMintBadInput(t *testing.T) {
 		restricted, _ := h.remotely(t, "default")
 		untrusted, client := h.remotely(t)
 		h.Revoke(t, client)
+		instance.Set(t, "user.taken", "tj1.vault.e30")
 		before := h.Contents(t)
 		refuses := func(result lab.Result, exit int, words ...string) {
 			t.Helper()
@@ -414,6 +431,7 @@ func TestLXDMintBadInput(t *testing.T) {
 			{"--instance " + instance.Name + " --key limits.cpu", "user."},
 			{"--instance " + instance.Name + " --file token", "--file"},
 			{"--instance nowhere:" + instance.Name, "remote list"},
+			{"--instance " + instance.Name + " --key user.taken", "another kind"},
 			{"--instance=", "empty"},
 			{"--name a --projects default,nowhere", "no such project"},
 			{"--name a --projects tokenjoin", "records"},
@@ -437,7 +455,14 @@ func TestLXDMintBadInput(t *testing.T) {
 
 		h.Configure(t, "core.https_address", "")
 		refuses(far.mint(t, "--name", "a", "--remote", "far", briefly), exitUnreached, h.Address)
-		deaf := h.mint(t, "--instance", instance.Name)
-		refuses(deaf, exitUsage, "does not listen", "config set core.https_address :8443")
+		refuses(h.mint(t, "--instance", instance.Name), exitUsage, "does not listen", "config set core.https_address :8443")
+
+		// A --replace that cannot give a new token keeps the old identity.
+		h.Configure(t, "core.https_address", h.Address)
+		h.Redeem(t, newPair(t), h.printed(t, "--name", "joined"))
+		before = h.Contents(t)
+		refuses(h.mint(t, "--name", "joined", "--replace", "--instance", instance.Name, "--key", "user.taken"), exitUsage, "another kind")
+		h.Configure(t, "core.https_address", "")
+		refuses(h.mint(t, "--name", "joined", "--replace"), exitUsage, "does not listen")
 	})
 }

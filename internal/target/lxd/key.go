@@ -74,15 +74,36 @@ func (k *keyDestination) Put(ctx context.Context, token secret.Value) error {
 		if err != nil || inst.Config[k.Key] == token.Reveal() {
 			return err
 		}
-		if held := family(inst.Config[k.Key]); held != "" && held != family(token.Reveal()) {
-			return fault.New(fault.Usage, "%s %w", k, ErrKeyTaken).
-				Next("give this join a name of its own with --join-name, or run `%s`", k.o.command(k.Project, "config", "unset", k.o.at(k.Instance), k.Key))
+		if try > 0 && inst.Config[k.Key] == "" && k.o.hasJoined(ctx, token) {
+			return nil // a guest that was waiting has spent and erased it already
+		}
+		if err := k.admits(inst, family(token.Reveal())); err != nil {
+			return err
 		}
 		if failure = cmp.Or(contend(ctx, try), k.o.setKey(ctx, k.Place, token)); errors.Is(failure, ErrNoRights) || ctx.Err() != nil {
 			break
 		}
 	}
 	return fmt.Errorf("cannot set %s: %w", k, cmp.Or(failure, errKeptChanging()))
+}
+
+// admits refuses to overwrite a token for another kind of server.
+func (k *keyDestination) admits(inst *instance, kind string) error {
+	if held := family(inst.Config[k.Key]); held != "" && held != kind {
+		return fault.New(fault.Usage, "%s %w", k, ErrKeyTaken).
+			Next("give this join a name of its own with --join-name, or run `%s`", k.o.command(k.Project, "config", "unset", k.o.at(k.Instance), k.Key))
+	}
+	return nil
+}
+
+// hasJoined reports whether text is an LXD token whose name has a client.
+func (o *Operator) hasJoined(ctx context.Context, text secret.Value) bool {
+	token, err := decodeToken(text)
+	if err != nil {
+		return false
+	}
+	t, err := o.readTrust(ctx)
+	return err == nil && len(t.named[token.fields.ClientName]) > 0
 }
 
 func (o *Operator) setKey(ctx context.Context, p Place, token secret.Value) error {

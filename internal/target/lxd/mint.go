@@ -81,6 +81,10 @@ func (o *Operator) plan(ctx context.Context, req MintRequest) (*entry, error) {
 	if err := o.findLedger(ctx); err != nil {
 		return nil, err
 	}
+	// An identity must not be revoked for a token that cannot be had.
+	if req.Replace && !o.listens() {
+		return nil, o.notListening()
+	}
 	if slices.Contains(want.Projects, o.ledger) {
 		return nil, fault.New(fault.Usage, "the project %s is for tokenjoin's records, and a client that could write there could get any rights", o.ledger).
 			Next("leave it out of --projects")
@@ -88,6 +92,9 @@ func (o *Operator) plan(ctx context.Context, req MintRequest) (*entry, error) {
 	if req.Place != nil {
 		place := o.whole(*req.Place)
 		inst, err := o.mustFind(ctx, place)
+		if err == nil {
+			err = (&keyDestination{o, place}).admits(inst, kind)
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -208,7 +215,7 @@ func (o *Operator) minted(e *entry, v *voucher, reused bool) *operator.Minted {
 // and lets a sweep clear up after one that died.
 func (o *Operator) issue(ctx context.Context, t *trustStore, old, e *entry) (*voucher, error) {
 	server := o.server.Environment
-	if len(server.Addresses) == 0 && server.ServerPid != 0 {
+	if !o.listens() {
 		return nil, o.notListening()
 	}
 	if old != nil {
@@ -283,6 +290,11 @@ func (o *Operator) abandon(ctx context.Context, e *entry, asked bool) {
 		return
 	}
 	o.closeLedger(ctx)
+}
+
+// listens is also true of a server that does not say.
+func (o *Operator) listens() bool {
+	return len(o.server.Environment.Addresses) > 0 || o.server.Environment.ServerPid == 0
 }
 
 func (o *Operator) notListening() error {
