@@ -205,6 +205,17 @@ func TestLXDSweepRevokesOrphans(t *testing.T) {
 	})
 }
 
+func TestLXDSweepReportsTwoClientsOfOneToken(t *testing.T) {
+	t.Parallel()
+	h := hostOf(t, lab.StartServer(t, lab.LXD))
+	h.Redeem(t, newPair(t), h.printed(t, "--name", "twice"))
+	h.Redeem(t, newPair(t), h.MintFor(t, "twice"))
+	before := h.Contents(t)
+	wantFailure(t, lab.Exec(t, h.desk.Command("sweep")), exitRefused, "2 clients", "--replace")
+	h.wantContents(t, before)
+	wantLive(t, h, h.printed(t, "--name", "twice", "--replace"))
+}
+
 // The sweep reads the tokens again after it has cancelled one, and by then another has run out.
 func TestLXDSweepForgetsNoTokenThatExpiresMeanwhile(t *testing.T) {
 	t.Parallel()
