@@ -18,7 +18,7 @@ locals {
     ca = local.ca
     config = { for program in ["consul", "nomad"] : program => templatefile(
       "${path.module}/templates/${program}.hcl.tftpl",
-      { name = name, role = machine.role, ip = machine.ip, datacenter = var.name, servers = values(local.servers) },
+      { name = name, role = machine.role, ip = machine.ip, subnet = var.subnet, datacenter = var.name, servers = values(local.servers) },
     ) }
     vault = {
       address       = var.vault.address

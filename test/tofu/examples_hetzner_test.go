@@ -117,7 +117,11 @@ func TestExampleHetzner(t *testing.T) {
 	}
 
 	e.Plan(t, "-out=replan").Expect(t, noChanges)
-	secrets := []string{vault.Root, consulToken, nomadToken, clientVault, clientConsul}
+	secretID := regexp.MustCompile(`"secret_id": ?"([^"]+)"`).FindStringSubmatch(own("state/vault.json"))
+	if secretID == nil {
+		t.Fatal("the client's journal has no secret id")
+	}
+	secrets := []string{vault.Root, secretID[1], consulToken, nomadToken, clientVault, clientConsul}
 	for _, name := range []string{"ca", "server", "client"} {
 		for field, value := range stored(name) {
 			if strings.HasSuffix(field, "_gossip") {
