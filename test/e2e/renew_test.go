@@ -114,7 +114,7 @@ func onEachClient(t *testing.T, test func(*testing.T, lxdTarget)) {
 		})
 	}
 	for _, flavor := range flavors {
-		for name, projects := range map[string][]string{"": nil, " restricted": {"default"}} {
+		for name, projects := range map[string][]string{"": nil, "-restricted": {"default"}} {
 			run(flavor.Name+name, func(t *testing.T) lxdTarget {
 				s := sharedServer(t, flavor)
 				return lxdTarget{s, s.Address, func(t *testing.T) lab.Token { return s.Mint(t, projects...) }, flavor}
