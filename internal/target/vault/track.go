@@ -120,7 +120,8 @@ func (k *tracker) Cancel(ctx context.Context) (operator.State, error) {
 	var won *reply
 	err := k.o.patiently(ctx, func() (err error) {
 		won, err = k.as(k.t.Secret).do(ctx, http.MethodPost, "sys/wrapping/unwrap", nil)
-		k.doubt = k.doubt || fault.IsTemporary(err)
+		// Of two unwraps that overlap, the loser is told "internal error".
+		k.doubt = k.doubt || fault.IsTemporary(err) && !rest.Says(err, "* internal error")
 		return err
 	})
 	if err != nil {
