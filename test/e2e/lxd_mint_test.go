@@ -366,6 +366,33 @@ func TestLXDTwentyMintsAtOnce(t *testing.T) {
 	})
 }
 
+// One mint reads another's record before that has its token, and is then held up for longer than a mint may take.
+func TestLXDMintDoesNotTakeASlowOneForDead(t *testing.T) {
+	t.Parallel()
+	h, name := hostOf(t, sharedServer(t, lab.LXD)), lab.UniqueName("client")
+	entered, read := make(chan struct{}), make(chan struct{})
+	var enter, hold sync.Once
+	first := h.through(t, func(r *http.Request) {
+		if r.Method == http.MethodPut {
+			enter.Do(func() { close(entered); <-read })
+		}
+	})
+	second := h.through(t, func(r *http.Request) {
+		if r.URL.Path == "/1.0/operations" {
+			hold.Do(func() { close(read); time.Sleep(11 * time.Second) })
+		}
+	})
+	run := lab.Start(t, first.mintCommand("--name", name))
+	select {
+	case <-entered:
+	case <-time.After(lab.Patience):
+		t.Fatalf("noted no token: %v", run.Wait(t))
+	}
+	late := second.printed(t, "--name", name)
+	h.wantOnlyToken(t, late)
+	h.wantOnlyToken(t, lab.ParseToken(t, run.Wait(t).Expect(t, 0).Stdout))
+}
+
 func TestLXDMintKilledAtEachStep(t *testing.T) {
 	onOwnHost(t, func(t *testing.T, h lxdHost) {
 		instance := h.NewInstance(t)

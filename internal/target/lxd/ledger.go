@@ -249,12 +249,19 @@ func (o *Operator) enter(ctx context.Context, old, e *entry) error {
 	} else if err != nil {
 		return err
 	}
-	// If the name's entries changed since they were read, a rival has counted to another generation than ours.
+	// If old is gone, a rival may have counted to another generation. If it has got its token, it was only slow.
 	if old != nil {
-		if _, err := o.reread(ctx, old); err != nil {
+		if stored, err := o.reread(ctx, old); err != nil {
 			return err
+		} else if stored.Operation != old.Operation {
+			return errOvertaken
 		}
 	}
+	return o.leads(ctx, e)
+}
+
+// leads fails with errOvertaken unless e is its name's newest entry.
+func (o *Operator) leads(ctx context.Context, e *entry) error {
 	newest, err := o.newest(ctx, e.Name)
 	if err == nil && newest != e.Generation {
 		return errOvertaken

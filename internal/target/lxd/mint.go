@@ -140,7 +140,8 @@ func (o *Operator) mintOnce(ctx context.Context, want entry, ttl time.Duration) 
 			o.log.Warn(want.Name + " has joined with other rights than these, and keeps them")
 		}
 		return &operator.Minted{}, nil
-	case stranger != nil:
+	// A token that came after an unfinished entry is likely its own, and about to be withdrawn.
+	case stranger != nil && (old == nil || old.Operation != "" || stranger.Created.Before(old.Minted)):
 		return o.borrow(ctx, old, &want, stranger)
 	}
 	want.Expires = o.now().Add(ttl)
@@ -218,16 +219,18 @@ func (o *Operator) issue(ctx context.Context, t *trustStore, old, e *entry) (*vo
 	if !o.listens() {
 		return nil, o.notListening()
 	}
-	if old != nil {
+	if old != nil && old.Operation != "" {
 		after, err := o.end(ctx, t, old)
 		if err != nil {
 			return nil, err
 		} else if len(after.admitted(old)) > 0 {
 			return nil, errOvertaken
 		}
-		e.Generation = old.Generation
+	}
+	if old != nil {
+		e.Generation, e.Earlier = old.Generation, old.Earlier
 		if old.Digest != "" {
-			e.Earlier = append(old.Earlier[max(0, len(old.Earlier)-3):], old.Digest)
+			e.Earlier = slices.Concat(old.Earlier[max(0, len(old.Earlier)-3):], []string{old.Digest})
 		}
 	}
 	e.Generation, e.ID = e.Generation+1, rand.Text()
@@ -235,7 +238,12 @@ func (o *Operator) issue(ctx context.Context, t *trustStore, old, e *entry) (*vo
 	if server.ServerClustered {
 		e.Member = server.ServerName
 	}
-	if err := o.enter(ctx, old, e); err != nil {
+	err := o.enter(ctx, old, e)
+	// A mint that seemed dead may be slow. Only now is it sure to find our entry, and to give its token to nobody.
+	if err == nil && old != nil && old.Operation == "" {
+		_, err = o.cancel(ctx, t, old)
+	}
+	if err != nil {
 		if !errors.Is(err, ErrNoRights) {
 			o.abandon(ctx, e, false)
 		}
@@ -266,9 +274,13 @@ func (o *Operator) create(ctx context.Context, e *entry) (*voucher, error) {
 		expires = limit
 		o.log.Warn("the token lasts only until " + stamp(limit) + ", by the server's core.remote_token_expiry")
 	}
-	return v, o.amend(ctx, e, func(e *entry) {
+	err := o.amend(ctx, e, func(e *entry) {
 		e.Operation, e.Digest, e.Minted, e.Expires = v.ID, v.Metadata.Secret.Digest(), v.Created, expires
 	})
+	if err != nil {
+		return nil, err
+	}
+	return v, o.leads(ctx, e)
 }
 
 // abandon takes back a mint that failed. asked says that it may have a token, which nobody has seen.
