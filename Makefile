@@ -17,19 +17,18 @@ PROVIDER ?= bin/terraform-provider-tokenjoin
 provider:
 	go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' -o '$(PROVIDER)' ./cmd/terraform-provider-tokenjoin
 
-# Both programs search this folder unasked. Each takes "tokenjoin/tokenjoin" to be under its own registry's name.
+# OpenTofu and Terraform both search this folder unasked.
 PLUGINS ?= $(HOME)/.terraform.d/plugins
 PROVIDER_VERSION ?= 0.1.0
 install-provider: provider
-	for registry in registry.opentofu.org registry.terraform.io; do \
-		folder='$(PLUGINS)'/$$registry/tokenjoin/tokenjoin/$(PROVIDER_VERSION)/$$(go env GOOS)_$$(go env GOARCH) && \
-		install -D '$(PROVIDER)' "$$folder/terraform-provider-tokenjoin_v$(PROVIDER_VERSION)" || exit; \
-	done
+	install -D '$(PROVIDER)' \
+		'$(PLUGINS)'/terraform.local/tokenjoin/tokenjoin/$(PROVIDER_VERSION)/$$(go env GOOS)_$$(go env GOARCH)/terraform-provider-tokenjoin_v$(PROVIDER_VERSION)
 
 # Narrow it with TEST, as in: make test TEST='-run Contract/incus ./test/e2e'
 TEST ?= ./...
 test: build
 	scripts/setup-lab.sh
+	scripts/setup-examples.sh
 	$(LAB) go test -count=1 -timeout 30m $(TEST)
 
 demo: build

@@ -14,7 +14,7 @@ import (
 var version string
 
 func main() {
-	options := providerserver.ServeOpts{Address: "registry.terraform.io/tokenjoin/tokenjoin"}
+	options := providerserver.ServeOpts{Address: "terraform.local/tokenjoin/tokenjoin"}
 	if err := providerserver.Serve(context.Background(), provider.New(version), options); err != nil {
 		log.Fatal(err)
 	}

@@ -22,7 +22,7 @@ const pluginsFlag = "lab.plugins"
 // TofuHeader is the block with which a configuration names the provider.
 const TofuHeader = `terraform {
   required_providers {
-    tokenjoin = { source = "tokenjoin/tokenjoin" }
+    tokenjoin = { source = "terraform.local/tokenjoin/tokenjoin" }
   }
 }
 `

@@ -37,7 +37,7 @@ func newExample(t *testing.T, name string, env ...string) example {
 	cache := filepath.Dir(lab.Unpacked(t, "opentofu"))
 	var overrides strings.Builder
 	for provider, pattern := range map[string]string{
-		"tokenjoin/tokenjoin": e.Home + "/.terraform.d/plugins/*/tokenjoin/tokenjoin/*/*",
+		"terraform.local/tokenjoin/tokenjoin": e.Home + "/.terraform.d/plugins/*/tokenjoin/tokenjoin/*/*",
 		"hashicorp/aws":       cache + "/terraform-provider-aws/plugins/*/hashicorp/aws/*/*",
 		"hashicorp/vault":     cache + "/terraform-provider-vault/plugins/*/hashicorp/vault/*/*",
 		"hetznercloud/hcloud": cache + "/terraform-provider-hcloud",

@@ -1,0 +1,45 @@
+//go:build vm
+
+package vm_test
+
+import (
+	"testing"
+
+	"github.com/tokenjoin/tokenjoin/test/vm"
+)
+
+// The guest may use only a project that it is not in, so it cannot unset its own key.
+func TestWholeLifeOfAJoinLeavesNothing(t *testing.T) {
+	t.Parallel()
+	const name = "lifecycle"
+	newProject(t, name)
+	c := machine{name: name, image: vm.Plain}.create(t)
+	waiting := guest.Start(nil, packagedBinary(t), "mint", "lxd", "--instance", name, "--projects", name, "--wait")
+	guest.Until(t, "sh", "-c", `[ -n "$(lxc config get "$0" "$1")" ]`, name, tokenKey)
+	c.Boot(t)
+
+	if result := waiting.Wait(t); result.Code != 0 || result.Stdout != "" {
+		t.Fatalf("mint --wait: %+v", result)
+	}
+	equal(t, "the key after the wait", c.Instance(t).Config[tokenKey], "")
+	lxcWorks := func() {
+		contains(t, "the client's projects", c.Must(t, "env", "HOME=/root", "lxc", "project", "list"), name)
+	}
+	lxcWorks()
+
+	equal(t, "the timers", unitState(t, c.Shell, "tokenjoin-renew.timer", "ActiveState")+" "+unitState(t, c.Shell, "tokenjoin-sweep.timer", "ActiveState"),
+		"ActiveState=active ActiveState=inactive")
+	// Under the unit's own restrictions, which must let it write the credentials.
+	before := c.Must(t, "cat", lxdKeyFile)
+	c.Push(t, units+"tokenjoin-renew.service.d/force.conf", 0o644, []byte("[Service]\nExecStart=\nExecStart=/usr/bin/tokenjoin renew --force\n"))
+	c.Must(t, "sh", "-ec", "systemctl daemon-reload; systemctl start tokenjoin-renew.service || ! journalctl --no-pager -u tokenjoin-renew.service")
+	equal(t, "the key was replaced", c.Must(t, "cat", lxdKeyFile) != before, true)
+	lxcWorks()
+	equal(t, "certificates after renew", trusted(t, name), 1)
+
+	c.Must(t, "tokenjoin", "leave")
+	equal(t, "certificates after leave", trusted(t, name), 0)
+	equal(t, "files after leave", c.Run(t, "find", "/root/.config/lxc", "-type", "f").Stdout, "")
+	contains(t, "the sweep", guest.Must(t, packagedBinary(t), "sweep", "lxd"), "remove the record")
+	equal(t, "the ledger is gone", guest.Run(t, "lxc", "project", "show", "tokenjoin").Code, 1)
+}
