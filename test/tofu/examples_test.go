@@ -38,9 +38,9 @@ func newExample(t *testing.T, name string, env ...string) example {
 	var overrides strings.Builder
 	for provider, pattern := range map[string]string{
 		"terraform.local/tokenjoin/tokenjoin": e.Home + "/.terraform.d/plugins/*/tokenjoin/tokenjoin/*/*",
-		"hashicorp/aws":       cache + "/terraform-provider-aws/plugins/*/hashicorp/aws/*/*",
-		"hashicorp/vault":     cache + "/terraform-provider-vault/plugins/*/hashicorp/vault/*/*",
-		"hetznercloud/hcloud": cache + "/terraform-provider-hcloud",
+		"hashicorp/aws":                       cache + "/terraform-provider-aws/plugins/*/hashicorp/aws/*/*",
+		"hashicorp/vault":                     cache + "/terraform-provider-vault/plugins/*/hashicorp/vault/*/*",
+		"hetznercloud/hcloud":                 cache + "/terraform-provider-hcloud",
 	} {
 		found, _ := filepath.Glob(pattern + "/terraform-provider-*")
 		if len(found) == 0 {
