@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"maps"
 	"net/http"
-	"os/exec"
 	"strings"
 	"time"
 
@@ -22,15 +21,9 @@ func operatorScenarios() []scenario {
 	}
 }
 
-// asOperator returns tokenjoin in the environment of the server's own lxc.
-func asOperator(t lab.T, s *lab.Server, args ...string) *exec.Cmd {
-	cmd := exec.Command(lab.Binary(), args...)
-	cmd.Env = s.AdminCommand(t).Env
-	return cmd
-}
-
 type mintBench struct {
 	server   *lab.Server
+	operator *lab.Machine
 	instance *lab.Instance
 }
 
@@ -38,7 +31,7 @@ type mintBench struct {
 func (b *mintBench) round(t lab.T, mint func(name string) float64) float64 {
 	if b.server == nil {
 		b.server = lab.StartServer(t, lab.LXD)
-		b.instance = b.server.NewInstance(t)
+		b.operator, b.instance = b.server.NewOperator(t), b.server.NewInstance(t)
 	}
 	name := lab.UniqueName("client")
 	took := mint(name)
@@ -50,7 +43,7 @@ func (b *mintBench) round(t lab.T, mint func(name string) float64) float64 {
 
 func (b *mintBench) ours(t lab.T) float64 {
 	return b.round(t, func(name string) float64 {
-		return wallTime(t, asOperator(t, b.server, "mint", "lxd", "--instance", b.instance.Name, "--name", name))
+		return wallTime(t, b.operator.Command("mint", "lxd", "--instance", b.instance.Name, "--name", name))
 	})
 }
 
@@ -66,12 +59,14 @@ func (b *mintBench) stock(t lab.T) float64 {
 // sweepBench is a server with an instance for each join. A quarter each are pending, past their TTL, joined with
 // the key still set, and joined with the instance gone.
 type sweepBench struct {
-	joins  int
-	server *lab.Server
+	joins    int
+	server   *lab.Server
+	operator *lab.Machine
 }
 
 func (b *sweepBench) first(t lab.T) float64 {
 	b.server = lab.StartServer(t, lab.LXD)
+	b.operator = b.server.NewOperator(t)
 	states := []string{"pending", "expired", "joined", "orphaned"}
 	want := map[string]int{}
 	var instances []*lab.Instance
@@ -81,7 +76,7 @@ func (b *sweepBench) first(t lab.T) float64 {
 			ttl = "1s"
 		}
 		instances = append(instances, b.server.NewInstance(t))
-		lab.Exec(t, asOperator(t, b.server, "mint", "lxd", "--instance", instances[i].Name, "--ttl", ttl)).Expect(t, 0)
+		lab.Exec(t, b.operator.Command("mint", "lxd", "--instance", instances[i].Name, "--ttl", ttl)).Expect(t, 0)
 	}
 	// The clients come last, since each mint has the server list them all.
 	for i, instance := range instances {
@@ -104,7 +99,7 @@ func (b *sweepBench) again(t lab.T) float64 {
 }
 
 func (b *sweepBench) sweep(t lab.T, want map[string]int) float64 {
-	result := lab.Exec(t, asOperator(t, b.server, "sweep", "lxd", "--revoke-orphans", "--json")).Expect(t, 0)
+	result := lab.Exec(t, b.operator.Command("sweep", "lxd", "--revoke-orphans", "--json")).Expect(t, 0)
 	var report struct{ Joins []struct{ State string } }
 	lab.Must(t, json.Unmarshal([]byte(result.Stdout), &report))
 	got := map[string]int{}

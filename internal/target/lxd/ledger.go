@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -112,13 +111,13 @@ func (o *Operator) findLedger(ctx context.Context) error {
 	if c := o.server.Config; o.server.AuthUserMethod == "tls" && c["core.https_address"] == nil && c["cluster.https_address"] == nil {
 		return noRights("%s restricts your certificate", o.where())
 	}
-	names, err := o.names(ctx, "/1.0/projects")
-	if err != nil {
+	var projects []string
+	if err := o.get(ctx, "/1.0/projects", &projects); err != nil {
 		return err
 	}
 	free := []string{ledgerProject, spareLedger}
 	for _, name := range []string{spareLedger, ledgerProject} {
-		if !slices.Contains(names, name) {
+		if !slices.Contains(projects, "/1.0/projects/"+name) {
 			continue
 		}
 		var project api.Project
@@ -163,21 +162,27 @@ func (o *Operator) entries(ctx context.Context) ([]*entry, error) {
 	return entries, nil
 }
 
-// names lists a collection without the cost of reading its members.
-func (o *Operator) names(ctx context.Context, collection string) ([]string, error) {
-	var urls []string
-	if err := o.get(ctx, collection, &urls); err != nil && status(err) != http.StatusNotFound {
+// ledgerProfiles lists the names of the ledger's profiles. The project's own list of what it holds takes the
+// server one query, where a list of profiles takes it several for each.
+func (o *Operator) ledgerProfiles(ctx context.Context) (names []string, err error) {
+	var project api.Project
+	if err := o.get(ctx, "/1.0/projects/"+o.ledger, &project); err != nil && status(err) != http.StatusNotFound {
 		return nil, err
+	} else if project.Description != ledgerDescription {
+		return nil, nil
 	}
-	for i, url := range urls {
-		urls[i], _, _ = strings.Cut(path.Base(url), "?")
+	for _, url := range project.UsedBy {
+		if name, ok := strings.CutPrefix(url, "/1.0/profiles/"); ok {
+			name, _, _ = strings.Cut(name, "?")
+			names = append(names, name)
+		}
 	}
-	return urls, nil
+	return names, nil
 }
 
 // newest returns a name's highest generation, or 0.
 func (o *Operator) newest(ctx context.Context, name string) (highest int, err error) {
-	profiles, err := o.names(ctx, o.ledgerPath())
+	profiles, err := o.ledgerProfiles(ctx)
 	prefix := entryPrefix(name)
 	for _, profile := range profiles {
 		if number, ok := strings.CutPrefix(profile, prefix); ok {
@@ -295,9 +300,7 @@ func (o *Operator) strike(ctx context.Context, e *entry) error {
 
 // closeLedger removes the project once it holds no entry. The server refuses if one has come since.
 func (o *Operator) closeLedger(ctx context.Context) {
-	var project api.Project
-	path := "/1.0/projects/" + o.ledger
-	if names, err := o.names(ctx, o.ledgerPath()); err == nil && len(names) == 1 && o.get(ctx, path, &project) == nil && project.Description == ledgerDescription {
-		_ = o.remove(ctx, path)
+	if names, _ := o.ledgerProfiles(ctx); slices.Equal(names, []string{"default"}) {
+		_ = o.remove(ctx, "/1.0/projects/"+o.ledger)
 	}
 }
