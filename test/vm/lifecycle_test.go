@@ -3,6 +3,7 @@
 package vm_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/tokenjoin/tokenjoin/test/vm"
@@ -27,17 +28,25 @@ func TestWholeLifeOfAJoinLeavesNothing(t *testing.T) {
 	}
 	lxcWorks()
 
-	equal(t, "the timers", unitState(t, c.Shell, "tokenjoin-renew.timer", "ActiveState")+" "+unitState(t, c.Shell, "tokenjoin-sweep.timer", "ActiveState"),
-		"ActiveState=active ActiveState=inactive")
+	// The image masks timers.target.
+	equal(t, "the timers", c.Run(t, "systemctl", "is-enabled", "tokenjoin-renew.timer", "tokenjoin-sweep.timer").Stdout, "enabled\ndisabled\n")
 	// Under the unit's own restrictions, which must let it write the credentials.
 	before := c.Must(t, "cat", lxdKeyFile)
 	c.Push(t, units+"tokenjoin-renew.service.d/force.conf", 0o644, []byte("[Service]\nExecStart=\nExecStart=/usr/bin/tokenjoin renew --force\n"))
-	c.Must(t, "sh", "-ec", "systemctl daemon-reload; systemctl start tokenjoin-renew.service || ! journalctl --no-pager -u tokenjoin-renew.service")
+	c.Push(t, units+"tokenjoin-renew.timer.d/now.conf", 0o644, []byte("[Timer]\nOnActiveSec=1\nRandomizedDelaySec=0\nAccuracySec=1\n"))
+	c.Must(t, "sh", "-ec", "systemctl daemon-reload; systemctl start tokenjoin-renew.timer")
+	c.Until(t, "sh", "-c", `[ "$(systemctl show --value -p ExecMainExitTimestampMonotonic tokenjoin-renew.service)" != 0 ]`)
+	c.Must(t, "systemctl", "stop", "tokenjoin-renew.timer")
 	equal(t, "the key was replaced", c.Must(t, "cat", lxdKeyFile) != before, true)
 	lxcWorks()
 	equal(t, "certificates after renew", trusted(t, name), 1)
 
-	c.Must(t, "tokenjoin", "leave")
+	// LXD 5.0 lets no restricted client delete itself.
+	_, command, _ := strings.Cut(c.Must(t, "tokenjoin", "leave"), "lxc config trust remove ")
+	if command == "" {
+		t.Fatal("leave names no command for the operator")
+	}
+	guest.Must(t, "lxc", "config", "trust", "remove", strings.Fields(command)[0])
 	equal(t, "certificates after leave", trusted(t, name), 0)
 	equal(t, "files after leave", c.Run(t, "find", "/root/.config/lxc", "-type", "f").Stdout, "")
 	contains(t, "the sweep", guest.Must(t, packagedBinary(t), "sweep", "lxd"), "remove the record")

@@ -107,6 +107,7 @@ func (o *Operator) hasJoined(ctx context.Context, text secret.Value) bool {
 }
 
 func (o *Operator) setKey(ctx context.Context, p Place, token secret.Value) error {
+	o.recent = reading{}
 	change := map[string]any{"config": map[string]string{p.Key: token.Reveal()}}
 	return o.once(ctx, http.MethodPatch, instancePath(p.Project, p.Instance, ""), change, nil)
 }
@@ -129,6 +130,7 @@ func (k *keyDestination) Take(ctx context.Context, token secret.Value) error {
 // unsetKey removes a key while it holds what dead accepts. An instance that is gone is no error.
 func (o *Operator) unsetKey(ctx context.Context, p Place, dead func(text string) bool) error {
 	var failure error
+	o.recent = reading{}
 	for try := range editTries {
 		inst, err := o.instance(ctx, p.Project, p.Instance)
 		if inst == nil || inst.Config[p.Key] == "" || !dead(inst.Config[p.Key]) {
@@ -169,6 +171,16 @@ func (o *Operator) instance(ctx context.Context, project, name string) (inst *in
 	return inst, err
 }
 
+// reading is the instance that was last looked up, and has not been edited from here since. The steps of one
+// mint each need it, and each lookup costs the server several queries.
+type reading struct {
+	place Place
+	inst  *instance
+	when  time.Time
+}
+
+const recently = 250 * time.Millisecond
+
 func (o *Operator) mustFind(ctx context.Context, p Place) (*instance, error) {
 	if err := o.connect(ctx); err != nil {
 		return nil, err
@@ -176,9 +188,15 @@ func (o *Operator) mustFind(ctx context.Context, p Place) (*instance, error) {
 	if p.Instance == "" || strings.Contains(p.Instance, "/") {
 		return nil, fault.New(fault.Usage, "%q is not the name of an instance", p.Instance).Next("see `%s`", o.command(p.Project, "list", o.at("")))
 	}
+	if r := o.recent; r.place == p && time.Since(r.when) < recently {
+		return r.inst, nil
+	}
 	inst, err := o.instance(ctx, p.Project, p.Instance)
-	if inst != nil || err != nil {
-		return inst, err
+	if err != nil {
+		return nil, err
+	} else if inst != nil {
+		o.recent = reading{p, inst, time.Now()}
+		return inst, nil
 	}
 	return nil, cmp.Or(o.checkProject(ctx, p.Project), error(fault.New(fault.Usage, "%s: %w", label(p.Project, p.Instance), ErrNoInstance).
 		Next("create it first, or look for its name and --project in `%s`", o.command("", "list", o.at(""), "--all-projects"))))

@@ -111,32 +111,23 @@ func (o *Operator) findLedger(ctx context.Context) error {
 	if c := o.server.Config; o.server.AuthUserMethod == "tls" && c["core.https_address"] == nil && c["cluster.https_address"] == nil {
 		return noRights("%s restricts your certificate", o.where())
 	}
-	var projects []string
-	if err := o.get(ctx, "/1.0/projects", &projects); err != nil {
-		return err
-	}
-	free := []string{ledgerProject, spareLedger}
-	for _, name := range []string{spareLedger, ledgerProject} {
-		if !slices.Contains(projects, "/1.0/projects/"+name) {
-			continue
-		}
+	var free string
+	for _, name := range []string{ledgerProject, spareLedger} {
 		var project api.Project
 		switch err := o.get(ctx, "/1.0/projects/"+name, &project); {
 		case status(err) == http.StatusNotFound:
+			free = cmp.Or(free, name)
 		case err != nil:
 			return err
 		case project.Description == ledgerDescription:
 			o.ledger = name
 			return nil
-		default:
-			free = slices.DeleteFunc(free, func(other string) bool { return other == name })
 		}
 	}
-	if len(free) == 0 {
+	if o.ledger = free; free == "" {
 		return fault.New(fault.Refused, "the projects %s and %s are both someone else's, and tokenjoin needs one for its records", ledgerProject, spareLedger).
 			Next("rename one of them")
 	}
-	o.ledger = free[0]
 	return nil
 }
 

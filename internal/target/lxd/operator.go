@@ -35,6 +35,7 @@ type Operator struct {
 	// ledger is the project that holds the entries, once something has needed it.
 	ledger string
 	server *api.Server
+	recent reading
 	log    *slog.Logger
 }
 
