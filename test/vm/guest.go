@@ -1,8 +1,8 @@
 //go:build vm
 
 // Package vm boots the Debian guest that setup.sh builds, and drives it and the
-// LXD containers inside it. It runs the scripts beside it, so it serves only
-// the tests of this folder.
+// LXD containers inside it. It runs the scripts beside it, so it must be used
+// from this folder.
 package vm
 
 import (
@@ -14,6 +14,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 )
@@ -24,18 +25,26 @@ type Guest struct {
 	Shell
 
 	image, dir string
+	hardware   []string // QEMU's arguments on every boot
+	ready      []string // the command that ends a boot
 	qemu       *exec.Cmd
 	qemuErrors bytes.Buffer
 	agent      *rpc.Client
 }
 
 // Boot starts a guest on a fresh disk, and returns once LXD answers.
-func Boot() (*Guest, error) {
+func Boot() (*Guest, error) { return boot([]string{"lxd", "waitready"}, nil) }
+
+// BootWithoutLXD starts a guest on a fresh disk, with the same further arguments
+// for QEMU on each of its boots. These end as soon as it runs commands.
+func BootWithoutLXD(qemuArgs ...string) (*Guest, error) { return boot([]string{"true"}, qemuArgs) }
+
+func boot(ready, hardware []string) (*Guest, error) {
 	path, err := exec.Command("./setup.sh", "--path").Output()
 	if err != nil {
 		return nil, fmt.Errorf("locate the guest image: %w", err)
 	}
-	g := &Guest{image: strings.TrimSpace(string(path))}
+	g := &Guest{image: strings.TrimSpace(string(path)), hardware: hardware, ready: ready}
 	g.Shell = Shell{guest: g}
 
 	base := filepath.Join(g.image, "disk.qcow2")
@@ -55,13 +64,13 @@ func Boot() (*Guest, error) {
 	return g, nil
 }
 
-// PowerOn boots from the disk as it was left, and returns once LXD answers.
+// PowerOn boots from the disk as it was left, and waits as the first boot did.
 // Containers stay stopped until [Container.Boot].
 func (g *Guest) PowerOn(qemuArgs ...string) error {
 	if g.qemu != nil {
 		return errors.New("the guest is already on")
 	}
-	qemu := exec.Command("./boot.sh", append([]string{g.image, g.disk(), g.console(), "--"}, qemuArgs...)...)
+	qemu := exec.Command("./boot.sh", slices.Concat([]string{g.image, g.disk(), g.console(), "--"}, g.hardware, qemuArgs)...)
 	qemu.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	g.qemuErrors.Reset()
 	qemu.Stderr = &g.qemuErrors
@@ -82,7 +91,7 @@ func (g *Guest) PowerOn(qemuArgs ...string) error {
 		io.WriteCloser
 	}{out, in})
 
-	if _, err := g.Start(nil, "lxd", "waitready").output(); err != nil {
+	if _, err := g.Start(nil, g.ready...).output(); err != nil {
 		g.PowerCut()
 		return fmt.Errorf("boot the guest: %w\nQEMU: %s\nconsole: %s", err, &g.qemuErrors, g.Console())
 	}
