@@ -1,7 +1,7 @@
 // Bench times tokenjoin beside the stock way of doing the same job, on the same server in the same run.
 // It exits 1 when a goal is missed.
 //
-//	bench [-rounds N] [SCENARIO...]
+//	bench [-rounds N] [-machines N] [SCENARIO...]
 package main
 
 import (
@@ -32,50 +32,64 @@ type scenario struct {
 
 func main() {
 	rounds := flag.Int("rounds", 31, "samples of each side")
+	machines := flag.Int("machines", 1000, "the size of the large fleets; the small ones are a tenth of it")
 	flag.Parse()
 	lab.Run(func(t lab.T) {
-		if *rounds < 1 {
-			t.Fatalf("-rounds must be at least 1")
+		if *rounds < 1 || *machines < 40 {
+			t.Fatalf("-rounds must be at least 1, and -machines 40")
 		}
-		table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-		fmt.Fprintln(table, "scenario\ttokenjoin\tpeer\tratio\tgoal\t\tpeer is")
-		var missed []string
-		for _, s := range choose(t, slices.Concat(lxdScenarios(), consulScenarios(), vaultScenarios(), bootScenarios(), operatorScenarios()), flag.Args()) {
-			fmt.Fprintln(os.Stderr, "measuring", s.name)
-			ours, peer := s.measure(t, cmp.Or(s.rounds, *rounds))
-			goal, verdict := "", ""
-			if s.goal > 0 {
-				goal, verdict = fmt.Sprintf("%.2fx", s.goal), "met"
-				if ours/peer > s.goal {
-					verdict, missed = "MISSED", append(missed, s.name)
-				}
+		pairs := slices.Concat(lxdScenarios(), consulScenarios(), vaultScenarios(), bootScenarios(), operatorScenarios(*machines))
+		known := []string{earlyName}
+		for _, s := range pairs {
+			known = append(known, s.name)
+		}
+		for _, k := range fleetKinds() {
+			known = append(known, k.name)
+		}
+		for _, name := range flag.Args() {
+			if !slices.Contains(known, name) {
+				t.Fatalf("no scenario %q; choose from %v", name, known)
 			}
-			fmt.Fprintf(table, "%s\t%.1f %s\t%.1f %[3]s\t%.3[5]fx\t%s\t%s\t%s\n", s.name, ours, s.unit, peer, ours/peer, goal, verdict, s.peerName)
 		}
-		lab.Must(t, table.Flush())
-		fmt.Printf("Medians of %d interleaved rounds (fewer for the slowest rows), on disk under /var/tmp with every fsync on.\n", *rounds)
+		chosen := func(name string) bool { return flag.NArg() == 0 || slices.Contains(flag.Args(), name) }
+
+		var missed []string
+		if pairs = slices.DeleteFunc(pairs, func(s scenario) bool { return !chosen(s.name) }); len(pairs) > 0 {
+			scoped(t, func(t lab.T) { missed = compare(t, pairs, *rounds) })
+		}
+		for _, k := range fleetKinds() {
+			if chosen(k.name) {
+				missed = append(missed, k.measure(t, os.Stdout, *machines)...)
+			}
+		}
+		if chosen(earlyName) {
+			missed = append(missed, early(t, os.Stdout, *machines/2)...)
+		}
 		if len(missed) > 0 {
 			t.Fatalf("goals missed: %v", missed)
 		}
 	})
 }
 
-func choose(t lab.T, all []scenario, names []string) (chosen []scenario) {
-	if len(names) == 0 {
-		return all
-	}
-	var known []string
-	for _, s := range all {
-		known = append(known, s.name)
-	}
-	for _, name := range names {
-		i := slices.Index(known, name)
-		if i < 0 {
-			t.Fatalf("no scenario %q; choose from %v", name, known)
+// compare prints a row for each scenario, and returns those that missed their goal.
+func compare(t lab.T, scenarios []scenario, rounds int) (missed []string) {
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "scenario\ttokenjoin\tpeer\tratio\tgoal\t\tpeer is")
+	for _, s := range scenarios {
+		fmt.Fprintln(os.Stderr, "measuring", s.name)
+		ours, peer := s.measure(t, cmp.Or(s.rounds, rounds))
+		goal, verdict := "", ""
+		if s.goal > 0 {
+			goal, verdict = fmt.Sprintf("%.2fx", s.goal), "met"
+			if ours/peer > s.goal {
+				verdict, missed = "MISSED", append(missed, s.name)
+			}
 		}
-		chosen = append(chosen, all[i])
+		fmt.Fprintf(table, "%s\t%.1f %s\t%.1f %[3]s\t%.3[5]fx\t%s\t%s\t%s\n", s.name, ours, s.unit, peer, ours/peer, goal, verdict, s.peerName)
 	}
-	return chosen
+	lab.Must(t, table.Flush())
+	fmt.Printf("Medians of %d interleaved rounds (fewer for the slowest rows), on disk under /var/tmp with every fsync on.\n", rounds)
+	return missed
 }
 
 func (s scenario) measure(t lab.T, rounds int) (ours, peer float64) {

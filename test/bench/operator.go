@@ -12,11 +12,11 @@ import (
 
 const tokenKey = "user.tokenjoin.token"
 
-func operatorScenarios() []scenario {
-	b, large, small := &mintBench{}, &sweepBench{joins: 1000}, &sweepBench{joins: 100}
+func operatorScenarios(joins int) []scenario {
+	b, large, small := &mintBench{}, &sweepBench{joins: joins}, &sweepBench{joins: joins / 10}
 	return []scenario{
 		{name: "mint", unit: "ms", ours: b.ours, peer: b.stock, peerName: "lxc config trust add, then lxc config set", goal: 1},
-		{name: "sweep", unit: "ms", ours: large.first, peer: small.first, peerName: "a sweep of 100 joins, beside one of 1,000", goal: 12, rounds: 1},
+		{name: "sweep", unit: "ms", ours: large.first, peer: small.first, peerName: "a sweep of a tenth as many joins", goal: 12, rounds: 1},
 		{name: "sweep-idle", unit: "ms", ours: large.again, peer: small.again, peerName: "the same, with nothing left to do", goal: 12, rounds: 5},
 	}
 }
@@ -95,7 +95,7 @@ func (b *sweepBench) again(t lab.T) float64 {
 	if b.server == nil {
 		b.first(t)
 	}
-	return b.sweep(t, map[string]int{"pending": b.joins / 4, "joined": b.joins / 4})
+	return b.sweep(t, map[string]int{"pending": (b.joins + 3) / 4, "joined": (b.joins + 1) / 4})
 }
 
 func (b *sweepBench) sweep(t lab.T, want map[string]int) float64 {
