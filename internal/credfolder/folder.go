@@ -14,7 +14,6 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/join"
 	"github.com/tokenjoin/tokenjoin/internal/machine"
 	"github.com/tokenjoin/tokenjoin/internal/paste"
 	"github.com/tokenjoin/tokenjoin/internal/render"
@@ -116,16 +115,6 @@ func (f *Folder) CheckOurs(known string, files []disk.File) error {
 		}
 	}
 	return nil
-}
-
-// Known returns the folder in which a job's join has written its files before, if any.
-func Known(job join.Job) string {
-	for _, k := range job.Known {
-		if k.Join == job.Spec.Name && k.Answer != nil {
-			return k.Answer.Details["out"]
-		}
-	}
-	return ""
 }
 
 // Token reads the token that clients use, not the journal's copy.

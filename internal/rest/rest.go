@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"strings"
 
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
@@ -57,6 +58,17 @@ func Says(err error, phrases ...string) bool {
 		}
 	}
 	return false
+}
+
+// WithQuery adds a parameter to a path, unless its value is empty.
+func WithQuery(path, name, value string) string {
+	switch {
+	case value == "":
+		return path
+	case strings.Contains(path, "?"):
+		return path + "&" + name + "=" + url.QueryEscape(value)
+	}
+	return path + "?" + name + "=" + url.QueryEscape(value)
 }
 
 // Do sends in as JSON and decodes the answer into out. Either may be nil. The error is a bare [StatusError]

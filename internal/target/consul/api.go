@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"net/url"
-	"strings"
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
@@ -40,14 +38,7 @@ func newAPI(c *pinned.Client, token secret.Value, datacenter string) api {
 
 // do classifies what any request can meet. The rest keeps its [rest.StatusError], as a refusal.
 func (a api) do(ctx context.Context, method, path string, in, out any) error {
-	if a.datacenter != "" {
-		separator := "?"
-		if strings.Contains(path, "?") {
-			separator = "&"
-		}
-		path += separator + "dc=" + url.QueryEscape(a.datacenter)
-	}
-	err := a.Do(ctx, method, path, in, out)
+	err := a.Do(ctx, method, rest.WithQuery(path, "dc", a.datacenter), in, out)
 	switch code := rest.Status(err); {
 	case code == 0:
 		return err

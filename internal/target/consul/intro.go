@@ -7,10 +7,10 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/tokenjoin/tokenjoin/internal/credfolder"
 	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
-	"github.com/tokenjoin/tokenjoin/internal/retry"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 	"github.com/tokenjoin/tokenjoin/internal/ticket"
 )
@@ -23,8 +23,6 @@ const (
 	persistedFile = "auto-config.json"
 	// previous marks an older one, which is kept until the agent has a new one.
 	previous = ".previous"
-	// agentPatience is how long one attempt watches for that file.
-	agentPatience = 5 * time.Second
 )
 
 const mintIntro = "mint another with `tokenjoin mint consul --auto-config --signing-key FILE --node %s`"
@@ -47,7 +45,7 @@ func describeIntro(m *membership, t *ticket.Ticket) error {
 // checkIntro proves the cluster and asks it the time, where the ticket says how to reach its API. The agent
 // would only log a wrong CA or an expired JWT, and try again for ever.
 func (s *session) checkIntro(ctx context.Context, m *membership) error {
-	if len(m.Addresses)+len(s.Spec.Addresses) == 0 {
+	if s.ticket == nil || len(m.Addresses)+len(s.Spec.Addresses) == 0 {
 		return nil
 	}
 	s.Close()
@@ -122,26 +120,19 @@ func (s *session) awaitAgent(ctx context.Context, m *membership) error {
 	if err != nil {
 		return err
 	}
-	watch, cancel := context.WithTimeout(ctx, agentPatience)
-	defer cancel()
-	for again := true; again; again = retry.Sleep(watch, 50*time.Millisecond) {
+	saved, err := credfolder.AwaitAgent(ctx, 50*time.Millisecond, func() (bool, error) {
 		data, _, err := out.persisted()
-		if err != nil {
-			return err
-		}
-		if data != nil {
-			// The agent does not sync the file, and without it a power cut would need the JWT again.
-			if err := s.FS.Sync(out.persistedPath()); err != nil {
-				return err
-			}
-			return errors.Join(s.FS.Remove(out.persistedPath()+previous), s.FS.Remove(out.Path(introFile)))
-		}
+		return data != nil, err
+	}, func() error { return s.checkIntro(ctx, m) })
+	if err != nil {
+		return err
+	} else if !saved {
+		return fault.New(fault.Unreachable, "%w in %s", ErrAgentWaiting, out.persistedPath()).
+			Next("start the agent and read its log; the servers need the stanza from `tokenjoin mint consul --auto-config --print-server-config`")
 	}
-	if s.ticket != nil {
-		if err := s.checkIntro(ctx, m); err != nil && ctx.Err() == nil {
-			return err
-		}
+	// The agent does not sync the file, and without it a power cut would need the JWT again.
+	if err := s.FS.Sync(out.persistedPath()); err != nil {
+		return err
 	}
-	return fault.New(fault.Unreachable, "%w in %s", ErrAgentWaiting, out.persistedPath()).
-		Next("start the agent and read its log; the servers need the stanza from `tokenjoin mint consul --auto-config --print-server-config`")
+	return errors.Join(s.FS.Remove(out.persistedPath()+previous), s.FS.Remove(out.Path(introFile)))
 }

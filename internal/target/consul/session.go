@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"maps"
 	"slices"
 	"strings"
 
@@ -41,11 +40,7 @@ type claim struct {
 }
 
 func decodeMembership(answer *journal.Answer) (*membership, error) {
-	m := new(membership)
-	if json.Unmarshal(answer.Data, m) != nil || m.Dir == "" {
-		return nil, fault.New(fault.Local, "the journal's Consul record %w", journal.ErrDamaged).Next("move it away and join with a fresh ticket")
-	}
-	return m, nil
+	return credfolder.Decode[membership](answer, "Consul", "ticket")
 }
 
 type session struct {
@@ -162,12 +157,11 @@ func (s *session) checkNames(m *membership, out *folder) error {
 }
 
 func (s *session) details(m *membership) map[string]string {
-	details := map[string]string{"type": m.Mode, "node": m.Node, "datacenter": m.Datacenter, "accessor": m.Accessor, "out": m.Dir}
+	details := map[string]string{"type": m.Mode, "node": m.Node, "datacenter": m.Datacenter, "accessor": m.Accessor}
 	if s.finder.Client != nil {
 		details["address"] = s.finder.Client.Address
 	}
-	maps.DeleteFunc(details, func(_, value string) bool { return value == "" })
-	return details
+	return credfolder.Details(m.Dir, details)
 }
 
 func (s *session) answer() (*journal.Answer, error) {

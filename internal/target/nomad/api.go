@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"net/url"
 	"strings"
 	"time"
 
@@ -31,15 +30,8 @@ type api struct {
 
 // do classifies what any request can meet. The rest keeps its [rest.StatusError], as a refusal.
 func (a api) do(ctx context.Context, method, path string, in, out any) error {
-	if a.region != "" {
-		separator := "?"
-		if strings.Contains(path, "?") {
-			separator = "&"
-		}
-		path += separator + "region=" + url.QueryEscape(a.region)
-	}
 	c := rest.Client{Client: a.client, Secrets: map[string]secret.Value{"X-Nomad-Token": a.token}}
-	err := c.Do(ctx, method, path, in, out)
+	err := c.Do(ctx, method, rest.WithQuery(path, "region", a.region), in, out)
 	switch code := rest.Status(err); {
 	case code == 0:
 		return err

@@ -10,7 +10,6 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/credfolder"
 	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/retry"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
 
@@ -20,11 +19,7 @@ var (
 	ErrAnotherNode  = errors.New("the Nomad client is already registered as a node")
 )
 
-const (
-	agentDir = "/etc/nomad.d"
-	// agentPatience is how long one attempt watches the agent's state.
-	agentPatience = 5 * time.Second
-)
+const agentDir = "/etc/nomad.d"
 
 // agent is the client's config folder and its data.
 type agent struct {
@@ -71,7 +66,7 @@ func (s *session) describeClient(m *membership) error {
 // checkIntro proves the cluster and asks it the time, where its API is known. The agent would only log a wrong
 // CA or an expired token, and try again for ever.
 func (s *session) checkIntro(ctx context.Context, m *membership) error {
-	if len(m.Addresses)+len(s.Spec.Addresses) == 0 {
+	if s.ticket == nil || len(m.Addresses)+len(s.Spec.Addresses) == 0 {
 		return nil
 	}
 	s.Close()
@@ -131,28 +126,21 @@ func (s *session) awaitAgent(ctx context.Context, m *membership) error {
 	if err != nil {
 		return err
 	}
-	watch, cancel := context.WithTimeout(ctx, agentPatience)
-	defer cancel()
-	for again := true; again; again = retry.Sleep(watch, 200*time.Millisecond) {
+	saved, err := credfolder.AwaitAgent(ctx, 200*time.Millisecond, func() (bool, error) {
 		state, err := a.state()
-		if err != nil {
-			return err
-		} else if !state.registered || state.identity.Empty() {
-			continue
-		}
-		if err := s.FS.Sync(a.own(stateFile)); err != nil {
-			return err
-		}
-		_, err = s.FS.RemoveAll(a.own(stateFile+previous), a.own(idFile+previous), a.own(secretFile+previous), a.own(introFile))
+		return err == nil && state.registered && !state.identity.Empty(), err
+	}, func() error { return s.checkIntro(ctx, m) })
+	if err != nil {
+		return err
+	} else if !saved {
+		return fault.New(fault.Unreachable, "%w in %s", ErrAgentWaiting, a.own(stateFile)).
+			Next("start the agent, or restart it, as it reads the token only then; if it runs, read its log")
+	}
+	if err := s.FS.Sync(a.own(stateFile)); err != nil {
 		return err
 	}
-	if s.ticket != nil {
-		if err := s.checkIntro(ctx, m); err != nil && ctx.Err() == nil {
-			return err
-		}
-	}
-	return fault.New(fault.Unreachable, "%w in %s", ErrAgentWaiting, a.own(stateFile)).
-		Next("start the agent, or restart it, as it reads the token only then; if it runs, read its log")
+	_, err = s.FS.RemoveAll(a.own(stateFile+previous), a.own(idFile+previous), a.own(secretFile+previous), a.own(introFile))
+	return err
 }
 
 // verifyClient asks, as the node, about the node.

@@ -104,16 +104,3 @@ func (s *session) dropIn(a *agent, m *membership) object {
 	}
 	return c
 }
-
-// Values implements [join.Teller].
-func (*session) Values(answer *journal.Answer) (map[string]any, error) {
-	m, err := decodeMembership(answer)
-	if err != nil {
-		return nil, err
-	}
-	values := map[string]any{"ca": m.Bundle}
-	if m.Mode == modeOneTime {
-		values["token"], values["url"] = m.Token, pinned.URL(m.Addresses[0])
-	}
-	return values, nil
-}

@@ -6,7 +6,6 @@ import (
 	"crypto/tls"
 	"encoding/json"
 	"errors"
-	"maps"
 	"strings"
 	"time"
 
@@ -45,11 +44,7 @@ type membership struct {
 }
 
 func decodeMembership(answer *journal.Answer) (*membership, error) {
-	m := new(membership)
-	if json.Unmarshal(answer.Data, m) != nil || m.Dir == "" {
-		return nil, fault.New(fault.Local, "the journal's Nomad record %w", journal.ErrDamaged).Next("move it away and join with a fresh token")
-	}
-	return m, nil
+	return credfolder.Decode[membership](answer, "Nomad", "token")
 }
 
 // claim is all that can be known of an earlier attempt, since Nomad does not say who exchanged a token.
@@ -180,14 +175,13 @@ func (s *session) Redeem(ctx context.Context) (answer *journal.Answer, err error
 
 func (s *session) details(m *membership) map[string]string {
 	details := map[string]string{
-		"type": m.Mode, "region": m.Region, "node": m.Node, "node_pool": m.Pool, "out": m.Dir,
+		"type": m.Mode, "region": m.Region, "node": m.Node, "node_pool": m.Pool,
 		"accessor": m.Accessor, "policies": strings.Join(m.Policies, ","),
 	}
 	if s.finder.Client != nil {
 		details["address"] = s.finder.Client.Address
 	}
-	maps.DeleteFunc(details, func(_, value string) bool { return value == "" })
-	return details
+	return credfolder.Details(m.Dir, details)
 }
 
 // Settle implements [join.Session].

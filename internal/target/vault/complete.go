@@ -46,10 +46,6 @@ func (s *session) Complete(ctx context.Context, answer *journal.Answer) (bool, e
 	return true, s.store(m, answer)
 }
 
-func (s *session) loginAppRole(ctx context.Context, m *membership, secretID string) error {
-	return s.login(ctx, m, m.Wrapping.appRoleMount(), map[string]any{"role_id": m.Wrapping.RoleID, "secret_id": secretID})
-}
-
 // Refresh implements [join.Refresher].
 func (s *session) Refresh(ctx context.Context, answer *journal.Answer) error {
 	m, err := decodeMembership(answer)

@@ -51,22 +51,3 @@ func (s *session) files(m *membership, known string) ([]disk.File, error) {
 	}
 	return files, out.CheckOurs(known, files)
 }
-
-// Values implements [join.Teller].
-func (s *session) Values(answer *journal.Answer) (map[string]any, error) {
-	m, err := decodeMembership(answer)
-	if err != nil {
-		return nil, err
-	}
-	values := map[string]any{"url": pinned.URL(m.Addresses[0]), "ca": m.Bundle}
-	if m.Mode == modeKV {
-		values["data"] = fields(m.Data)
-		return values, nil
-	}
-	secrets := map[string]any{}
-	for name, path := range s.options.Read {
-		secrets[name] = fields(m.Secrets[path])
-	}
-	values["token"], values["secrets"] = m.Token, secrets
-	return values, nil
-}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"maps"
 	"net/http"
 	"strings"
 	"time"
@@ -45,11 +44,7 @@ type membership struct {
 }
 
 func decodeMembership(answer *journal.Answer) (*membership, error) {
-	m := new(membership)
-	if json.Unmarshal(answer.Data, m) != nil || m.Dir == "" {
-		return nil, fault.New(fault.Local, "the journal's Vault record %w", journal.ErrDamaged).Next("move it away and join with a fresh token")
-	}
-	return m, nil
+	return credfolder.Decode[membership](answer, "Vault", "token")
 }
 
 // claim is all that can be known of an earlier attempt, since Vault does not say who unwrapped a token.
@@ -190,13 +185,6 @@ func (s *session) Redeem(ctx context.Context) (*journal.Answer, error) {
 	return answer, s.store(m, answer)
 }
 
-func (s *session) loginAsMachine(ctx context.Context, m *membership) error {
-	if m.Mode == modeAWS {
-		return s.login(ctx, m, "auth/"+cmp.Or(trim(s.options.AWS.Mount), modeAWS), s.signed)
-	}
-	return s.login(ctx, m, "auth/"+cmp.Or(trim(s.options.JWT.Mount), modeJWT), map[string]any{"role": s.options.JWT.Role, "jwt": s.spend.Reveal()})
-}
-
 func (s *session) store(m *membership, answer *journal.Answer) (err error) {
 	known := answer.Details["out"]
 	answer.Details, answer.Expires = s.details(m), m.Expires
@@ -207,11 +195,10 @@ func (s *session) store(m *membership, answer *journal.Answer) (err error) {
 
 func (s *session) details(m *membership) map[string]string {
 	details := map[string]string{
-		"type": m.Mode, "address": s.finder.Answered(m.Addresses)[0], "namespace": m.Namespace, "out": m.Dir,
+		"type": m.Mode, "address": s.finder.Answered(m.Addresses)[0], "namespace": m.Namespace,
 		"creation_path": m.Wrapping.CreationPath, "accessor": m.Accessor, "policies": strings.Join(m.Policies, ","),
 	}
-	maps.DeleteFunc(details, func(_, value string) bool { return value == "" })
-	return details
+	return credfolder.Details(m.Dir, details)
 }
 
 // Settle implements [join.Session]. Unwrapping has already killed the token.

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
@@ -99,34 +98,4 @@ func (s *session) date(m *membership, r *reply) {
 		m.Lease = journal.NewLease(time.Duration(r.Auth.LeaseDuration) * time.Second)
 		m.Expires = now.Add(m.Lease.For)
 	}
-}
-
-// login makes a new token each time. One whose reply is lost is held by nobody, and lapses by itself.
-func (s *session) login(ctx context.Context, m *membership, mount string, body map[string]any) error {
-	r, err := s.api(m, secret.Value{}).do(ctx, http.MethodPost, mount+"/login", body)
-	switch {
-	case fault.Is(err, fault.Refused) && !errors.Is(err, ErrNamespace):
-		return fault.New(fault.Refused, "the login was refused: %w", err).Next("%s", loginHint(m.Mode))
-	case err != nil:
-		return err
-	case r.Auth == nil || r.Auth.ClientToken == "":
-		return fault.New(fault.Refused, "%s/login gave no token", mount).Next("turn off MFA for that mount; nobody is there to answer it")
-	}
-	s.adopt(m, r)
-	return nil
-}
-
-func loginHint(mode string) string {
-	switch mode {
-	case modeAppRole:
-		return "the secret id has expired or is used up, perhaps by a login of ours whose reply was lost; " + mintAnother
-	case modeAWS:
-		return "check the role's bound_iam_principal_arn, and that vault.aws.server_id and vault.aws.region match the mount's config"
-	}
-	return "check that the JWT is fresh, and that the role's bound claims and audiences match it"
-}
-
-// appRoleMount finds the mount in auth/MOUNT/role/NAME/secret-id.
-func (w wrapping) appRoleMount() string {
-	return w.CreationPath[:max(strings.LastIndex(w.CreationPath, "/role/"), 0)]
 }
