@@ -4,7 +4,7 @@
 #   boot.sh GUEST_FOLDER DISK CONSOLE_LOG [KERNEL_ARGUMENT...] [-- QEMU_ARGUMENT...]
 #
 # Stdin and stdout are the agent's serial port, and the guest's only link to
-# the outside: it has no network card and no vsock device.
+# the outside: it has no vsock device, and no network card unless it is given one.
 set -euo pipefail
 
 guest=$1 disk=$2 console=$3
@@ -36,10 +36,14 @@ done
 # shellcheck disable=SC2016 # The inner shell expands these.
 hide_vsock='for d in /dev/vsock /dev/vhost-vsock; do [ ! -e $d ] || mount --bind /dev/null $d; done; exec "$@"'
 
+# QEMU hands a forwarded connection to its command over the namespace's own loopback.
+loopback=
+[[ $* != *guestfwd=* ]] || loopback='ip link set lo up;'
+
 # With cache=unsafe a flush still reaches this machine's page cache, so what the
 # guest synced survives when QEMU is killed.
 exec unshare --map-root-user --net --mount --ipc --pid --fork --kill-child --mount-proc \
-	sh -ec "$hide_vsock" sh \
+	sh -ec "$loopback $hide_vsock" sh \
 	qemu-system-x86_64 -nodefaults -no-user-config -no-reboot -display none -nic none -sandbox on \
 	-machine q35,sata=off,smbus=off -accel "$accel" -cpu qemu64,+rdrand -smp 2 -m 2G \
 	-kernel "$guest/vmlinuz" -initrd "$guest/initrd" -append "${kernel[*]}" \

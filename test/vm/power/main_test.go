@@ -1,0 +1,37 @@
+//go:build vm
+
+// Package power_test cuts the power of a QEMU guest in the middle of its join. The servers have to outlive the
+// guest, so they run in the lab, and QEMU is started from there.
+package power_test
+
+import (
+	"flag"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/tokenjoin/tokenjoin/test/lab"
+)
+
+// These are flags because the lab clears the environment.
+var (
+	dist = flag.String("dist", "../../../dist", "the folder that holds the .deb")
+	soak = flag.Bool("soak", false, "cut at every point at which the disk or the server differs, instead of at three")
+)
+
+// The lab has no compiler, so the test binary is its own helper programs, under these names.
+const (
+	cutterName = "cutter"
+	relayName  = "relay"
+)
+
+func TestMain(m *testing.M) {
+	switch filepath.Base(os.Args[0]) {
+	case cutterName:
+		cutterMain(os.Args[1], os.Args[2:])
+	case relayName:
+		relayMain(os.Args[1])
+	default:
+		lab.Main(m)
+	}
+}
