@@ -32,10 +32,14 @@ func (o *Operator) sightings(ctx context.Context, instances []*api.Instance) ([]
 			}
 		}
 	}
+	snapshotted, err := o.snapshotted(ctx, instances)
+	if err != nil {
+		return nil, err
+	}
 	for _, inst := range instances {
 		scan(inst.Project, inst.Name, inst.Config, func(string) *operator.Copy { return nil })
-		if inst.CreatedAt.IsZero() {
-			continue // its cluster member is down
+		if !snapshotted[[2]string{inst.Project, inst.Name}] || inst.CreatedAt.IsZero() {
+			continue // the time is zero when its cluster member is down
 		}
 		var snapshots []api.InstanceSnapshot
 		if err := o.get(ctx, instancePath(inst.Project, inst.Name, "/snapshots")+"&recursion=1", &snapshots); err != nil && status(err) != http.StatusNotFound {
@@ -65,6 +69,33 @@ func (o *Operator) sightings(ctx context.Context, instances []*api.Instance) ([]
 			scan(project.Name, profile.Name, profile.Config, func(key string) *operator.Copy {
 				return &operator.Copy{Place: key + " of the profile " + label(project.Name, profile.Name), Command: o.command(project.Name, "profile", "unset", o.at(profile.Name), key)}
 			})
+		}
+	}
+	return found, nil
+}
+
+// snapshotted tells, by project and name, which instances have a snapshot. It goes by their volumes, since
+// asking after one instance has LXD 5.0 load the config of all.
+func (o *Operator) snapshotted(ctx context.Context, instances []*api.Instance) (map[[2]string]bool, error) {
+	var pools []string
+	if err := o.get(ctx, "/1.0/storage-pools", &pools); err != nil {
+		return nil, err
+	}
+	projects, found := map[string]bool{}, map[[2]string]bool{}
+	for _, inst := range instances {
+		projects[inst.Project] = true
+	}
+	for _, pool := range pools {
+		for project := range projects {
+			var volumes []api.StorageVolume
+			if err := o.get(ctx, pool+"/volumes?recursion=1&project="+url.QueryEscape(project), &volumes); err != nil && status(err) != http.StatusNotFound {
+				return nil, err
+			}
+			for _, volume := range volumes {
+				if name, _, isSnapshot := strings.Cut(volume.Name, "/"); isSnapshot {
+					found[[2]string{project, name}] = true
+				}
+			}
 		}
 	}
 	return found, nil

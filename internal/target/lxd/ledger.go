@@ -25,7 +25,6 @@ const (
 	ledgerProject     = "tokenjoin"
 	spareLedger       = "tokenjoin-ledger"
 	ledgerDescription = "tokenjoin's record of its joins"
-	entryKey          = "user.tokenjoin.record"
 )
 
 // errOvertaken means that another operator has acted on the same name, which must be looked at again.
@@ -86,15 +85,16 @@ func entryPrefix(name string) string {
 
 func (e *entry) profile() string { return entryPrefix(e.Name) + strconv.Itoa(e.Generation) }
 
+// content is all in the description. To read one profile's config, LXD 5.0 loads that of every profile.
 func (e *entry) content() api.ProfilePut {
 	data, _ := json.Marshal(e) // cannot fail for these types
-	return api.ProfilePut{Description: "tokenjoin: " + e.Name, Config: map[string]string{entryKey: string(data)}}
+	return api.ProfilePut{Description: string(data)}
 }
 
 // decodeEntry returns nil for a profile that tokenjoin did not write.
 func decodeEntry(profile api.Profile) *entry {
 	e := new(entry)
-	if json.Unmarshal([]byte(profile.Config[entryKey]), e) != nil || e.profile() != profile.Name {
+	if json.Unmarshal([]byte(profile.Description), e) != nil || e.profile() != profile.Name {
 		return nil
 	}
 	return e
