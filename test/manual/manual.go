@@ -1,0 +1,109 @@
+// Package manual reads the project's Markdown, for the tests that keep it true.
+package manual
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"github.com/yuin/goldmark"
+	"github.com/yuin/goldmark/ast"
+	"github.com/yuin/goldmark/extension"
+	tables "github.com/yuin/goldmark/extension/ast"
+	"github.com/yuin/goldmark/text"
+
+	"github.com/tokenjoin/tokenjoin/test/lab"
+)
+
+// Root is the top of the source, as seen from a package under test/.
+const Root = "../.."
+
+// Page is one Markdown file.
+type Page struct {
+	Path     string // from Root
+	Examples []Example
+	Links    []string
+	Anchors  []string
+	Terms    []Term
+}
+
+// Term is a code span in the first column of a table.
+type Term struct {
+	Text string
+	// Heading is the nearest above, and Column is the table's first title.
+	Heading, Column string
+}
+
+// Pages reads the README, docs/ and the READMEs of the examples.
+func Pages(t lab.T) (pages []Page) {
+	t.Helper()
+	for _, pattern := range []string{"README.md", "docs/*.md", "examples/*/README.md"} {
+		paths, _ := filepath.Glob(filepath.Join(Root, pattern))
+		if len(paths) == 0 {
+			t.Fatalf("nothing matches %s", pattern)
+		}
+		for _, path := range paths {
+			pages = append(pages, Read(t, strings.TrimPrefix(path, Root+"/")))
+		}
+	}
+	return pages
+}
+
+// Read reads one page.
+func Read(t lab.T, path string) Page {
+	t.Helper()
+	source, err := os.ReadFile(filepath.Join(Root, path))
+	lab.Must(t, err)
+	page, repeats := Page{Path: path}, map[string]int{}
+	var heading, column string
+	document := goldmark.New(goldmark.WithExtensions(extension.Table)).Parser().Parse(text.NewReader(source))
+	lab.Must(t, ast.Walk(document, func(node ast.Node, entering bool) (ast.WalkStatus, error) {
+		if !entering {
+			return ast.WalkContinue, nil
+		}
+		switch n := node.(type) {
+		case *ast.Heading:
+			heading = plain(n, source)
+			name := anchor(heading)
+			if repeats[name]++; repeats[name] > 1 {
+				name = fmt.Sprintf("%s-%d", name, repeats[name]-1)
+			}
+			page.Anchors = append(page.Anchors, name)
+		case *ast.Link:
+			page.Links = append(page.Links, string(n.Destination))
+		case *ast.FencedCodeBlock:
+			page.Examples = append(page.Examples, Example{path, string(n.Language(source)), string(n.Lines().Value(source))})
+		case *ast.CodeBlock:
+			page.Examples = append(page.Examples, Example{path, "sh", string(n.Lines().Value(source))})
+		case *tables.TableHeader:
+			column = plain(n.FirstChild(), source)
+		case *ast.CodeSpan:
+			if cell, ok := n.Parent().(*tables.TableCell); ok && cell.PreviousSibling() == nil && cell.Parent().Kind() == tables.KindTableRow {
+				page.Terms = append(page.Terms, Term{plain(n, source), heading, column})
+			}
+		}
+		return ast.WalkContinue, nil
+	}))
+	return page
+}
+
+func plain(node ast.Node, source []byte) string {
+	if leaf, ok := node.(*ast.Text); ok {
+		return string(leaf.Value(source))
+	}
+	var all bytes.Buffer
+	for child := node.FirstChild(); child != nil; child = child.NextSibling() {
+		all.WriteString(plain(child, source))
+	}
+	return all.String()
+}
+
+var punctuation = regexp.MustCompile(`[^\pL\pN_ -]`)
+
+// anchor is the name that GitHub gives a heading.
+func anchor(heading string) string {
+	return strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(heading), ""), " ", "-")
+}
