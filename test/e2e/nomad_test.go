@@ -85,6 +85,14 @@ func nomadTokenIn(t *testing.T, out string) string {
 	return strings.TrimSpace(lab.ReadFile(t, filepath.Join(out, "tokenjoin.token")))
 }
 
+func (n nomadCluster) wantTokenOf(t *testing.T, name, out string) {
+	t.Helper()
+	self := n.CallAs(t, nomadTokenIn(t, out), http.MethodGet, "/v1/acl/token/self", nil)
+	if self.Status != http.StatusOK || !strings.Contains(self.Body, `"Name":"tokenjoin `+name+`"`) {
+		t.Fatalf("the token is not that of %s: HTTP %d", name, self.Status)
+	}
+}
+
 func wantNomadSecretNowhere(t *testing.T, text, dir string, results ...lab.Result) {
 	t.Helper()
 	for path, state := range tree(t, dir) {
@@ -158,10 +166,7 @@ func (k nomadTicket) grants(*testing.T) int {
 
 func (k nomadTicket) use(t *testing.T, out string) {
 	t.Helper()
-	self := k.ledger.CallAs(t, nomadTokenIn(t, out), http.MethodGet, "/v1/acl/token/self", nil)
-	if self.Status != http.StatusOK || !strings.Contains(self.Body, `"Name":"tokenjoin `+k.name+`"`) {
-		t.Fatalf("the token is not that of %s: HTTP %d", k.name, self.Status)
-	}
+	k.ledger.wantTokenOf(t, k.name, out)
 	again := k.ledger.CallAs(t, "", http.MethodPost, nomadExchangePath, map[string]string{"OneTimeSecretID": k.oneTime})
 	if again.Status != http.StatusForbidden {
 		t.Errorf("a second exchange gave HTTP %d", again.Status)

@@ -1,59 +1,15 @@
 package lab
 
 import (
-	"bytes"
 	"crypto/x509"
-	"encoding/json"
 	"encoding/pem"
-	"errors"
-	"fmt"
-	"io"
 	"net/http"
-	"net/http/httputil"
-	"net/url"
 	"path/filepath"
 	"slices"
 )
 
-// ConsulReply is the answer to one request.
-type ConsulReply struct {
-	Status int
-	Body   string
-}
-
-// A string is sent as it is, and any other body as JSON.
-func consulExchange(client *http.Client, token, method, address string, body any) (ConsulReply, error) {
-	var encoded []byte
-	if text, ok := body.(string); ok {
-		encoded = []byte(text)
-	} else if body != nil {
-		var err error
-		if encoded, err = json.Marshal(body); err != nil {
-			return ConsulReply{}, err
-		}
-	}
-	request, err := http.NewRequest(method, address, bytes.NewReader(encoded))
-	if err != nil {
-		return ConsulReply{}, err
-	}
-	request.Header.Set("X-Consul-Token", token)
-	response, err := client.Do(request)
-	if err != nil {
-		return ConsulReply{}, err
-	}
-	defer response.Body.Close()
-	content, err := io.ReadAll(response.Body)
-	return ConsulReply{response.StatusCode, string(content)}, err
-}
-
-func (r ConsulReply) decode(result any) error {
-	switch {
-	case r.Status != http.StatusOK:
-		return fmt.Errorf("consul: HTTP %d: %s", r.Status, r.Body)
-	case result == nil:
-		return nil
-	}
-	return json.Unmarshal([]byte(r.Body), result)
+func consulExchange(client *http.Client, token, method, address string, body any) (Reply, error) {
+	return fetchReply(client, http.Header{"X-Consul-Token": {token}}, method, address, body)
 }
 
 func (c *Consul) callAt(s *ConsulServer, method, path string, body, result any) error {
@@ -65,24 +21,17 @@ func (c *Consul) callAt(s *ConsulServer, method, path string, body, result any) 
 }
 
 // CallAs makes a request with the given ACL token. It waits out an election.
-func (c *Consul) CallAs(t T, token, method, path string, body any) (reply ConsulReply) {
+func (c *Consul) CallAs(t T, token, method, path string, body any) Reply {
 	t.Helper()
-	Eventually(t, func() (err error) {
-		reply, err = consulExchange(c.client, token, method, "https://"+c.running()[0].HTTPS()+path, body)
-		if electing(reply.Status, reply.Body) {
-			return errors.New(reply.Body)
-		}
-		return err
+	return pastElection(t, func() (Reply, error) {
+		return consulExchange(c.client, token, method, "https://"+c.running()[0].HTTPS()+path, body)
 	})
-	return reply
 }
 
 // Call makes a request as the operator, which must succeed, and decodes the answer into result.
 func (c *Consul) Call(t T, method, path string, body, result any) {
 	t.Helper()
-	if err := c.CallAs(t, c.Management, method, path, body).decode(result); err != nil {
-		t.Fatalf("%s %s: %v", method, path, err)
-	}
+	c.CallAs(t, c.Management, method, path, body).expect(t, method, path, result)
 }
 
 // Keys returns the keys in the KV store that start with prefix.
@@ -140,15 +89,9 @@ func (c *Consul) CA(t T) *x509.Certificate {
 // goes to intercept first, and on to the cluster unless that returns true.
 func (c *Consul) Front(t T, intercept func(http.ResponseWriter, *http.Request) bool) string {
 	t.Helper()
-	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "https", Host: c.Servers[0].HTTPS()})
-	proxy.Transport = c.client.Transport
 	base := filepath.Join(filepath.Dir(c.CAFile), ConsulDatacenter+"-server-consul-0")
 	identity := KeyPair{ReadFile(t, base+".pem"), ReadFile(t, base+"-key.pem")}
-	return ServeTLS(t, identity, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if !intercept(w, r) {
-			proxy.ServeHTTP(w, r)
-		}
-	}))
+	return serveFront(t, identity, c.client, c.Servers[0].HTTPS(), intercept)
 }
 
 // Objects names every ACL token, policy and key in the cluster, in order.

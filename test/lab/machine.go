@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -105,9 +106,21 @@ func AsUser(cmd *exec.Cmd) *exec.Cmd {
 // FillDisk puts dir on a disk of its own with no room left. The returned function frees the room.
 func FillDisk(t T, dir string) (free func()) {
 	t.Helper()
+	SmallDisk(t, dir)
+	return Fill(t, dir)
+}
+
+// SmallDisk covers dir with an empty disk of 4 MiB.
+func SmallDisk(t T, dir string) {
+	t.Helper()
 	Must(t, os.MkdirAll(dir, 0o755))
 	Must(t, mount("tmpfs", dir, "tmpfs", 0, "size=4m,mode=755"))
 	t.Cleanup(func() { _ = unix.Unmount(dir, unix.MNT_DETACH) })
+}
+
+// Fill takes all the room that is left on a SmallDisk. The returned function frees it.
+func Fill(t T, dir string) (free func()) {
+	t.Helper()
 	ballast := filepath.Join(dir, "ballast")
 	if err := os.WriteFile(ballast, make([]byte, 5<<20), 0o600); !errors.Is(err, unix.ENOSPC) {
 		t.Fatalf("filling %s: %v", dir, err)
@@ -121,7 +134,7 @@ func MakeReadOnly(t T, dir string) (undo func()) {
 	Must(t, os.MkdirAll(dir, 0o755))
 	Must(t, bind(dir, dir))
 	Must(t, unix.MountSetattr(unix.AT_FDCWD, dir, 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}))
-	undo = func() { _ = unix.Unmount(dir, unix.MNT_DETACH) }
+	undo = sync.OnceFunc(func() { _ = unix.Unmount(dir, unix.MNT_DETACH) })
 	t.Cleanup(undo)
 	return undo
 }

@@ -22,6 +22,8 @@ import (
 type Trace struct {
 	KillAfter int           // send SIGKILL as soon as this many steps are done; 0 is never
 	Skew      time.Duration // added to the time of day, in whole seconds
+	// After is given the steps so far each time one is done. No thread gets past a system call until it returns.
+	After func([]Step)
 }
 
 // Step is one system call whose effect outlasts the process.
@@ -172,6 +174,9 @@ func (tr *tracer) observe(thread int) {
 	}
 	if step := tr.describe(call, info.number); step.Call != "" {
 		tr.Steps = append(tr.Steps, step)
+		if tr.After != nil {
+			tr.After(tr.Steps)
+		}
 		if len(tr.Steps) == tr.KillAfter {
 			tr.Killed = unix.Kill(tr.pid, unix.SIGKILL) == nil
 		}

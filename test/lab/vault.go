@@ -1,13 +1,11 @@
 package lab
 
 import (
-	"bytes"
 	"cmp"
 	"crypto/tls"
 	"crypto/x509"
-	"encoding/json"
 	"fmt"
-	"io"
+	"maps"
 	"net/http"
 	"os/exec"
 	"path/filepath"
@@ -17,6 +15,8 @@ import (
 type VaultOptions struct {
 	// Servers above 1 makes a raft cluster. A single server keeps its data in memory, and needs no election.
 	Servers int
+	// OnDisk makes a single server keep its data in files, so that it can be restarted.
+	OnDisk bool
 }
 
 // Vault is a real cluster with TLS, initialised and unsealed, with KV version 2 at secret/.
@@ -33,7 +33,13 @@ type Vault struct {
 type VaultServer struct {
 	Address string // where it serves HTTPS
 
+	config  string
 	process *Process
+}
+
+func (s *VaultServer) start(t T) {
+	t.Helper()
+	s.process = Start(t, VaultCommand(t, nil, "server", "-config", s.config))
 }
 
 // Stop ends the server as a crash would.
@@ -68,6 +74,8 @@ func StartVault(t T, options VaultOptions) *Vault {
 		storage := object{"inmem": object{}}
 		if options.Servers > 1 {
 			storage = object{"raft": object{"path": dir, "node_id": UniqueName("vault"), "performance_multiplier": 1}}
+		} else if options.OnDisk {
+			storage = object{"file": object{"path": filepath.Join(dir, "data")}}
 		}
 		config := asJSON(object{
 			"storage": storage, "disable_mlock": true, "log_level": "warn",
@@ -78,7 +86,8 @@ func StartVault(t T, options VaultOptions) *Vault {
 				"tls_key_file":  WriteFile(t, filepath.Join(dir, "key.pem"), identity.Key),
 			}}},
 		})
-		s.process = Start(t, VaultCommand(t, nil, "server", "-config", WriteFile(t, filepath.Join(dir, "server.json"), config)))
+		s.config = WriteFile(t, filepath.Join(dir, "server.json"), config)
+		s.start(t)
 		v.Servers = append(v.Servers, s)
 	}
 
@@ -133,49 +142,25 @@ func (v *Vault) Unseal(t T) {
 	v.awaitHealth(t, v.Servers[0], http.StatusOK)
 }
 
+// Revive starts the first server on its old data after a Stop, and unseals it.
+func (v *Vault) Revive(t T) {
+	t.Helper()
+	v.Servers[0].start(t)
+	v.awaitHealth(t, v.Servers[0], http.StatusServiceUnavailable)
+	v.Unseal(t)
+}
+
 // Address returns the address of the first server.
 func (v *Vault) Address() string { return v.Servers[0].Address }
 
-// VaultReply is the answer to one request.
-type VaultReply struct {
-	Status int
-	Body   string
-}
-
-func (r VaultReply) decode(result any) error {
-	switch {
-	case r.Status >= http.StatusMultipleChoices:
-		return fmt.Errorf("vault: HTTP %d: %s", r.Status, r.Body)
-	case result == nil:
-		return nil
-	}
-	return json.Unmarshal([]byte(r.Body), result)
-}
-
-func (v *Vault) exchange(s *VaultServer, token, method, path string, body any, header http.Header) (VaultReply, error) {
-	var encoded []byte
-	if body != nil {
-		encoded = []byte(asJSON(body))
-	}
-	request, err := http.NewRequest(method, "https://"+s.Address+"/v1/"+path, bytes.NewReader(encoded))
-	if err != nil {
-		return VaultReply{}, err
-	}
-	if header != nil {
-		request.Header = header
-	}
-	request.Header.Set("X-Vault-Token", token)
-	response, err := v.client.Do(request)
-	if err != nil {
-		return VaultReply{}, err
-	}
-	defer response.Body.Close()
-	content, err := io.ReadAll(response.Body)
-	return VaultReply{response.StatusCode, string(content)}, err
+func (v *Vault) exchange(s *VaultServer, token, method, path string, body any, more http.Header) (Reply, error) {
+	header := http.Header{"X-Vault-Token": {token}}
+	maps.Copy(header, more)
+	return fetchReply(v.client, header, method, "https://"+s.Address+"/v1/"+path, body)
 }
 
 // CallAt makes a request of one server. The path is what follows /v1/.
-func (v *Vault) CallAt(t T, s *VaultServer, token, method, path string, body any) VaultReply {
+func (v *Vault) CallAt(t T, s *VaultServer, token, method, path string, body any) Reply {
 	t.Helper()
 	reply, err := v.exchange(s, token, method, path, body, nil)
 	Must(t, err)
@@ -183,7 +168,7 @@ func (v *Vault) CallAt(t T, s *VaultServer, token, method, path string, body any
 }
 
 // CallAs makes a request with the given token.
-func (v *Vault) CallAs(t T, token, method, path string, body any) VaultReply {
+func (v *Vault) CallAs(t T, token, method, path string, body any) Reply {
 	t.Helper()
 	return v.CallAt(t, v.Servers[0], token, method, path, body)
 }
@@ -191,9 +176,7 @@ func (v *Vault) CallAs(t T, token, method, path string, body any) VaultReply {
 // Call makes a request as the operator, which must succeed, and decodes the whole answer into result.
 func (v *Vault) Call(t T, method, path string, body, result any) {
 	t.Helper()
-	if err := v.CallAs(t, v.Root, method, path, body).decode(result); err != nil {
-		t.Fatalf("%s %s: %v", method, path, err)
-	}
+	v.CallAs(t, v.Root, method, path, body).expect(t, method, path, result)
 }
 
 // Wrap makes a request as the operator, and returns the bare token that wraps its answer.

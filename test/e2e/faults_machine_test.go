@@ -1,0 +1,109 @@
+package e2e_test
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/tokenjoin/tokenjoin/test/lab"
+)
+
+var everyStep = flag.Bool("faults.every-step", false, "make the disk in TestFaults fail after every step of a join")
+
+func (f faults) diskFails(t *testing.T) {
+	point := func(s lab.Step) bool { return *everyStep || s.Call == "create" || savesJournal(s) }
+	for _, fault := range []struct {
+		name, cause string
+		inject      func(lab.T, string) func()
+		mayLose     func(steps []lab.Step, state string) bool
+	}{
+		// The room for the answer is held until that has come.
+		{"full", "space", lab.Fill, endedInWindow},
+		{"read-only", "read-only", lab.MakeReadOnly, func(steps []lab.Step, _ string) bool { return !answerSaved(steps) }},
+	} {
+		t.Run(fault.name, func(t *testing.T) {
+			points, failed, lost := countSteps(f.steps, point), 0, 0
+			for n := 1; n <= points; n++ {
+				a := f.attemptOnSmallDisk(t)
+				repair, mayLose := func() {}, false
+				hit := afterNth(n, point, func(steps []lab.Step) {
+					repair, mayLose = fault.inject(t, a.Dir), fault.mayLose(steps, a.State)
+				}).Run(t, a.JoinCommand()).Result
+				repair()
+				hit.Command += fmt.Sprintf(" (the disk failed at point %d)", n)
+				if hit.Exit != 0 {
+					failed++
+					wantDiskFailure(t, a, hit, fault.cause)
+				}
+				installed := tree(t, a.Out)
+				rerun := a.Join(t)
+				rerun.Command += " after " + hit.String()
+				if f.wantOutcome(t, a, rerun, mayLose && hit.Exit != 0) {
+					lost++
+				}
+				if hit.Exit == 0 && !maps.Equal(installed, tree(t, a.Out)) {
+					t.Errorf("the credentials were not complete after %v", hit)
+				}
+			}
+			t.Logf("%s: %d points, %d failed runs, %d answers lost in the window", t.Name(), points, failed, lost)
+			if failed == 0 {
+				t.Error("no run met the fault")
+			}
+		})
+	}
+}
+
+// attemptOnSmallDisk keeps the token, the journal and the credentials on one disk.
+func (f faults) attemptOnSmallDisk(t *testing.T) attempt {
+	m, k := lab.NewMachine(t), f.server.mint(t, f.server.address())
+	lab.SmallDisk(t, m.Dir)
+	lab.Must(t, os.Mkdir(m.Home, 0o755))
+	return attempt{m, k, byFile(t, m, k.text())}
+}
+
+func wantDiskFailure(t *testing.T, a attempt, result lab.Result, cause string) {
+	t.Helper()
+	exit := exitLocal
+	if result.Exit == exitPending {
+		exit = exitPending
+	}
+	wantFailure(t, result, exit, cause, a.Dir)
+	a.wantNoSecret(t, result)
+	if !a.present() {
+		a.use(t, a.Out)
+	}
+}
+
+func (f faults) clockIsWrong(t *testing.T) {
+	intent := 1 + slices.IndexFunc(f.steps, savesJournal)
+	for name, skew := range map[string]func() time.Duration{
+		"a day ahead":  func() time.Duration { return 24 * time.Hour },
+		"a day behind": func() time.Duration { return -24 * time.Hour },
+		"1970":         func() time.Duration { return time.Until(time.Unix(1, 0)) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			a := f.attempt(t, f.server.address())
+			wrong := lab.Trace{Skew: skew()}
+			a.wantJoined(t, wrong.Run(t, a.JoinCommand()).Result)
+			wrong.Run(t, a.Command("status", "--state-dir", a.State, "--verify")).Expect(t, 0)
+			for _, clock := range []lab.Trace{wrong, {}} {
+				if again := clock.Run(t, a.JoinCommand()); again.Exit != 0 || again.Count("connect") != 0 {
+					t.Errorf("want the next boot to stay joined and offline, got %v", again.Result)
+				}
+			}
+			f.wantOutcome(t, a, a.Join(t), false)
+
+			// The clock is set between a run that has saved its intent and the rerun.
+			a = f.attempt(t, f.server.address())
+			wrong.KillAfter = intent
+			if run := wrong.Run(t, a.JoinCommand()); !run.Killed {
+				t.Fatalf("was not killed: %v", run.Result)
+			}
+			f.wantOutcome(t, a, a.Join(t), false)
+		})
+	}
+}

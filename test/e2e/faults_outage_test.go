@@ -1,0 +1,165 @@
+package e2e_test
+
+import (
+	"fmt"
+	"os/exec"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/tokenjoin/tokenjoin/test/lab"
+)
+
+// An outage takes the server away from joins that are under way.
+type outage struct {
+	name string
+	// drops are the packets that vanish.
+	drops []lab.Direction
+	// crash kills the server: at once, or else when it has had the requests whose replies are dropped.
+	crash bool
+	// outlasts makes the outage go on until every run has been told to stop, and has ended.
+	outlasts bool
+}
+
+func (f faults) serverGoesAway(t *testing.T) {
+	both, replies := []lab.Direction{lab.ToServer, lab.FromServer}, []lab.Direction{lab.FromServer}
+	for _, o := range []outage{
+		{name: "partition heals", drops: both},
+		{name: "partition outlasts the run", drops: both, outlasts: true},
+		{name: "one-way partition outlasts the run", drops: replies, outlasts: true},
+		{name: "restart", crash: true},
+		{name: "restart before the reply", drops: replies, crash: true},
+	} {
+		t.Run(o.name, func(t *testing.T) { f.suffer(t, o) })
+	}
+}
+
+func usesNetwork(s lab.Step) bool { return s.Call == "connect" || s.Call == "send" }
+
+func outagePoint(s lab.Step) bool { return usesNetwork(s) || savesJournal(s) }
+
+// A cohort is one join for each point, so that a single outage meets them all.
+type cohort struct {
+	// Each join is held at its point until the outage has begun, runs into it, ends, and is judged once it is over.
+	held, ranIntoIt, ended sync.WaitGroup
+	begun, stop, over      chan struct{}
+	lost, forgotten        atomic.Int32
+}
+
+func (f faults) suffer(t *testing.T, o outage) {
+	c := &cohort{begun: make(chan struct{}), stop: make(chan struct{}), over: make(chan struct{})}
+	points := 1 + countSteps(f.steps, outagePoint)
+	var joins sync.WaitGroup
+	for point := range points {
+		held, ranIntoIt, ended := enrol(&c.held), enrol(&c.ranIntoIt), enrol(&c.ended)
+		leave := func() { held(); ranIntoIt(); ended() }
+		joins.Go(func() {
+			defer leave()
+			t.Run(fmt.Sprint(point), func(t *testing.T) { f.joinThrough(t, o, c, point, held, ranIntoIt, leave) })
+		})
+	}
+	release := sync.OnceFunc(func() { close(c.begun) })
+	defer func() {
+		release()
+		close(c.over)
+		joins.Wait()
+		t.Logf("%s: %d points, %d answers lost in the window, %d tokens forgotten by the server", t.Name(), points, c.lost.Load(), c.forgotten.Load())
+	}()
+
+	c.held.Wait()
+	heal := func() {}
+	if o.drops != nil {
+		heal = lab.Partition(t, f.server.address(), o.drops...)
+	} else {
+		f.server.crash()
+	}
+	release()
+	c.ranIntoIt.Wait()
+	time.Sleep(300 * time.Millisecond) // for the server to act on what has reached it
+	if o.outlasts {
+		close(c.stop)
+		c.ended.Wait()
+	}
+	if o.crash {
+		f.server.crash()
+	}
+	heal()
+	if o.crash {
+		f.server.revive(t)
+	}
+}
+
+// enrol adds a member to a group, and returns its way out, which may be taken more than once.
+func enrol(group *sync.WaitGroup) (leave func()) {
+	group.Add(1)
+	return sync.OnceFunc(group.Done)
+}
+
+// joinThrough runs a join that the outage meets after so many of its points, or at 0 before it starts.
+func (f faults) joinThrough(t *testing.T, o outage, c *cohort, point int, held, ranIntoIt, ended func()) {
+	a := f.attempt(t, f.server.address())
+	cmd := a.JoinCommand()
+	var released, mayLose bool
+	hold := func(steps []lab.Step) {
+		// A request that never arrives spends nothing, and TCP sends again what a short partition has dropped.
+		repliesOnly := len(o.drops) == 1
+		mayLose = (o.crash || o.outlasts) && (endedInWindow(steps, a.State) || repliesOnly && !answerSaved(steps))
+		held()
+		<-c.begun
+		released = true
+	}
+	if point == 0 {
+		hold(nil)
+	}
+	atPoint := afterNth(point, outagePoint, hold)
+	arm := sync.OnceFunc(func() { go c.stopWhenTold(cmd) })
+	last := lab.Trace{After: func(steps []lab.Step) {
+		arm()
+		if released && usesNetwork(steps[len(steps)-1]) {
+			ranIntoIt()
+		}
+		atPoint.After(steps)
+	}}.Run(t, cmd).Result
+	ended()
+	<-c.over
+
+	a.wantNoSecret(t, last)
+	if o.outlasts && last.Exit != 0 {
+		if last.Exit != exitPending {
+			wantFailure(t, last, exitUnreached)
+		}
+		if !a.present() {
+			t.Errorf("the token is gone after %v", last)
+		}
+		last = a.Join(t)
+	}
+	if _, ok := f.server.(forgetful); ok && o.crash && last.Exit == exitRefused {
+		c.forgotten.Add(1)
+		a, last = f.replaceForgotten(t, a, last)
+	}
+	if f.wantOutcome(t, a, last, mayLose) {
+		c.lost.Add(1)
+	}
+}
+
+func (c *cohort) stopWhenTold(cmd *exec.Cmd) {
+	select {
+	case <-c.stop:
+		_ = cmd.Process.Signal(syscall.SIGTERM) // It may have ended.
+	case <-c.over:
+	}
+}
+
+// replaceForgotten checks that a token which died with the server has yielded nothing, and joins with another.
+func (f faults) replaceForgotten(t *testing.T, a attempt, refused lab.Result) (attempt, lab.Result) {
+	t.Helper()
+	wantFailure(t, refused, exitRefused, "restart")
+	if grants, live, present := a.grants(t), a.live(t), a.present(); grants != 0 || live || !present {
+		t.Fatalf("%d identities, token live: %v, token present: %v, after %v", grants, live, present, refused)
+	}
+	a.ticket = f.server.mint(t, f.server.address())
+	a.GiveToken(t, a.text())
+	return a, a.Join(t)
+}

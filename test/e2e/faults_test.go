@@ -1,0 +1,108 @@
+package e2e_test
+
+import (
+	"maps"
+	"path/filepath"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/tokenjoin/tokenjoin/test/lab"
+)
+
+// A fragile target has a server of its own, which a test may crash or cut off. Its tickets are revocable.
+type fragile interface {
+	target
+	crash()
+	// revive starts the server on its old data, and waits until it serves.
+	revive(t *testing.T)
+}
+
+// A revocable ticket can take what it yielded off the server, which would otherwise slow down as a test goes on.
+type revocable interface {
+	revoke(t *testing.T)
+}
+
+// A forgetful target's server loses its unspent tokens when it restarts.
+type forgetful interface {
+	forgetsTokens()
+}
+
+// faults holds one target to its guarantees while the machine, the network or the server fails.
+type faults struct {
+	contract
+	server fragile
+	// steps are those of a join that nothing disturbs, and files the names of what it leaves.
+	steps []lab.Step
+	files []string
+}
+
+func TestFaults(t *testing.T) {
+	// Not t.Parallel, which would let only a few of them wait for their servers at one time.
+	var targets sync.WaitGroup
+	defer targets.Wait()
+	for name, start := range fragileTargets {
+		targets.Go(func() {
+			t.Run(name, func(t *testing.T) {
+				f := newFaults(t, start(t))
+				t.Run("kills", f.killedAtRandom)
+				t.Run("disk", f.diskFails)
+				t.Run("clock", f.clockIsWrong)
+				t.Run("outage", f.serverGoesAway)
+			})
+		})
+	}
+}
+
+func newFaults(t *testing.T, server fragile) faults {
+	f := faults{contract: contract{server, byFile}, server: server}
+	a := f.attempt(t, server.address())
+	run := lab.Trace{}.Run(t, a.JoinCommand())
+	a.wantJoined(t, run.Result)
+	f.steps, f.files = run.Steps, filesLeft(t, a)
+	return f
+}
+
+func filesLeft(t *testing.T, a attempt) (names []string) {
+	for _, path := range slices.Sorted(maps.Keys(tree(t, a.State, a.Out))) {
+		names = append(names, filepath.Base(path))
+	}
+	return names
+}
+
+// wantOutcome judges the last run of a join, and then revokes it. Only where mayLose is set can a windowed
+// target's answer be lost.
+func (f faults) wantOutcome(t *testing.T, a attempt, last lab.Result, mayLose bool) (lost bool) {
+	t.Helper()
+	if lost = mayLose && f.lostInWindow(t, a, last); !lost {
+		a.wantJoined(t, last)
+		if files := filesLeft(t, a); !slices.Equal(files, f.files) {
+			t.Fatalf("want the files %v, got %v after %v", f.files, files, last)
+		}
+	}
+	a.ticket.(revocable).revoke(t)
+	return lost
+}
+
+func savesJournal(s lab.Step) bool { return s.From != "" && filepath.Base(s.Path) == "default.json" }
+
+// answerSaved reports whether steps go as far as the journal's second record. The first is the intent.
+func answerSaved(steps []lab.Step) bool { return countSteps(steps, savesJournal) > 1 }
+
+func countSteps(steps []lab.Step, match func(lab.Step) bool) (n int) {
+	for _, step := range steps {
+		if match(step) {
+			n++
+		}
+	}
+	return n
+}
+
+// afterNth returns a trace that calls act once, after the nth step that matches.
+func afterNth(n int, match func(lab.Step) bool, act func([]lab.Step)) lab.Trace {
+	return lab.Trace{After: func(steps []lab.Step) {
+		if match(steps[len(steps)-1]) && countSteps(steps, match) == n {
+			act(steps)
+		}
+	}}
+}
