@@ -7,21 +7,57 @@ import (
 	"log"
 	"os"
 	"os/exec"
-	"strconv"
+	"runtime"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/tokenjoin/tokenjoin/test/lab"
 )
 
-// cutterMain runs in the guest. It stops a command dead after so many steps, or never for 0, and prints the trace.
-func cutterMain(steps string, command []string) {
-	t := cutter{}
-	after, err := strconv.Atoi(steps)
-	lab.Must(t, err)
+// A cut is a point in a join at which the power goes.
+type cut struct {
+	After     int  // so many steps; 0 lets the join finish
+	WriteBack bool // the kernel happens to write everything out just before
+	FakeSync  bool // every sync succeeds, and does nothing
+}
+
+// cutterMain runs in the guest, as "cutter CUT COMMAND...". It stops the command dead at the cut, and prints its trace.
+func cutterMain() {
+	var (
+		t  cutter
+		at cut
+	)
+	lab.Must(t, json.Unmarshal([]byte(os.Args[1]), &at))
 	// The tracer keeps the command's output in the lab's folder. Here that must be in memory.
 	lab.Must(t, os.MkdirAll("/run/cutter/work", 0o700))
 	lab.Must(t, os.Setenv("TOKENJOIN_LAB_ROOT", "/run/cutter"))
-	run := lab.Trace{KillAfter: after}.Run(t, exec.Command(command[0], command[1:]...))
+	if at.FakeSync {
+		lab.Must(t, fakeSync())
+	}
+	run := lab.Trace{KillAfter: at.After}.Run(t, exec.Command(os.Args[2], os.Args[3:]...))
+	if at.WriteBack {
+		unix.Sync()
+	}
 	lab.Must(t, json.NewEncoder(os.Stdout).Encode(run))
+}
+
+// fakeSync holds for the calling goroutine, and for the programs that it starts.
+func fakeSync() error {
+	const jumpEqual = unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K
+	filter := []unix.SockFilter{
+		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS}, // the call's number
+		{Code: jumpEqual, K: unix.SYS_FSYNC, Jt: 1},
+		{Code: jumpEqual, K: unix.SYS_FDATASYNC, Jf: 1},
+		{Code: unix.BPF_RET, K: unix.SECCOMP_RET_ERRNO}, // an errno of 0 is success
+		{Code: unix.BPF_RET, K: unix.SECCOMP_RET_ALLOW},
+	}
+	program := &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
+	runtime.LockOSThread()
+	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, uintptr(unsafe.Pointer(program))); errno != 0 {
+		return errno
+	}
+	return nil
 }
 
 type cutter struct{}

@@ -11,7 +11,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -65,18 +64,17 @@ func newMachine(t *testing.T, deb string, s server) *machine {
 	return &machine{guest, strings.Fields(guest.Must(t, "sed", "-n", "s/^ExecStart=//p", "/lib/systemd/system/tokenjoin.service"))}
 }
 
-// joinUntil makes the machine a new one with a token, and stops its join dead after so many steps, or never for 0.
-// The unit itself cannot be traced, because it forbids ptrace.
-func (m *machine) joinUntil(t *testing.T, token string, steps int, wrapper ...string) (run lab.Traced) {
+// joinUntil makes the machine a new one with a token, and stops its join dead at the cut.
+// It runs the unit's command and not the unit, which forbids ptrace.
+func (m *machine) joinUntil(t *testing.T, token string, at cut) (run lab.Traced) {
 	t.Helper()
-	script := []string{"sh", "-ec", `rm -rf /var/lib/tokenjoin ` + outDir + `; cat >` + tokenFile + `; sync; exec "$@"`, "sh"}
-	command := slices.Concat(script, wrapper, []string{toolsDir + cutterName, strconv.Itoa(steps)}, m.join)
+	const script = `rm -rf /var/lib/tokenjoin ` + outDir + `; cat >` + tokenFile + `; sync; exec "$0" "$@"`
+	encoded, err := json.Marshal(at)
+	lab.Must(t, err)
+	command := append([]string{"sh", "-ec", script, toolsDir + cutterName, string(encoded)}, m.join...)
 	lab.Must(t, json.Unmarshal([]byte(m.Feed(t, []byte(token), command...)), &run))
 	return run
 }
-
-// withoutSync is a wrapper under which every sync succeeds and does nothing.
-var withoutSync = []string{"systemd-run", "--quiet", "--pipe", "--property", "SystemCallFilter=~fsync:0 fdatasync:0"}
 
 // A boot is what came of turning the power back on.
 type boot struct {
@@ -97,9 +95,6 @@ func (m *machine) boot(t *testing.T) boot {
 	slices.Sort(unit)
 	return boot{survived: m.unpack(t, "cat", "/run/survived.tar"), final: m.files(t), unit: strings.Join(unit, " ")}
 }
-
-// files maps the paths of regular files to their content.
-type files map[string]string
 
 func (m *machine) files(t *testing.T) files {
 	t.Helper()

@@ -28,7 +28,7 @@ const (
 func TestMain(m *testing.M) {
 	switch filepath.Base(os.Args[0]) {
 	case cutterName:
-		cutterMain(os.Args[1], os.Args[2:])
+		cutterMain()
 	case relayName:
 		relayMain(os.Args[1])
 	default:

@@ -23,7 +23,7 @@ type server struct {
 type token struct {
 	text  string
 	spent func() bool
-	// joined fails unless the token has yielded one identity, which the machine's files hold and can use.
+	// joined returns an error unless the token has yielded one identity, which the machine's files hold and can use.
 	joined func(files) error
 }
 
