@@ -82,8 +82,8 @@ func (f faults) killedAtRandom(t *testing.T) {
 			clean := a.Join(t)
 			f.wantOutcome(t, a, clean, false)
 			lengths = append(lengths, clean.Elapsed)
-			length = slices.Sorted(slices.Values(lengths[len(lengths)-3:]))[1]
 		}
+		length = slices.Sorted(slices.Values(lengths[len(lengths)-3:]))[1]
 		delays := make([]time.Duration, max(1, random.IntN(8)-3)) // three joins in eight get from two to four
 		for i := range delays {
 			delays[i] = time.Duration(random.Float64() * float64(length))
