@@ -1,0 +1,232 @@
+package e2e_test
+
+import (
+	"encoding/json"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+
+	"github.com/tokenjoin/tokenjoin/test/lab"
+)
+
+// once makes one attempt, where a run would otherwise wait for a server or a token.
+const once = "--timeout=0"
+
+func (e *entrant) watched(t *testing.T) *watch {
+	w := newWatch(t, e.Machine)
+	w.won = slices.Clone(e.secrets)
+	return w
+}
+
+func TestCanaryThroughAJoinsLife(t *testing.T) {
+	inEachWay(t, func(t *testing.T, e *entrant) {
+		w := e.watched(t)
+		want := func(exit int, command func() *exec.Cmd) {
+			t.Helper()
+			for _, result := range w.inEachVoice(t, command) {
+				result.Expect(t, exit)
+			}
+		}
+		join := func(flags ...string) func() *exec.Cmd { return func() *exec.Cmd { return e.JoinCommand(flags...) } }
+		plain := func(args ...string) func() *exec.Cmd {
+			return func() *exec.Cmd { return e.Command(append(args, "--state-dir", e.State)...) }
+		}
+
+		if e.agent == nil { // with one, tokenjoin asks no server
+			for exit, address := range map[int]string{exitUnreached: lab.FreeAddress(), exitUnproven: lab.ServeTLS(t, newPair(t), nil)} {
+				e.aim(t, address)
+				w.expect(t, e.give(t, address))
+				want(exit, join(once))
+			}
+		}
+		e.aim(t, e.address, w.children())
+		if token := w.expect(t, e.give(t, e.address)); token != "" {
+			file := e.GiveToken(t, token[:len(token)*2/3]+"!")
+			want(exitUsage, join())
+			want(exitUsage, func() *exec.Cmd { return e.Command("inspect", file) })
+			want(exitUsage, func() *exec.Cmd { return e.Command("join", "--state-dir", e.State, token) })
+			want(exitUsage, join("--config", lab.WriteFile(t, w.file("misplaced"), "token: "+token)))
+			want(exitNoToken, join("--token-file", w.file("none"), once))
+			if e.agent == nil {
+				e.GiveToken(t, w.expect(t, forged(t, token)))
+				want(exitRefused, join())
+			}
+			e.GiveToken(t, token)
+			want(0, func() *exec.Cmd { return e.Command("inspect", file) })
+		}
+		repair := lab.MakeReadOnly(t, e.Out)
+		want(exitLocal, join())
+		repair()
+		want(0, plain(append([]string{"check", "--out", e.Out}, e.Flags...)...))
+
+		e.aim(t, e.address, strings.Replace(w.children(), "[hook]", "[hook], ['false']", 1))
+		if e.agent != nil {
+			want(exitPending, join("--timeout=200ms"))
+			// Until the agent has redeemed it, the token is in the journal's answer.
+			clear(w.state)
+		} else {
+			want(exitPending, join())
+		}
+		e.aim(t, e.address, w.children())
+		w.note(t, e.await(t, lab.Start(t, e.JoinCommand()))).Expect(t, 0)
+		if e.agent != nil {
+			kept := lab.ReadFile(t, e.agentKeeps)
+			if w.learn(kept); !json.Valid([]byte(kept)) {
+				w.won = append(w.won, kept)
+			}
+		}
+		if len(w.won) == len(e.secrets) {
+			t.Fatal("the credentials that were won are not known")
+		}
+
+		want(0, join())
+		want(0, plain("status"))
+		want(0, plain("status", "--verify"))
+		want(0, plain("redact"))
+		w.inEachVoice(t, func() *exec.Cmd { return tending(e.Machine, "renew", "--force") })
+		want(0, func() *exec.Cmd { return tending(e.Machine, "leave") })
+		want(0, plain("reset"))
+
+		for _, spy := range []string{"bin/hook", "bin/systemd-creds"} {
+			if !strings.Contains(lab.ReadFile(t, w.file("children")), spy) {
+				t.Errorf("%s never ran", spy)
+			}
+		}
+		w.wantNoLeak(t)
+	})
+}
+
+// An echo answers each kind of request once with each of some errors, which quote the request.
+type echo struct {
+	mu   sync.Mutex
+	seen map[string]int
+	all  []string
+}
+
+func (e *echo) intercept(w http.ResponseWriter, r *http.Request) bool {
+	statuses := []int{http.StatusBadGateway, http.StatusBadRequest, http.StatusForbidden}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	kind, quoted := r.Method+" "+r.URL.Path, ""
+	for name, values := range r.Header {
+		if strings.HasSuffix(name, "-Token") || name == "Authorization" {
+			quoted += values[0] + " "
+		}
+	}
+	if e.seen[kind] == len(statuses) || quoted == "" && r.ContentLength == 0 {
+		return false
+	}
+	body, _ := io.ReadAll(r.Body)
+	quoted += string(body) + " " + r.URL.String()
+	status := statuses[e.seen[kind]]
+	e.seen[kind]++
+	e.all = append(e.all, quoted)
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(map[string]any{"error": quoted, "errors": []string{quoted}, "error_code": status, "type": "error"})
+	return true
+}
+
+func (e *echo) quoted() []string {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return slices.Clone(e.all)
+}
+
+// exhaust repeats a command, in one voice after another, until a run meets no echo.
+func (e *echo) exhaust(t *testing.T, w *watch, command func() *exec.Cmd) {
+	for v, before := forPeople, -1; before != len(e.quoted()) && v < 30; v++ {
+		before = len(e.quoted())
+		w.note(t, lab.Exec(t, v.of(command())))
+	}
+}
+
+func TestCanaryWhenTheServerEchoesTheRequest(t *testing.T) {
+	inEachWay(t, func(t *testing.T, e *entrant) {
+		w, server := e.watched(t), &echo{seen: map[string]int{}}
+		front := e.front(t, server.intercept)
+		e.aim(t, front)
+		w.expect(t, e.give(t, front))
+		server.exhaust(t, w, func() *exec.Cmd { return e.JoinCommand(once) })
+		server.exhaust(t, w, func() *exec.Cmd { return e.Command("status", "--verify", "--state-dir", e.State, once) })
+		server.exhaust(t, w, func() *exec.Cmd { return tending(e.Machine, "renew", "--force", once) })
+		server.exhaust(t, w, func() *exec.Cmd { return tending(e.Machine, "leave", once) })
+
+		if leaks(map[string]string{"": strings.Join(server.quoted(), "\n")}, slices.Concat(w.tokens, w.won)) == nil {
+			t.Errorf("no secret was echoed: %q", server.quoted())
+		}
+		w.wantNoLeak(t)
+	}, "consul-auto-config", "nomad-client")
+}
+
+func TestCanaryWhenAJoinCrashes(t *testing.T) {
+	inEachWay(t, func(t *testing.T, e *entrant) {
+		w, held := e.watched(t), make(chan struct{}, 2)
+		front := e.front(t, func(_ http.ResponseWriter, r *http.Request) bool {
+			if r.Method == http.MethodGet {
+				return false
+			}
+			_, _ = io.Copy(io.Discard, r.Body)
+			held <- struct{}{}
+			<-r.Context().Done()
+			return true
+		})
+		e.aim(t, front)
+		w.expect(t, e.give(t, front))
+		for _, signal := range []syscall.Signal{syscall.SIGQUIT, syscall.SIGABRT} {
+			result, dumped := lab.Crash(t, e.JoinCommand(), signal, func(output string) bool {
+				return len(held) > 0 || e.agent != nil && output != "" && exists(e.agentReads)
+			})
+			if len(held) > 0 {
+				<-held
+			}
+			if dumped || !strings.Contains(w.note(t, result).Stderr, "goroutine ") {
+				t.Errorf("want a traceback and no core from %s", signal)
+			}
+		}
+		if e.agent != nil {
+			clear(w.state)
+		}
+		w.wantNoLeak(t)
+	})
+}
+
+// deliverEverywhere mints in each voice, to another place each time.
+func deliverEverywhere(t *testing.T, kind, key string, env []string, flags func() []string, operators ...string) {
+	m, host := lab.NewMachine(t), sharedServer(t, lab.LXD)
+	m.Env = slices.Concat(env, host.AdminCommand(t).Env)
+	w := newWatch(t, m)
+	w.won = operators
+	for v := range voices {
+		instance, file := host.NewInstance(t), filepath.Join(lab.Dir(t), "token")
+		mint := func(to ...string) {
+			w.note(t, lab.Exec(t, v.of(m.Command(slices.Concat([]string{"mint", kind}, flags(), to)...)))).Expect(t, 0)
+		}
+		if mint("--instance", instance.Name); v == toJournal {
+			mint("--cloud-config", "--file", file)
+		} else {
+			mint("--file", file)
+		}
+		words := strings.Fields(lab.ReadFile(t, file))
+		w.expect(t, instance.Get(t, key))
+		w.expect(t, strings.Trim(slices.MaxFunc(words, func(a, b string) int { return len(a) - len(b) }), `"'`))
+		lab.Must(t, os.Remove(file))
+	}
+	w.wantNoLeak(t)
+}
+
+func TestCanaryWhenMinting(t *testing.T) {
+	t.Run("lxd", func(t *testing.T) {
+		t.Parallel()
+		deliverEverywhere(t, "lxd", tokenKey, nil, func() []string { return []string{"--name", lab.UniqueName("client")} })
+	})
+	inEachMode(t, func(t *testing.T, m ticketMode) {
+		deliverEverywhere(t, m.kind, m.key(), m.env, func() []string { return m.flags }, m.getenv(m.tokenVariable), wrappedPassword, sharedConsul(t).GossipKey)
+	})
+}

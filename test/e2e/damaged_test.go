@@ -1,0 +1,114 @@
+package e2e_test
+
+import (
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/tokenjoin/tokenjoin/test/lab"
+)
+
+func flipBit(text string, at int, bit byte) string {
+	return text[:at] + string([]byte{text[at] ^ bit}) + text[at+1:]
+}
+
+// journalDamage gives what is left of a journal. A folder in its place has no content.
+var journalDamage = []struct {
+	name string
+	do   func(whole string) string
+}{
+	{"cut short", func(whole string) string { return whole[:len(whole)/2] }},
+	{"a bit of the record", func(whole string) string { return flipBit(whole, len(whole)/2, 1) }},
+	{"a bit of the format", func(whole string) string { return flipBit(whole, len(`{"format":`), 2) }},
+	{"empty", func(string) string { return "" }},
+	{"zeros", func(whole string) string { return strings.Repeat("\x00", len(whole)) }},
+	{"a folder", nil},
+}
+
+func contents(t *testing.T, dirs ...string) map[string]string {
+	files := map[string]string{}
+	for path, file := range tree(t, dirs...) {
+		if file.mode.IsRegular() {
+			files[path] = file.content
+		}
+	}
+	return files
+}
+
+func TestDamagedJournalCostsNoCredentials(t *testing.T) {
+	inEachWay(t, func(t *testing.T, e *entrant) {
+		e.aim(t, e.address)
+		spent := e.give(t, e.address)
+		e.await(t, lab.Start(t, e.JoinCommand())).Expect(t, 0)
+		whole, credentials := lab.ReadFile(t, e.journal()), contents(t, e.Out, e.agentKeeps)
+
+		type command struct {
+			name, token string
+			cmd         func() *exec.Cmd
+		}
+		join := func() *exec.Cmd { return e.JoinCommand("--timeout=200ms") }
+		if e.agent == nil {
+			join = func() *exec.Cmd { return e.JoinCommand(once) }
+		}
+		commands := []command{
+			{"join", "", join},
+			{"status", "", func() *exec.Cmd { return e.Command("status", "--verify", "--state-dir", e.State) }},
+			{"renew", "", func() *exec.Cmd { return tending(e.Machine, "renew", "--force") }},
+			{"leave", "", func() *exec.Cmd { return tending(e.Machine, "leave") }},
+			{"reset", "", func() *exec.Cmd { return resetCommand(e.Machine) }},
+		}
+		if spent != "" {
+			commands = append(commands, command{"join with a token that is refused", forged(t, e.mint(t, e.address)), join})
+		}
+		// A login's JWT is not used up, and wins new credentials as it should.
+		if spent != "" && (readTicket(t, spent) != nil || !strings.Contains(spent, ".")) {
+			commands = append(commands, command{"join with the spent token", spent, join})
+		}
+
+		for _, damage := range journalDamage {
+			for _, c := range commands {
+				lab.Must(t, os.RemoveAll(e.State))
+				left := ""
+				if damage.do == nil {
+					lab.Must(t, os.MkdirAll(e.journal(), 0o700))
+				} else {
+					left = damage.do(whole)
+					lab.WriteFile(t, e.journal(), left)
+				}
+				if spent != "" {
+					e.GiveToken(t, c.token)
+				}
+				result := lab.Exec(t, c.cmd())
+				if c.token == "" {
+					wantFailure(t, result, exitLocal, e.journal())
+				}
+				now := contents(t, e.Out, e.agentKeeps)
+				for path, content := range credentials {
+					if now[path] != content {
+						t.Fatalf("%s, then %s: %s was\n%s\nand is\n%s\nafter %v", damage.name, c.name, filepath.Base(path), content, now[path], result)
+					}
+				}
+				// What is left of it may hold the only copy of a key.
+				if damage.do != nil && !slices.Contains(slices.Collect(maps.Values(contents(t, e.State))), left) {
+					t.Errorf("%s, then %s: the journal is gone after %v", damage.name, c.name, result)
+				}
+			}
+		}
+
+		// Nothing was revoked either.
+		lab.Must(t, os.RemoveAll(e.State))
+		lab.WriteFile(t, e.journal(), whole)
+		e.Status(t, "--verify").Expect(t, 0)
+
+		if spent != "" {
+			lab.WriteFile(t, e.journal(), whole[:len(whole)/2])
+			e.give(t, e.address)
+			e.Join(t).Expect(t, 0)
+			e.Status(t, "--verify").Expect(t, 0)
+		}
+	})
+}
