@@ -5,12 +5,10 @@ import (
 	"crypto/ecdh"
 	"crypto/rand"
 	"crypto/tls"
-	"errors"
 	"net/http"
 	"slices"
 	"sync/atomic"
 
-	client "github.com/canonical/lxd/client"
 	"github.com/canonical/lxd/shared/api"
 
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
@@ -60,17 +58,9 @@ func (l *link) certificate(request *tls.CertificateRequestInfo) (*tls.Certificat
 	return l.cert, nil
 }
 
-// call returns LXD's own client over a pinned connection. The client's usual transport would dial anew for
-// each request and judge the server's certificate by our clock.
-func call(ctx context.Context, transport http.RoundTripper) client.InstanceServer {
-	// It fails only on a request, and is told to make none.
-	lxd, _ := client.ConnectLXDHTTPWithContext(ctx, &client.ConnectionArgs{SkipGetServer: true, UserAgent: "tokenjoin"}, &http.Client{Transport: transport})
-	return lxd
-}
-
 func describe(ctx context.Context, c *pinned.Client) (*api.Server, error) {
-	info, _, err := call(ctx, c).GetServer()
-	return info, err
+	info := new(api.Server)
+	return info, query(ctx, c, http.MethodGet, "/1.0", nil, info)
 }
 
 // refresh asks the server again whether it trusts us.
@@ -97,15 +87,3 @@ func (l *link) incus() bool {
 
 // failure classifies an error that says nothing of the token.
 func (l *link) failure(err error) error { return pinned.Failure(l.Address, err) }
-
-func status(err error) int {
-	if e, ok := errors.AsType[api.StatusError](err); ok {
-		return e.Status()
-	}
-	return 0
-}
-
-// denied reports whether the server keeps something from this client. It hides some things as not found.
-func denied(err error) bool {
-	return status(err) == http.StatusForbidden || status(err) == http.StatusNotFound
-}

@@ -7,8 +7,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/canonical/lxd/shared"
-
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
@@ -132,7 +130,7 @@ func (f *folder) serverFingerprint() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	cert, err := shared.ParseCert([]byte(paste.Text([]byte(text))))
+	cert, err := parseCertificate(paste.Text([]byte(text)))
 	if err != nil {
 		return "", nil //nolint:nilerr // lxc could not use it either, so it is ours to replace.
 	}

@@ -24,7 +24,7 @@ type instance struct {
 
 func readInstance(ctx context.Context, c *pinned.Client, project, name string) (*instance, error) {
 	inst := &instance{path: instancePath(project, name, "")}
-	resp, etag, err := call(ctx, c).RawQuery(http.MethodGet, inst.path, nil, "")
+	resp, etag, err := exchange(ctx, c, http.MethodGet, inst.path, nil, "")
 	if err != nil {
 		return nil, err
 	}
@@ -40,8 +40,7 @@ func (inst *instance) unset(ctx context.Context, c *pinned.Client, key string) (
 	if inst.raw["config"], err = json.Marshal(rest); err != nil {
 		return err
 	}
-	lxd := call(ctx, c)
-	resp, _, err := lxd.RawQuery(http.MethodPut, inst.path, inst.raw, inst.etag)
+	resp, _, err := exchange(ctx, c, http.MethodPut, inst.path, inst.raw, inst.etag)
 	if err != nil || resp.Operation == "" {
 		return err
 	}
@@ -50,7 +49,7 @@ func (inst *instance) unset(ctx context.Context, c *pinned.Client, key string) (
 		return err
 	}
 	// A client that may edit but not watch is told no here. The next reading shows the outcome either way.
-	resp, _, err = lxd.RawQuery(http.MethodGet, operation.Path+"/wait?timeout=30&project="+url.QueryEscape(inst.Project), nil, "")
+	resp, _, err = exchange(ctx, c, http.MethodGet, operation.Path+"/wait?timeout=30&project="+url.QueryEscape(inst.Project), nil, "")
 	if err != nil {
 		return errors.New(err.Error())
 	}

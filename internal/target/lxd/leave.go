@@ -6,8 +6,6 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/canonical/lxd/shared"
-
 	"github.com/tokenjoin/tokenjoin/internal/join"
 	"github.com/tokenjoin/tokenjoin/internal/journal"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
@@ -15,7 +13,7 @@ import (
 
 // fingerprint is "" for a pair with no certificate.
 func (k keyPair) fingerprint() string {
-	cert, err := shared.ParseCert([]byte(k.Cert))
+	cert, err := parseCertificate(k.Cert)
 	if err != nil {
 		return ""
 	}
@@ -87,10 +85,9 @@ func (l *link) deleteSelf(ctx context.Context) error {
 	if !l.trusted() {
 		return nil
 	}
-	lxd := call(ctx, l.Client)
-	_, _, err := lxd.RawQuery(http.MethodDelete, l.certificatePath(), nil, "")
+	err := query(ctx, l.Client, http.MethodDelete, l.certificatePath(), nil, nil)
 	if l.mayBeIdentity(err) {
-		_, _, err = lxd.RawQuery(http.MethodDelete, l.identityPath(), nil, "")
+		err = query(ctx, l.Client, http.MethodDelete, l.identityPath(), nil, nil)
 	}
 	if err != nil && !denied(err) && status(err) != http.StatusBadRequest {
 		return l.failure(err)

@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/canonical/lxd/shared"
 	"golang.org/x/sys/unix"
 	"gopkg.in/yaml.v3"
 
@@ -134,9 +133,10 @@ func (c *stockClient) overTLS(network pinned.Network, name, url string) (*pinned
 	if err != nil || !exists(stored) {
 		return client, err
 	}
-	server, err := shared.ReadCert(stored)
+	text, _ := os.ReadFile(stored)
+	server, err := parseCertificate(paste.Text(text))
 	if err != nil {
-		return nil, fault.New(fault.Local, "%s is not a certificate", stored).Next("add the remote again")
+		return nil, fault.New(fault.Local, "%s is not a readable certificate", stored).Next("add the remote again")
 	}
 	trust := pinned.Trust{
 		Verify:      pinned.Leaf(pinned.Fingerprint(server)),

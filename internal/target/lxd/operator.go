@@ -117,11 +117,7 @@ func (o *Operator) do(ctx context.Context, method, path string, in, out any) err
 }
 
 func (o *Operator) once(ctx context.Context, method, path string, in, out any) error {
-	resp, _, err := call(ctx, o.client).RawQuery(method, path, in, "")
-	if err == nil && out != nil && resp.MetadataAsStruct(out) != nil {
-		err = errors.New("its answer is not the JSON that was expected")
-	}
-	return o.classify(err)
+	return o.classify(query(ctx, o.client, method, path, in, out))
 }
 
 // classify keeps the status of an answer, and takes out of its text any token that the server repeats.

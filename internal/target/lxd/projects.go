@@ -5,6 +5,9 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"net/http"
+	"net/url"
+	"path"
 	"slices"
 	"strings"
 	"sync"
@@ -21,7 +24,14 @@ func (s *session) askProjects(ctx context.Context) {
 	// The request outlives the step that starts it. Whoever waits for it sets the limit.
 	ctx, s.stopAsking = context.WithCancel(context.WithoutCancel(ctx))
 	c := s.link.Client
-	s.projects = sync.OnceValues(call(ctx, c).GetProjectNames)
+	s.projects = sync.OnceValues(func() (names []string, err error) {
+		err = query(ctx, c, http.MethodGet, "/1.0/projects", nil, &names)
+		for i, link := range names {
+			link, _, _ = strings.Cut(path.Base(link), "?")
+			names[i], _ = url.PathUnescape(link) // the server escaped it
+		}
+		return names, err
+	})
 	go s.projects() //nolint:errcheck // It is kept for visibleProjects.
 }
 

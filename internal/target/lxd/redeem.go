@@ -112,19 +112,16 @@ func (l *link) send(ctx context.Context, t *token) error {
 	if err != nil {
 		return err
 	}
-	lxd := call(ctx, padded{l.Client})
-	switch {
-	case t.identity():
-		err = lxd.CreateIdentityTLS(api.IdentitiesTLSPost{TrustToken: text})
-	case !l.legacy():
-		err = lxd.CreateCertificate(api.CertificatesPost{Type: api.CertificateTypeClient, TrustToken: text})
-	default:
-		err = lxd.CreateCertificate(api.CertificatesPost{Type: api.CertificateTypeClient, Password: text}) //nolint:staticcheck // All that LXD 5.0 takes.
+	path, request := "/1.0/certificates", any(api.CertificatesPost{Type: api.CertificateTypeClient, TrustToken: text})
+	if t.identity() {
+		path, request = "/1.0/auth/identities/tls", api.IdentitiesTLSPost{TrustToken: text}
+	} else if l.legacy() {
+		request = api.CertificatesPost{Type: api.CertificateTypeClient, Password: text} //nolint:staticcheck // All that LXD 5.0 takes.
 	}
-	if err == nil {
-		return nil
+	if err := query(ctx, padded{l.Client}, http.MethodPost, path, request, nil); err != nil {
+		return l.verdict(err)
 	}
-	return l.verdict(err)
+	return nil
 }
 
 // verdict classifies the answer to a token. The text has to be read: both "expired" and, for an identity,

@@ -146,20 +146,20 @@ func (s *session) introduceNext(ctx context.Context, next *link, cert string) (b
 
 // addBeside copies this client's entry for the next certificate, if the server lets it.
 func (l *link) addBeside(ctx context.Context, next *link) error {
-	reply, _, err := call(ctx, l.Client).RawQuery(http.MethodGet, l.certificatePath(), nil, "")
+	// As a map, it keeps the fields that only Incus has.
+	var entry map[string]any
+	err := query(ctx, l.Client, http.MethodGet, l.certificatePath(), nil, &entry)
 	if denied(err) {
 		return nil
 	} else if err != nil {
 		return l.failure(err)
 	}
-	// As a map, it keeps the fields that only Incus has.
-	entry, err := reply.MetadataAsMap()
-	if err != nil || entry["restricted"] != false {
-		return nil //nolint:nilerr // A swap needs to know nothing of the entry.
+	if entry["restricted"] != false {
+		return nil
 	}
 	delete(entry, "fingerprint")
 	entry["certificate"] = base64.StdEncoding.EncodeToString(next.cert.Leaf.Raw)
-	if _, _, err := call(ctx, padded{l.Client}).RawQuery(http.MethodPost, "/1.0/certificates", entry, ""); err != nil && status(err) == 0 {
+	if err := query(ctx, padded{l.Client}, http.MethodPost, "/1.0/certificates", entry, nil); err != nil && status(err) == 0 {
 		return l.failure(err)
 	}
 	return next.refresh(ctx)
@@ -167,10 +167,9 @@ func (l *link) addBeside(ctx context.Context, next *link) error {
 
 // swap changes the certificate of this client's entry, and nothing else of it.
 func (l *link) swap(ctx context.Context, cert string) error {
-	lxd := call(ctx, padded{l.Client})
-	_, _, err := lxd.RawQuery(http.MethodPatch, l.certificatePath(), map[string]string{"certificate": cert}, "")
+	err := query(ctx, padded{l.Client}, http.MethodPatch, l.certificatePath(), map[string]string{"certificate": cert}, nil)
 	if l.mayBeIdentity(err) {
-		_, _, err = lxd.RawQuery(http.MethodPatch, l.identityPath(), map[string]string{"tls_certificate": cert}, "")
+		err = query(ctx, padded{l.Client}, http.MethodPatch, l.identityPath(), map[string]string{"tls_certificate": cert}, nil)
 	}
 	switch status(err) {
 	case http.StatusBadRequest, http.StatusForbidden:

@@ -7,8 +7,6 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/canonical/lxd/shared/api"
-
 	"github.com/tokenjoin/tokenjoin/internal/journal"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 )
@@ -67,7 +65,7 @@ func (s *session) cancelIdentity(ctx context.Context, m *membership, answer *jou
 		return err
 	}
 	fingerprint := pinned.Fingerprint(throwaway.cert.Leaf)
-	if call(ctx, throwaway.Client).DeleteIdentity(api.AuthenticationMethodTLS, fingerprint) != nil {
+	if query(ctx, throwaway.Client, http.MethodDelete, throwaway.identityPath(), nil, nil) != nil {
 		answer.Notes = append(answer.Notes, fmt.Sprintf("cancelling the token left an identity that nobody can use; remove it with `lxc auth identity delete tls/%s`", fingerprint))
 	}
 	return nil

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/canonical/lxd/shared"
 	"github.com/canonical/lxd/shared/api"
 
 	"github.com/tokenjoin/tokenjoin/internal/paste"
@@ -130,7 +129,7 @@ func (t *trustStore) admitted(e *entry) (fingerprints []string) {
 		return []string{e.Fingerprint}
 	}
 	for _, c := range t.named[e.Name] {
-		cert, err := shared.ParseCert([]byte(c.Certificate))
+		cert, err := parseCertificate(c.Certificate)
 		if e.Fingerprint == "" || err == nil && slices.Contains(cert.Subject.Organization, "tokenjoin") {
 			fingerprints = append(fingerprints, c.Fingerprint)
 		}

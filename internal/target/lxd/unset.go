@@ -6,8 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"slices"
 	"time"
+
+	"github.com/canonical/lxd/shared/api"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/instancekey"
@@ -83,10 +86,10 @@ func (s *session) findSelf(ctx context.Context, self instancekey.Instance, likel
 
 // inProfile names the profile that supplies the key. A profile is shared, so it is never edited from a guest.
 func (s *session) inProfile(ctx context.Context, self instancekey.Instance, inst *instance, e join.Erasure) error {
-	lxd := call(ctx, s.link.Client).UseProject(inst.Project)
 	name := "PROFILE"
 	for _, candidate := range slices.Backward(inst.Profiles) {
-		profile, _, err := lxd.GetProfile(candidate)
+		var profile api.Profile
+		err := query(ctx, s.link.Client, http.MethodGet, "/1.0/profiles/"+url.PathEscape(candidate)+"?project="+url.QueryEscape(inst.Project), nil, &profile)
 		if err != nil && !denied(err) {
 			return s.link.failure(err)
 		}
