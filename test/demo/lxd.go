@@ -15,9 +15,8 @@ func demoLXD(t lab.T) {
 	say("No container can boot here, so a stand-in serves the guest socket of the instance \"web\".")
 
 	say("The operator mints a token and puts it in the instance's config.")
-	output := show(t, "host$ lxc config trust add --name web", 0, server.AdminCommand(t, server.TrustAddArgs("web")...))
-	token := lab.ParseToken(t, output).Text()
-	show(t, "host$ lxc config set web "+key+"=$TOKEN", 0, server.AdminCommand(t, "config", "set", "web", key+"="+token))
+	show(t, "host$ tokenjoin mint lxd --instance web", 0, server.NewOperator(t).Command("mint", "lxd", "--instance", "web"))
+	token := instance.Get(t, key)
 
 	say("The instance joins, and stock lxc works with what was written.")
 	guest.Flags = []string{"--lxd-socket", instance.Socket}

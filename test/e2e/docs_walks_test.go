@@ -88,9 +88,12 @@ var walks = map[string]walk{
 			{"README.md: tokenjoin #", func(w *world, script string) {
 				inGuest("maas", "| web-1 ")(w, script)
 				w.wantJoined(w.guests["maas"], "consul", "lxd", "vault")
-				for _, key := range []string{tokenKey, consulKey, vaultKey} {
-					wantKeyGone(w.T, w.instances["maas"], key)
-				}
+				wantKeyGone(w.T, w.instances["maas"], tokenKey)
+			}},
+			{"README.md: tokenjoin sweep", func(w *world, script string) {
+				w.run(w.host, script)
+				wantKeyGone(w.T, w.instances["maas"], consulKey)
+				wantKeyGone(w.T, w.instances["maas"], vaultKey)
 			}},
 			{"docs/lifecycle.md: tokenjoin renew", inGuest("maas", "renewed")},
 			{"help leave: tokenjoin leave --local vault", func(w *world, script string) {
