@@ -3,11 +3,9 @@
 package bootstrap
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"log/slog"
-	"strings"
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
@@ -22,28 +20,6 @@ var (
 	ErrOtherSecret = errors.New("the cluster was bootstrapped with another secret")
 	ErrMismatch    = errors.New("holds another secret than the one supplied")
 )
-
-// Server is a cluster with an ACL system. Each method but Bootstrap waits out what is temporary.
-type Server interface {
-	// Ready waits for a leader.
-	Ready(ctx context.Context) error
-	// Accessor returns the accessor of a management token, or "" if token is not one.
-	Accessor(ctx context.Context, token secret.Value) (string, error)
-	// Bootstrap makes one request. It returns the new token, which on an old server is not the one asked for.
-	Bootstrap(ctx context.Context, want secret.Value) (secret.Value, error)
-	// Reset tells an operator how to undo a bootstrap, given the error that wraps ErrDone.
-	Reset(done error) string
-}
-
-// Exchanger is a server that can give a token a secret of the caller's choice.
-type Exchanger interface {
-	// Issue makes want a management token, by the right of the one that it replaces. It is safe to repeat.
-	Issue(ctx context.Context, by secret.Value, accessor string, want secret.Value) error
-	// Replaced returns the accessor that Issue was given for token, or "" if Issue did not make it.
-	Replaced(ctx context.Context, token secret.Value) (string, error)
-	// Revoke deletes a token, unless it is gone.
-	Revoke(ctx context.Context, by secret.Value, accessor string) error
-}
 
 // Result holds no secret.
 type Result struct {
@@ -220,11 +196,4 @@ func (r *run) save(ctx context.Context) {
 		return
 	}
 	r.unsaved = false
-}
-
-// ResetIndex finds the number that both servers give, in the same words, when they refuse a second bootstrap.
-func ResetIndex(done error) string {
-	_, rest, _ := strings.Cut(done.Error(), "reset index: ")
-	index, _, _ := strings.Cut(rest, ")")
-	return cmp.Or(index, "INDEX")
 }

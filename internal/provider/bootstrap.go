@@ -2,7 +2,6 @@ package provider
 
 import (
 	"context"
-	"strings"
 
 	"github.com/hashicorp/terraform-plugin-framework-validators/resourcevalidator"
 	"github.com/hashicorp/terraform-plugin-framework-validators/stringvalidator"
@@ -16,24 +15,12 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/bootstrap"
 	"github.com/tokenjoin/tokenjoin/internal/bootstrap/setup"
-	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
-	"github.com/tokenjoin/tokenjoin/internal/stream"
 )
 
 // aclBootstrap is tokenjoin_bootstrap.
 type aclBootstrap struct{ *plugin }
-
-// storeModel says where a management secret is kept.
-type storeModel struct {
-	VaultPath   types.String `tfsdk:"vault_path"`
-	AgeFile     types.String `tfsdk:"age_file"`
-	AgeIdentity types.String `tfsdk:"age_identity_file"`
-	SecretFile  types.String `tfsdk:"secret_file"`
-	Vault       types.Object `tfsdk:"vault"`
-	Timeout     types.String `tfsdk:"timeout"`
-}
 
 type bootstrapModel struct {
 	storeModel
@@ -44,34 +31,6 @@ type bootstrapModel struct {
 	Nomad         types.Object `tfsdk:"nomad"`
 	Triggers      types.Map    `tfsdk:"triggers"`
 	Accessor      types.String `tfsdk:"accessor"`
-}
-
-func storeAttributes() map[string]schema.StringAttribute {
-	return map[string]schema.StringAttribute{
-		"vault_path":        text(`The KV version 2 secret in whose field "token" the secret is kept.`),
-		"age_file":          text("The file in which it is kept, encrypted with age."),
-		"age_identity_file": text("The file of the key that decrypts age_file."),
-		"secret_file":       text("The plain file in which it is kept.", check(checkSecretFile)),
-		"timeout":           timeout(),
-	}
-}
-
-func checkSecretFile(name string) error {
-	if stream.Is(name) || secret.New(name).IsUUID() {
-		return fault.New(fault.Usage, "this is not the name of a regular file").Next("give the secret itself to secret_wo")
-	}
-	return nil
-}
-
-func (m storeModel) place() setup.Place {
-	return setup.Place{
-		VaultPath: m.VaultPath.ValueString(), SecretFile: m.SecretFile.ValueString(),
-		AgeFile: m.AgeFile.ValueString(), AgeIdentity: m.AgeIdentity.ValueString(),
-	}
-}
-
-func (c call) host() setup.Host {
-	return setup.Host{Getenv: c.getenv, FS: disk.New(disk.Linux{}), Stdin: strings.NewReader(""), Log: c.log}
 }
 
 func (*aclBootstrap) Metadata(_ context.Context, req resource.MetadataRequest, resp *resource.MetadataResponse) {
@@ -201,10 +160,6 @@ func (r *aclBootstrap) Read(ctx context.Context, req resource.ReadRequest, resp 
 		}
 		return nil
 	})
-}
-
-func errEmpty(store bootstrap.Store) *fault.Error {
-	return fault.New(fault.NoToken, "%s holds no secret", store)
 }
 
 // Delete leaves the cluster and the store alone: the token may be all that can manage the cluster.

@@ -91,11 +91,12 @@ func (r *lxdJoin) Create(ctx context.Context, req resource.CreateRequest, resp *
 // mintOwn is Mint for an operator that will revoke the outcome. It carries on from tokenjoin's own work for the same
 // instance and rights, such as that of an apply which was killed, and from nobody else's.
 func mintOwn(ctx context.Context, c call, o *lxd.Operator, req lxd.MintRequest) (*operator.Minted, error) {
+	const nameTaken = "set name to another, or remove that one with `lxc config trust remove` or `lxc config trust revoke-token`"
 	look := func() (lxd.Standing, error) {
 		s, err := o.Look(ctx, req.Name)
 		if err == nil && !s.Ours && s.State != operator.Expired {
 			err = fault.New(fault.Usage, "the server has a client or a token named %q that tokenjoin did not make", req.Name).
-				Next("set name to another, or remove that one with `lxc config trust remove` or `lxc config trust revoke-token`")
+				Next(nameTaken)
 		}
 		return s, err
 	}
@@ -108,7 +109,7 @@ func mintOwn(ctx context.Context, c call, o *lxd.Operator, req lxd.MintRequest) 
 			return nil, err
 		} else if !alike {
 			return nil, fault.New(fault.Usage, "tokenjoin has already minted for %q, with other rights than these or for no instance", req.Name).
-				Next("set name to another, or remove that one with `lxc config trust remove` or `lxc config trust revoke-token`")
+				Next(nameTaken)
 		}
 	}
 	req.Replace = before.State == operator.Orphaned
