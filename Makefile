@@ -38,7 +38,7 @@ demo: build
 # Narrow it with BENCH, as in: make bench BENCH='-rounds 50 join'
 bench: build
 	scripts/setup-lab.sh lxd consul vault
-	go build -trimpath -ldflags '-s -w' -o bin/empty ./test/bench/empty
+	go build -trimpath -ldflags '-s -w' -o bin/ ./test/bench/empty ./test/bench/bare
 	$(LAB) go run ./test/bench $(BENCH)
 
 lint:

@@ -14,8 +14,7 @@ import (
 
 // Paths from the top of the repository, where `make bench` runs.
 const (
-	joinUnit     = "packaging/systemd/tokenjoin.service"
-	emptyProgram = "bin/empty"
+	joinUnit = "packaging/systemd/tokenjoin.service"
 )
 
 const cloudInitLog = "/var/log/cloud-init.log"
@@ -23,15 +22,7 @@ const cloudInitLog = "/var/log/cloud-init.log"
 // bootScenarios time the unit's own command line, with every folder at its default.
 func bootScenarios() []scenario {
 	const peer = "an empty static Go program"
-	var empty string
-	runEmpty := func(t lab.T) float64 {
-		if empty == "" {
-			// It is copied as the lab copies tokenjoin, so that both come from the same disk and cache.
-			empty = filepath.Join(lab.Dir(t), "empty")
-			lab.Must(t, os.WriteFile(empty, []byte(lab.ReadFile(t, emptyProgram)), 0o755))
-		}
-		return wallTime(t, exec.Command(empty))
-	}
+	runEmpty := func(t lab.T) float64 { return wallTime(t, exec.Command(built(t, "empty"))) }
 	row := func(name string, ours sample) scenario {
 		return scenario{name: name, unit: "ms", ours: ours, peer: runEmpty, peerName: peer, goal: 5}
 	}

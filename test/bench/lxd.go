@@ -2,7 +2,9 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"time"
 
@@ -13,14 +15,15 @@ func lxdScenarios() []scenario {
 	const peer = "lxc remote add"
 	b := &lxdBench{}
 	return []scenario{
-		{name: "join", unit: "ms", ours: b.join(wallTime, false), peer: b.remoteAdd(wallTime, false), peerName: peer, goal: 0.5},
+		{name: "join", unit: "ms", ours: b.join(wallTime, false), peer: b.remoteAdd(wallTime, false), peerName: peer, goal: 0.4},
 		{
 			name: "dead-address", unit: "ms", ours: b.join(wallTime, true), peer: b.remoteAdd(wallTime, true),
 			peerName: peer + ", run once", peerRounds: 1, goal: 0.02,
 		},
 		{name: "already-joined", unit: "ms", ours: b.rerun, peer: b.remoteAdd(wallTime, false), peerName: peer, goal: 0.15},
 		{name: "memory", unit: "MiB", ours: b.join(peakMemory, false), peer: b.remoteAdd(peakMemory, false), peerName: peer, goal: 1},
-		{name: "floor", unit: "ms", ours: b.join(wallTime, false), peer: b.floor, peerName: "one bare request and its fsyncs, in process"},
+		{name: "floor", unit: "ms", ours: b.join(wallTime, false), peer: b.bare, peerName: "a program that makes one bare request and its fsyncs", goal: 1.5},
+		{name: "floor-warm", unit: "ms", ours: b.join(wallTime, false), peer: b.floor, peerName: "one request and four fsyncs, in a running process"},
 	}
 }
 
@@ -73,7 +76,15 @@ func (b *lxdBench) rerun(t lab.T) float64 {
 	return wallTime(t, m.JoinCommand())
 }
 
-// floor is the least that a safe join can do: save the key, make one request, and save the answer.
+func (b *lxdBench) bare(t lab.T) float64 {
+	dir, token, pair := lab.Dir(t), b.mint(t, false), lab.NewKeyPair(t, time.Now().Add(-time.Hour))
+	defer b.settle(t, token)
+	request := lab.WriteFile(t, filepath.Join(dir, "request"), fmt.Sprintf(`{"type": "client", "password": %q}`, token.Text()))
+	pem := lab.WriteFile(t, filepath.Join(dir, "pair"), pair.Certificate+pair.Key)
+	return wallTime(t, exec.Command(built(t, "bare"), b.server.Address, pem, request, dir))
+}
+
+// floor leaves out even the start of a process: save the key, make one request, and save the answer.
 func (b *lxdBench) floor(t lab.T) float64 {
 	dir, token, pair := lab.Dir(t), b.mint(t, false), lab.NewKeyPair(t, time.Now().Add(-time.Hour))
 	defer b.settle(t, token)

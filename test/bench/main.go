@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"text/tabwriter"
 	"time"
@@ -133,3 +134,16 @@ func peakMemory(t lab.T, cmd *exec.Cmd) float64 {
 }
 
 func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }
+
+// copies holds the paths that built has given.
+var copies = map[string]string{}
+
+// built returns a peer that "make bench" has built. It is copied as the lab copies tokenjoin, so that both come
+// from the same disk and cache.
+func built(t lab.T, name string) string {
+	if copies[name] == "" {
+		copies[name] = filepath.Join(lab.Dir(t), name)
+		lab.Must(t, os.WriteFile(copies[name], []byte(lab.ReadFile(t, filepath.Join("bin", name))), 0o755))
+	}
+	return copies[name]
+}
