@@ -11,6 +11,9 @@ import (
 // a folder that is already theirs, such as a home.
 func (p *place) makeFolders(owner *Owner, mode uint32) error {
 	for i, name := range p.missing {
+		if err := p.anchor(owner); err != nil {
+			return err
+		}
 		folderOwner, folderMode := owner, uint32(0o755)
 		if last := i == len(p.missing)-1; last && mode != 0 {
 			folderMode = mode
@@ -26,7 +29,16 @@ func (p *place) makeFolders(owner *Owner, mode uint32) error {
 		p.fs.reached.Delete(p.dir().id()) // the number may be that of a folder which was removed
 	}
 	p.missing = nil
-	return nil
+	return p.anchor(owner)
+}
+
+// anchor makes the way durable before anything is put in a folder for somebody else. Otherwise a power cut
+// could give that folder its temporary name back, with secrets in it, and keep it from being made again.
+func (p *place) anchor(owner *Owner) error {
+	if owner == nil {
+		return nil
+	}
+	return p.fs.syncFolders([]*place{p}, false)
 }
 
 func (p *place) makeFolder(name string, owner *Owner, mode uint32) error {
@@ -56,6 +68,9 @@ func (p *place) makeFolder(name string, owner *Owner, mode uint32) error {
 		}
 	}
 	if err := p.fs.grant(fd, owner, mode); err != nil || draft == name {
+		return err
+	}
+	if err := p.sync(folder{fd: fd}); err != nil {
 		return err
 	}
 	return k.Renameat(parent, draft, name)

@@ -12,6 +12,39 @@ func (d *FS) Remove(path string) error {
 	return explain("remove", path, d.remove(path))
 }
 
+// RemoveAll is [FS.Remove] for several files, in order. It returns those that were there.
+func (d *FS) RemoveAll(paths ...string) (removed []string, err error) {
+	synced := map[string]bool{}
+	for _, path := range paths {
+		switch {
+		case !d.Missing(path):
+			if err := d.Remove(path); err != nil {
+				return removed, err
+			}
+			removed = append(removed, path)
+		case !synced[filepath.Dir(path)]:
+			// The run that removed it may have died before syncing that.
+			if err := d.syncAbsence(path); err != nil {
+				return removed, explain("remove", path, err)
+			}
+		}
+		synced[filepath.Dir(path)] = true
+	}
+	return removed, nil
+}
+
+func (d *FS) syncAbsence(path string) error {
+	p, err := d.resolve(path)
+	if err != nil {
+		return err
+	}
+	defer p.close()
+	if len(p.missing) > 0 {
+		return nil
+	}
+	return p.syncIfOurs(p.dir())
+}
+
 func (d *FS) remove(path string) error {
 	p, err := d.resolve(path)
 	if err != nil {

@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"path/filepath"
+	"slices"
 
 	"golang.org/x/sys/unix"
 )
@@ -14,14 +15,14 @@ const slack = 16 << 10
 // Reserve proves that files could be written, and holds the room for them until release is called. It leaves
 // nothing in any folder, even if the process dies.
 func (d *FS) Reserve(files ...File) (release func(), err error) {
-	r := &reservation{fs: d, folders: map[string]bool{}, room: map[[2]uint64]*room{}}
+	r := &reservation{fs: d, folders: map[string]bool{}}
 	for _, f := range files {
 		if err := r.add(f); err != nil {
 			r.release()
 			return nil, explain("write", f.Path, err)
 		}
 	}
-	for _, room := range r.room {
+	for _, room := range r.rooms {
 		if err := d.allocate(room.fd, room.size); err != nil {
 			r.release()
 			return nil, explain("write", room.path, err)
@@ -36,10 +37,11 @@ type reservation struct {
 	fs      *FS
 	held    []int
 	folders map[string]bool
-	room    map[[2]uint64]*room
+	rooms   []*room
 }
 
 type room struct {
+	folder   [2]uint64
 	path     string
 	fd, size int
 }
@@ -79,14 +81,15 @@ func (r *reservation) add(f File) error {
 		}
 	}
 	id := p.dir().id()
-	if r.room[id] == nil {
+	i := slices.IndexFunc(r.rooms, func(room *room) bool { return room.folder == id })
+	if i < 0 {
 		// There is time for this now, while the server is being reached.
 		if err := r.fs.syncFolders([]*place{p}, false); err != nil {
 			return err
 		}
-		r.room[id] = &room{path: f.Path, fd: r.held[len(r.held)-1]}
+		i, r.rooms = len(r.rooms), append(r.rooms, &room{folder: id, path: f.Path, fd: r.held[len(r.held)-1]})
 	}
-	r.room[id].size += len(f.Data) + inodes*slack
+	r.rooms[i].size += len(f.Data) + inodes*slack
 	return nil
 }
 

@@ -154,16 +154,3 @@ func (p *place) open(flags int) (int, Info, error) {
 	_ = p.fs.k.Close(fd)
 	return -1, Info{}, err
 }
-
-// sync makes the entries of a folder durable.
-func (p *place) sync(f folder) error {
-	fd, err := p.fs.k.Openat(f.fd, ".", unix.O_RDONLY|unix.O_DIRECTORY, 0)
-	if err != nil {
-		return err
-	}
-	defer p.fs.k.Close(fd)
-	if err := p.fs.k.Fsync(fd); !errors.Is(err, unix.EINVAL) { // EINVAL: this file system has nothing to sync
-		return err
-	}
-	return nil
-}

@@ -2,15 +2,19 @@ package disk
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
-	"sync"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 )
 
 // temporary is the same on every run, so that what a crash leaves behind is cleared by the next write.
 func temporary(name string) string { return "." + name + ".tokenjoin" }
+
+// Leftover is where a write to path that was cut short may have left its content.
+func Leftover(path string) string {
+	return filepath.Join(filepath.Dir(path), temporary(filepath.Base(path)))
+}
 
 // update is one file on its way to the disk.
 type update struct {
@@ -74,20 +78,6 @@ func (d *FS) write(files []File, existing bool) (changed bool, err error) {
 	return changed, d.syncFolders(places, true)
 }
 
-// together runs syncs at once, which lets the file system serve them all with one commit.
-func together(syncs []func() error) error {
-	if len(syncs) == 1 {
-		return syncs[0]()
-	}
-	errs := make([]error, len(syncs))
-	var wg sync.WaitGroup
-	for i, run := range syncs {
-		wg.Go(func() { errs[i] = run() })
-	}
-	wg.Wait()
-	return cmp.Or(errs...)
-}
-
 // replaceable fails if the name is taken by something that a rename must not or cannot replace.
 func (p *place) replaceable() error {
 	switch {
@@ -138,19 +128,6 @@ func (u *update) stage() error {
 		return err
 	}
 	return u.fs.grant(fd, u.ownerFor(u.File), u.Mode)
-}
-
-// syncExisting covers a file that some other program wrote, which need not have synced it.
-func (p *place) syncExisting() error {
-	fd, _, err := p.open(unix.O_RDONLY)
-	if err != nil {
-		return err
-	}
-	defer p.fs.k.Close(fd)
-	if err := p.fs.k.Fsync(fd); !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.EROFS) {
-		return err
-	}
-	return nil
 }
 
 // create makes a new private file, in place of any leftover.
