@@ -62,6 +62,14 @@ func (e *Engine) transient(place config.Place) bool {
 	return ok && streams.IsStream(place.Key)
 }
 
+// onDisk reports whether a source's places are files, which an image would capture. Only such a source can
+// be handed a pipe.
+func (e *Engine) onDisk(kind string) bool {
+	source, _ := e.source(kind)
+	_, ok := source.(Streamer)
+	return ok
+}
+
 func copyAt(copies []journal.Copy, place config.Place) *journal.Copy {
 	if i := slices.IndexFunc(copies, func(c journal.Copy) bool { return c.Place == place }); i >= 0 {
 		return &copies[i]

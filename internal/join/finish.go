@@ -28,6 +28,15 @@ func (t *task) moved() bool {
 	return was.Out != t.spec.Out || was.Owner != t.spec.Owner || !bytes.Equal(was.Options, t.spec.Options)
 }
 
+// resume carries on with whatever an accepted join has left to do.
+func (t *task) resume(ctx context.Context) error {
+	renewal := t.resumeRenewal(ctx)
+	if renewal != nil {
+		renewal = pending("its renewal is not finished", renewal)
+	}
+	return cmp.Or(t.carryOn(ctx), renewal)
+}
+
 func (t *task) carryOn(ctx context.Context) error {
 	session, err := t.open(t.record.Current)
 	if err != nil {

@@ -3,9 +3,11 @@ package join
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 
 	"github.com/tokenjoin/tokenjoin/internal/disk"
+	"github.com/tokenjoin/tokenjoin/internal/journal"
 )
 
 // install makes the answer durable, and then the target's files. When only restoring, it leaves alone the
@@ -37,20 +39,24 @@ func (t *task) install(ctx context.Context, session Session) error {
 	files = slices.DeleteFunc(files, func(f disk.File) bool {
 		return (restoring || slices.Contains(current.Kept, f.Path) && !t.moved()) && !t.FS.Missing(f.Path)
 	})
-	// Changed files call for activation, and a crash must not lose that.
-	if !current.Todo.Activate && slices.ContainsFunc(files, func(f disk.File) bool { return !t.FS.Holds(f) }) {
-		current.Todo.Activate = true
+	if err := cmp.Or(unsaved, t.write(files)); err != nil {
+		return err
+	}
+	current.Files, current.Kept, current.Spec, current.Todo.Install = paths, nil, t.spec, false
+	return nil
+}
+
+// write makes files durable. If any has to change, that calls for activation, which a crash must not lose.
+func (t *task) write(files []disk.File) error {
+	if todo := &t.record.Current.Todo; !todo.Activate && slices.ContainsFunc(files, func(f disk.File) bool { return !t.FS.Holds(f) }) {
+		todo.Activate = true
 		if err := t.save(); err != nil {
 			return err
 		}
 	}
 	changed, err := t.FS.Write(files...)
-	if err = cmp.Or(unsaved, err); err != nil {
-		return err
-	}
-	current.Files, current.Kept, current.Spec, current.Todo.Install = paths, nil, t.spec, false
 	t.changed = t.changed || changed
-	return nil
+	return err
 }
 
 // complete saves the answer before anything else, and again after each request that adds to it: it may be all
@@ -67,4 +73,34 @@ func (t *task) complete(ctx context.Context, session Session) (unsaved, err erro
 		}
 	}
 	return unsaved, err
+}
+
+// uninstall removes what was written for an attempt, and returns the files that it removed or edited.
+func (e *Engine) uninstall(attempt *journal.Attempt, job Job) ([]string, error) {
+	target, err := e.target(attempt.Kind)
+	if err != nil {
+		return nil, err
+	}
+	job.Spec, job.Log = attempt.Spec, e.Log
+	job.Spec.Owner = "" // who may be gone by now; a file that is edited keeps its owner
+	session, err := target.Open(job)
+	if err != nil {
+		return nil, err
+	}
+	defer session.Close()
+	paths := slices.Sorted(maps.Keys(attempt.Rendered))
+	for _, path := range slices.Concat(attempt.Files, paths) {
+		paths = append(paths, disk.Leftover(path))
+	}
+	rendered, err := e.FS.RemoveAll(paths...)
+	if err != nil {
+		return rendered, err
+	}
+	var own []string
+	if resetter, ok := session.(Resetter); ok {
+		own, err = resetter.Reset(attempt)
+	} else {
+		own, err = e.FS.RemoveAll(attempt.Files...)
+	}
+	return append(rendered, own...), err
 }

@@ -10,19 +10,6 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/journal"
 )
 
-// Leaver is a session whose identity lives on at its server when the files are gone.
-type Leaver interface {
-	// Chores is how an operator ends that identity. It touches no network.
-	Chores(attempt *journal.Attempt) ([]journal.Chore, error)
-}
-
-// Revoker is a [Leaver] whose server lets a client give up its own identity.
-type Revoker interface {
-	Leaver
-	// Revoke is safe to repeat, and returns what the server would not let it do.
-	Revoke(ctx context.Context, attempt *journal.Attempt) (left []journal.Chore, err error)
-}
-
 // Parting is how to leave.
 type Parting struct {
 	// All stands for the name of every join. Without it or any name, there may be only one.

@@ -58,6 +58,13 @@ func (r *room) release() {
 	}
 }
 
+// recordDraft is as large as the record may be once the server has answered.
+func (t *task) recordDraft() (disk.File, error) {
+	draft, err := t.Journal.File(t.name, t.record)
+	draft.Data = append(draft.Data, make([]byte, answerRoom)...)
+	return draft, err
+}
+
 // job describes the attempt that is about to be made, to the journal and to the target.
 func (t *task) job(kind string) (*journal.Attempt, Job) {
 	attempt := &journal.Attempt{Kind: kind, Token: t.fresh.digest(), Instance: t.instance, Spec: t.spec}
@@ -84,11 +91,10 @@ func (t *task) prepare(ctx context.Context, target Target) (*prepared, error) {
 	if err != nil {
 		return nil, err
 	}
-	draft, err := t.Journal.File(t.name, t.record)
+	draft, err := t.recordDraft()
 	if err != nil {
 		return nil, err
 	}
-	draft.Data = append(draft.Data, make([]byte, answerRoom)...)
 
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

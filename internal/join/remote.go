@@ -2,7 +2,6 @@ package join
 
 import (
 	"context"
-	"log/slog"
 	"reflect"
 	"slices"
 
@@ -10,38 +9,6 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/journal"
 )
-
-// Remote is a source across the network. It is asked after the others, whose config says how to reach it, and
-// only while the machine has a join to make. Its Search finds nothing.
-type Remote interface {
-	// NewSettings returns the struct behind its top-level section of the config, which is named by its kind.
-	NewSettings() config.Options
-	// Ask searches it. A failure that concerns only some places is not returned: Read reports it for those.
-	Ask(ctx context.Context, q Query) (Reply, error)
-}
-
-// Reply is what a [Remote] turned up.
-type Reply struct {
-	Findings
-	// Partial is set when some of it did not answer, so that config may be missing.
-	Partial bool
-}
-
-// Query is how to search a [Remote].
-type Query struct {
-	Settings config.Options
-	// Keys are the places that the config or the journal names.
-	Keys []string
-	// Hurried is set when a token from another source is waiting, and Optional when none need be found.
-	Hurried, Optional bool
-	Log               *slog.Logger
-}
-
-// Group is a source in which one key under `source:` can stand for several places.
-type Group interface {
-	// Places lists the keys to read for a join whose config names key.
-	Places(key, join string) []string
-}
 
 // errUnasked keeps a copy that was not looked at from passing for one that is gone.
 func errUnasked() error { return fault.New(fault.Local, "not asked, since this machine has joined") }
@@ -91,7 +58,7 @@ func (s *survey) askRemotes(ctx context.Context, schema config.Schema, docs []co
 		}
 		s.unheard = s.unheard || found.Partial || err != nil
 		s.note(source, found.Findings)
-		docs = append(docs, found.Configs...)
+		docs, s.provisional = append(docs, found.Configs...), s.provisional || len(found.Configs) > 0
 	}
 	if err := s.load(docs, records); err != nil {
 		return err
@@ -110,8 +77,11 @@ func (s *survey) askRemotes(ctx context.Context, schema config.Schema, docs []co
 	return nil
 }
 
-// load reads the config once more, strictly unless a part of it is known to be out of sight.
+// load reads a provisional config once more, strictly unless a part of it is known to be out of sight.
 func (s *survey) load(docs []config.Document, records map[string]*journal.Record) (err error) {
+	if !s.provisional {
+		return nil
+	}
 	load := config.Load
 	for _, record := range records {
 		if s.unheard && len(remoteOf(record).Joins) > 0 {

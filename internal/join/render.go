@@ -24,12 +24,6 @@ const maxRendered = 16 << 20
 // refreshLimit keeps a server that is down from holding up the report of a mistake in a template.
 const refreshLimit = 5 * time.Second
 
-// Refresher is a session whose answer holds copies of what the server keeps, and that may since have changed.
-type Refresher interface {
-	// Refresh reads them again. It makes no new credential, and leaves the answer as it was if it fails.
-	Refresh(ctx context.Context, answer *journal.Answer) error
-}
-
 func digest(text string) string { return secret.New("=" + text).Digest() }
 
 // recipe identifies all that the config says of a file.
@@ -135,17 +129,11 @@ func (t *task) renderAll(ctx context.Context, session Session) error {
 			files, rendered[f.Path] = append(files, *file), now
 		}
 	}
-	if !current.Todo.Activate && slices.ContainsFunc(files, func(f disk.File) bool { return !t.FS.Holds(f) }) {
-		current.Todo.Activate = true
-		if err := t.save(); err != nil {
-			return err
-		}
+	if err := t.write(files); err != nil {
+		return err
 	}
-	changed, err := t.FS.Write(files...)
-	if t.changed = t.changed || changed; err == nil {
-		current.Rendered, current.Todo.Render = rendered, false
-	}
-	return err
+	current.Rendered, current.Todo.Render = rendered, false
+	return nil
 }
 
 // renderOne returns nil for a file that can stay. Encrypting the same text again would change it for nothing.

@@ -1,47 +1,13 @@
 package join
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
-	"slices"
 	"time"
 
-	"github.com/tokenjoin/tokenjoin/internal/disk"
-	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/journal"
 )
-
-// ErrNotDue is a [Renewer]'s answer when the server's clock shows that ours is fast.
-var ErrNotDue = errors.New("this machine's clock is ahead of the server's, by which nothing is due")
-
-// Renewer is a session whose credentials can be made to last with no new token. Its job's Claim is that of a
-// renewal which may have reached the server.
-type Renewer interface {
-	// Term touches no network.
-	Term(attempt *journal.Attempt) (Term, error)
-	// Propose proves the server and changes nothing. A claim, if it returns one, is durable before Renew.
-	Propose(ctx context.Context, answer *journal.Answer, force bool) (claim json.RawMessage, err error)
-	// Renew leaves answer as it is. It is called again, after Propose, whenever its outcome was unclear.
-	Renew(ctx context.Context, answer *journal.Answer) (Renewal, error)
-}
-
-// Term says when credentials are to be renewed, or else why they never are.
-type Term struct {
-	Due   time.Time
-	Never string
-}
-
-// Renewal is what a [Renewer] got.
-type Renewal struct {
-	Answer *journal.Answer
-	// Reissued is set when the credentials are others than before, and Overlaps when the old ones still work.
-	Reissued, Overlaps bool
-	// Last is why there can be no further renewal, if so.
-	Last error
-}
 
 // Outcome is what `renew` did for a join.
 type Outcome string
@@ -149,137 +115,4 @@ func (t *task) term() (Term, error) {
 		return renewer.Term(current)
 	}
 	return Term{Never: "its server has no way to extend or replace these credentials"}, nil
-}
-
-// rotate gets new credentials, or more time for the old, as far as the journal.
-func (t *task) rotate(ctx context.Context, force bool) error {
-	if err := t.identified(); err != nil {
-		return err
-	}
-	session, err := t.openCurrent(false)
-	if err != nil {
-		return err
-	}
-	defer session.Close()
-	renewer, ok := session.(Renewer)
-	if !ok {
-		return fault.New(fault.Local, "the journal holds a renewal that this tokenjoin cannot finish").Next("upgrade tokenjoin")
-	}
-	current := t.record.Current
-	before, err := session.Files(current.Answer)
-	if err != nil {
-		return err
-	}
-	renewal, err := t.exchange(ctx, renewer, before, force)
-	if err != nil {
-		// After a clear no, a boot need not try again. The claim stays, as it may be the only copy of a key.
-		if current.Todo.Renew && (fault.Is(err, fault.Refused) || fault.Is(err, fault.Usage) || fault.Is(err, fault.NoToken)) {
-			current.Todo.Renew = false
-			return cmp.Or(t.save(), err)
-		}
-		return err
-	}
-	if renewal.Answer == nil {
-		return renewal.Last
-	}
-	if renewal.Overlaps {
-		current.Retired = append(current.Retired, current.Answer)
-	}
-	current.Answer, current.Renewal = renewal.Answer, nil
-	current.Todo.Renew, current.Todo.Render, current.Todo.Install = false, true, current.Todo.Install || renewal.Reissued
-	if renewal.Reissued {
-		after, _ := session.Files(current.Answer) // installing says what is wrong
-		current.Kept = unchanged(before, after)
-	}
-	t.renewed = renewal.Last == nil
-	return renewal.Last
-}
-
-// exchange tells the server nothing until the claim is durable and the files are known to fit.
-func (t *task) exchange(ctx context.Context, renewer Renewer, files []disk.File, force bool) (Renewal, error) {
-	current := t.record.Current
-	claim, err := renewer.Propose(ctx, current.Answer, force)
-	if err != nil {
-		return Renewal{}, err
-	}
-	// With no claim, more time for the same credentials is worth having even on a full disk.
-	if claim != nil {
-		record, err := t.Journal.File(t.name, t.record)
-		if err != nil {
-			return Renewal{}, err
-		}
-		record.Data = append(record.Data, make([]byte, answerRoom)...)
-		drafts := []disk.File{record}
-		for _, f := range files {
-			f.Data = append(slices.Clone(f.Data), '\n') // one that needs no change would prove nothing
-			drafts = append(drafts, f)
-		}
-		release, err := t.FS.Reserve(drafts...)
-		if err != nil {
-			return Renewal{}, err
-		}
-		defer release()
-		current.Renewal, current.Todo.Renew = claim, true
-		if err := t.save(); err != nil {
-			return Renewal{}, err
-		}
-	}
-	ctx, cancel := outlive(ctx, replyGrace, stepLimit)
-	defer cancel()
-	return renewer.Renew(ctx, current.Answer)
-}
-
-// unchanged lists the files that a renewal has no reason to write, and that the user may have edited.
-func unchanged(before, after []disk.File) (paths []string) {
-	for _, f := range after {
-		if slices.ContainsFunc(before, func(was disk.File) bool { return was.Path == f.Path && bytes.Equal(was.Data, f.Data) }) {
-			paths = append(paths, f.Path)
-		}
-	}
-	return paths
-}
-
-// resume carries on with whatever an accepted join has left to do.
-func (t *task) resume(ctx context.Context) error {
-	renewal := t.resumeRenewal(ctx)
-	if renewal != nil {
-		renewal = pending("its renewal is not finished", renewal)
-	}
-	return cmp.Or(t.carryOn(ctx), renewal)
-}
-
-func (t *task) resumeRenewal(ctx context.Context) error {
-	current := t.record.Current
-	if t.inherited() {
-		current.Todo.Renew, current.Retired = false, nil // those are for the original to finish
-	}
-	if !current.Todo.Renew {
-		return nil
-	}
-	return t.rotate(ctx, true)
-}
-
-// retire revokes the credentials that renewals have replaced, once nothing here is left using them.
-func (t *task) retire(ctx context.Context) error {
-	current := t.record.Current
-	if len(current.Retired) == 0 || current.Todo.Activate || current.Todo.Render {
-		return nil
-	}
-	ctx, cancel := outlive(ctx, replyGrace, stepLimit)
-	defer cancel()
-	// The journal must not be left saying that the files are still to be written.
-	if err := cmp.Or(t.identified(), t.save()); err != nil {
-		return err
-	}
-	for len(current.Retired) > 0 {
-		left, err := t.revoke(ctx, current.Retired[0], false)
-		if err != nil {
-			return pending("the credentials from before the renewal are not revoked yet", err)
-		}
-		for _, chore := range left {
-			current.Answer.Notes = append(current.Answer.Notes, "from before the renewal: "+chore.String())
-		}
-		current.Retired = current.Retired[1:]
-	}
-	return nil
 }

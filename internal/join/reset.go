@@ -3,20 +3,11 @@ package join
 import (
 	"cmp"
 	"context"
-	"maps"
-	"path/filepath"
 	"slices"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/journal"
 )
-
-// Resetter is a session whose credentials are not just the files that it wrote, whole.
-type Resetter interface {
-	// Reset undoes on disk what an accepted attempt did, and returns the files that it removed or edited. It
-	// is safe to repeat, and tells no server.
-	Reset(attempt *journal.Attempt) (files []string, err error)
-}
 
 // Cleared is what a reset did.
 type Cleared struct {
@@ -85,42 +76,4 @@ func (e *Engine) reset(ctx context.Context, writer *journal.Writer, name string,
 		}
 	}
 	return writer.Remove(name)
-}
-
-// onDisk reports whether a source's places are files, which an image would capture. Only such a source can
-// be handed a pipe.
-func (e *Engine) onDisk(kind string) bool {
-	source, _ := e.source(kind)
-	_, ok := source.(Streamer)
-	return ok
-}
-
-func (e *Engine) uninstall(attempt *journal.Attempt, job Job) ([]string, error) {
-	target, err := e.target(attempt.Kind)
-	if err != nil {
-		return nil, err
-	}
-	job.Spec, job.Log = attempt.Spec, e.Log
-	job.Spec.Owner = "" // who may be gone by now; a file that is edited keeps its owner
-	session, err := target.Open(job)
-	if err != nil {
-		return nil, err
-	}
-	defer session.Close()
-	paths := slices.Sorted(maps.Keys(attempt.Rendered))
-	for _, path := range slices.Concat(attempt.Files, paths) {
-		// A write that was cut short has left the credentials under this name.
-		paths = append(paths, filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".tokenjoin"))
-	}
-	rendered, err := e.FS.RemoveAll(paths...)
-	if err != nil {
-		return rendered, err
-	}
-	var own []string
-	if resetter, ok := session.(Resetter); ok {
-		own, err = resetter.Reset(attempt)
-	} else {
-		own, err = e.FS.RemoveAll(attempt.Files...)
-	}
-	return append(rendered, own...), err
 }

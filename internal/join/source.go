@@ -2,6 +2,7 @@ package join
 
 import (
 	"context"
+	"log/slog"
 
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/journal"
@@ -50,6 +51,38 @@ type Concealer interface {
 	// Conceal overwrites what match accepts in those, and returns the keys of the ones that it changed. It
 	// must never touch a place from which a token could be taken.
 	Conceal(ctx context.Context, match func(text string) bool) (changed []string, err error)
+}
+
+// Remote is a source across the network. It is asked after the others, whose config says how to reach it, and
+// only while the machine has a join to make. Its Search finds nothing.
+type Remote interface {
+	// NewSettings returns the struct behind its top-level section of the config, which is named by its kind.
+	NewSettings() config.Options
+	// Ask searches it. A failure that concerns only some places is not returned: Read reports it for those.
+	Ask(ctx context.Context, q Query) (Reply, error)
+}
+
+// Reply is what a [Remote] turned up.
+type Reply struct {
+	Findings
+	// Partial is set when some of it did not answer, so that config may be missing.
+	Partial bool
+}
+
+// Query is how to search a [Remote].
+type Query struct {
+	Settings config.Options
+	// Keys are the places that the config or the journal names.
+	Keys []string
+	// Hurried is set when a token from another source is waiting, and Optional when none need be found.
+	Hurried, Optional bool
+	Log               *slog.Logger
+}
+
+// Group is a source in which one key under `source:` can stand for several places.
+type Group interface {
+	// Places lists the keys to read for a join whose config names key.
+	Places(key, join string) []string
 }
 
 // Findings is what a search turned up.

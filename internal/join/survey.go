@@ -23,6 +23,8 @@ type survey struct {
 	ignored  []string
 	// partial is set when a source could not be searched, so that config may be missing.
 	partial bool
+	// provisional is set when the config has to be loaded again, once the remote sources have had their say.
+	provisional bool
 	// unasked is set when the remote sources were left alone, and unheard also when one did not answer.
 	unasked, unheard bool
 	// remoteJoins are the joins that the remote sources have a token or settings for.
@@ -62,8 +64,12 @@ func (e *Engine) survey(ctx context.Context, req Request) (*survey, error) {
 		docs = append(docs, found.Configs...)
 	}
 	schema := e.Schema()
-	if s.config, err = config.LoadPart(schema, docs...); err != nil {
-		return nil, err
+	if s.config, err = config.Load(schema, docs...); err != nil {
+		// It may name a join that only a remote source knows.
+		if s.config, err = config.LoadPart(schema, docs...); err != nil {
+			return nil, err
+		}
+		s.provisional = true
 	}
 	if err := s.choose(recorded); err != nil {
 		return nil, err

@@ -49,19 +49,6 @@ type Session interface {
 	Close()
 }
 
-// Teller is a session with secrets for `files:` to render.
-type Teller interface {
-	// Values returns what JSON could hold.
-	Values(answer *journal.Answer) (map[string]any, error)
-}
-
-// Completer is a session whose answer is only the means to get the credentials.
-type Completer interface {
-	// Complete makes the next request and adds its reply to the answer, which is saved before the next call.
-	// It reports false, without touching the network, when nothing is left to ask for.
-	Complete(ctx context.Context, answer *journal.Answer) (added bool, err error)
-}
-
 // Token is a token that a target has recognised.
 type Token struct {
 	Kind string `json:"kind"`
