@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -12,10 +11,8 @@ import (
 	"github.com/tokenjoin/tokenjoin/test/lab"
 )
 
-// Paths from the top of the repository, where `make bench` runs.
-const (
-	joinUnit = "packaging/systemd/tokenjoin.service"
-)
+// joinUnit is a path from the top of the repository, where `make bench` runs.
+const joinUnit = "packaging/systemd/tokenjoin.service"
 
 const cloudInitLog = "/var/log/cloud-init.log"
 
