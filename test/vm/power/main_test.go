@@ -16,7 +16,7 @@ import (
 // These are flags because the lab clears the environment.
 var (
 	dist = flag.String("dist", "../../../dist", "the folder that holds the .deb")
-	soak = flag.Bool("soak", false, "cut at every point at which the disk or the server differs, instead of at three")
+	soak = flag.Bool("soak", false, "cut all through each join, instead of at three points")
 )
 
 // The lab has no compiler, so the test binary is its own helper programs, under these names.

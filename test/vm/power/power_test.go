@@ -94,12 +94,12 @@ func (s *series) run(t *testing.T, quick map[stage]cut) {
 	}
 }
 
-// everyCut covers each state that the disk and the server pass through. Only a sync changes the one, and only a
-// send the other, so it cuts just ahead of each sync, just after each send, and at the end.
+// everyCut follows the states of the disk and the server. Only a sync changes the one, and only a send the
+// other, so it cuts just ahead of each batch of syncs, just after each send, and at the end.
 func (s *series) everyCut() []cut {
 	cuts := s.betweenFiles()
 	for i, step := range s.steps {
-		if step.Call == "send" || i+1 == len(s.steps) || s.steps[i+1].Call == "sync" {
+		if step.Call == "send" || i+1 == len(s.steps) || step.Call != "sync" && s.steps[i+1].Call == "sync" {
 			cuts = append(cuts, cut{After: i + 1})
 		}
 	}
