@@ -68,9 +68,10 @@ func (f faults) killedAtRandom(t *testing.T) {
 		lengths []time.Duration
 		length  time.Duration
 	)
-	defer func() {
+	report := func() {
 		t.Logf("%s, seed %d, a join takes %v: %v", t.Name(), *killSeed, length.Round(time.Millisecond/10), &tally)
-	}()
+	}
+	defer report()
 	// A few kills can miss a short part of the join by chance, so it goes on until they have not.
 	for round := 0; tally.killed() < *killedJoins || !tally.spread(); round++ {
 		if round > 3**killedJoins+300 {
@@ -89,6 +90,9 @@ func (f faults) killedAtRandom(t *testing.T) {
 			delays[i] = time.Duration(random.Float64() * float64(length))
 		}
 		f.killAndRerun(t, delays, &tally)
+		if round%250 == 249 {
+			report()
+		}
 	}
 }
 
