@@ -30,15 +30,15 @@ func commandsByName() map[string]*cobra.Command {
 	return all
 }
 
-func wantDocumented(t *testing.T, page string, real, documented map[string]bool) {
+func wantDocumented(t *testing.T, page string, actual, documented map[string]bool) {
 	t.Helper()
-	for _, name := range slices.Sorted(maps.Keys(real)) {
+	for _, name := range slices.Sorted(maps.Keys(actual)) {
 		if !documented[name] {
 			t.Errorf("%s lacks %s", page, name)
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(documented)) {
-		if !real[name] {
+		if !actual[name] {
 			t.Errorf("%s has %s, which does not exist", page, name)
 		}
 	}
@@ -72,22 +72,22 @@ func TestManualListsEveryCommandAndFlag(t *testing.T) {
 		}
 	}
 
-	real := map[string]bool{"completion": true} // cobra adds it only when it runs
+	actual := map[string]bool{"completion": true} // cobra adds it only when it runs
 	text := lab.ReadFile(t, filepath.Join(manual.Root, page.Path))
 	for name, cmd := range commands {
 		if name == "" || !cmd.HasSubCommands() {
-			real[name] = true
+			actual[name] = true
 		}
 		cmd.LocalFlags().VisitAll(func(flag *pflag.Flag) {
 			switch {
 			case name != "":
-				real[name+" --"+flag.Name] = true
+				actual[name+" --"+flag.Name] = true
 			case !hasFlag("join", flag.Name) && !strings.Contains(text, "Every command takes `--"+flag.Name+"`"):
 				t.Errorf("%s lacks --%s", page.Path, flag.Name)
 			}
 		})
 	}
-	wantDocumented(t, page.Path, real, documented)
+	wantDocumented(t, page.Path, actual, documented)
 }
 
 // configSchema is cloud-init's, which another test keeps equal to the config's types.
@@ -115,14 +115,14 @@ func TestManualListsEveryConfigKey(t *testing.T) {
 	lab.Must(t, json.Unmarshal([]byte(lab.ReadFile(t, manual.Root+"/cloudinit/schema-tokenjoin.json")), &schema))
 	top := schema.Properties["tokenjoin"]
 	lab.Must(t, json.Unmarshal(top.Properties["joins"].AdditionalProperties, &join))
-	real, documented := map[string]bool{}, map[string]bool{}
-	top.addKeys(real, "")
-	join.addKeys(real, "")
+	actual, documented := map[string]bool{}, map[string]bool{}
+	top.addKeys(actual, "")
+	join.addKeys(actual, "")
 	page := manual.Read(t, "docs/config.md")
 	for _, term := range page.Terms {
 		documented[term.Text] = true
 	}
-	wantDocumented(t, page.Path, real, documented)
+	wantDocumented(t, page.Path, actual, documented)
 }
 
 func TestManualQuotesRealMessages(t *testing.T) {
