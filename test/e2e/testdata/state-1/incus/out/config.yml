@@ -1,0 +1,8 @@
+default-remote: host
+remotes:
+  host:
+    addr: https://192.0.2.1:10001
+    auth_type: tls
+    project: default
+    protocol: incus
+    public: false
