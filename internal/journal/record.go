@@ -3,6 +3,7 @@ package journal
 
 import (
 	"encoding/json"
+	"slices"
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/config"
@@ -20,6 +21,23 @@ type Record struct {
 	Refused []string `json:"refused,omitempty"`
 	// Left is set from when the join is given up until it is made again.
 	Left *Departure `json:"left,omitempty"`
+}
+
+func (r *Record) attempts() []*Attempt {
+	attempts := []*Attempt{r.Current, r.Next}
+	if r.Left != nil {
+		attempts = append(attempts, r.Left.Attempt)
+	}
+	return slices.DeleteFunc(attempts, func(a *Attempt) bool { return a == nil })
+}
+
+// usable reports whether a record has what its readers take for granted. It does not validate the settings,
+// since a stricter release would then call an older record damaged.
+func (r *Record) usable() bool {
+	return !slices.ContainsFunc(r.attempts(), func(a *Attempt) bool {
+		return a != r.Next && a.Answer == nil || slices.Contains(a.Retired, nil) ||
+			slices.ContainsFunc(a.Spec.Run, func(argv []string) bool { return len(argv) == 0 })
+	})
 }
 
 // Departure is what is kept of a join that was given up.

@@ -78,13 +78,13 @@ func (s Store) Load(name string) (*Record, error) {
 		return nil, fault.New(fault.Local, "the journal %s %w", path, err).
 			Next("the credentials were left as they are; to start a new journal, give this machine a fresh token")
 	}
-	attempts := []*Attempt{record.Current, record.Next}
-	if record.Left != nil {
-		attempts = append(attempts, record.Left.Attempt)
-	}
-	for _, attempt := range attempts {
-		if attempt != nil {
-			attempt.Spec.Name = name
+	for _, attempt := range record.attempts() {
+		attempt.Spec.Name = name
+		// Targets add to the details, and an empty map is not stored.
+		for _, answer := range append([]*Answer{attempt.Answer}, attempt.Retired...) {
+			if answer != nil && answer.Details == nil {
+				answer.Details = map[string]string{}
+			}
 		}
 	}
 	return record, nil
@@ -101,7 +101,7 @@ func decode(data []byte) (*Record, error) {
 		return nil, fmt.Errorf("%w: it is not a whole record", ErrDamaged)
 	case e.SHA256 != checksum(e.Record):
 		return nil, fmt.Errorf("%w: its checksum does not match", ErrDamaged)
-	case json.Unmarshal(e.Record, &record) != nil || record.Current != nil && record.Current.Answer == nil:
+	case json.Unmarshal(e.Record, &record) != nil || !record.usable():
 		return nil, fmt.Errorf("%w: its fields make no sense", ErrDamaged)
 	}
 	return &record, nil

@@ -17,7 +17,7 @@ import (
 var record = &journal.Record{
 	Current: &journal.Attempt{
 		Kind: "lxd", Spec: config.Join{Name: "a", Out: "/<é>&\u2028"},
-		Answer: &journal.Answer{Data: json.RawMessage(`{"key":"k"}`)}, Todo: journal.Todo{Install: true},
+		Answer: &journal.Answer{Data: json.RawMessage(`{"key":"k"}`), Details: map[string]string{}}, Todo: journal.Todo{Install: true},
 	},
 	Spent: []string{"sha256:1"},
 }

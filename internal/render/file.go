@@ -84,8 +84,8 @@ func (f File) validateFormat() error {
 			return errors.New("each of the values needs a name")
 		case f.Format == Env && (!only(key, "_") || key[0] >= '0' && key[0] <= '9'):
 			return errors.New("the name of a variable has letters, digits and '_', and no digit first")
-		case f.Format == Kubernetes && !only(key, "-_."):
-			return errors.New("the key of a Secret has letters, digits, '-', '_' and '.'")
+		case f.Format == Kubernetes && (!only(key, "-_.") || len(key) > 253):
+			return errors.New("the key of a Secret has up to 253 letters, digits, '-', '_' and '.'")
 		}
 	}
 	return nil

@@ -26,7 +26,7 @@ func scrubPrefix(rest, prefix string) string {
 		}
 		out.WriteString(rest[:start])
 		// The middle of a word, as in keyJoin, is not the start of a token.
-		midWord := start > 0 && isAlphanumeric(rune(rest[start-1]))
+		midWord := start > 0 && isAlphanumeric(rune(rest[start-1])) && !endsInEscape(rest[:start])
 		rest = rest[start:]
 		if midWord {
 			out.WriteString(prefix)
@@ -44,6 +44,14 @@ func scrubPrefix(rest, prefix string) string {
 		}
 		rest = rest[end:]
 	}
+}
+
+// endsInEscape reports whether the last letters stand for another character, as in \n, \u0022 and %22.
+func endsInEscape(text string) bool {
+	at := func(back int, mark string) bool {
+		return len(text) >= back && strings.HasPrefix(text[len(text)-back:], mark)
+	}
+	return at(2, `\`) || at(3, "%") || at(4, `\x`) || at(6, `\u`)
 }
 
 func isAlphanumeric(r rune) bool {
