@@ -56,6 +56,12 @@ func leaks(places map[string]string, secrets []string) (found []string) {
 	return found
 }
 
+func credentialsInJSON(text string) []string {
+	var decoded any
+	_ = json.Unmarshal([]byte(text), &decoded) // other text holds none
+	return credentialsIn("", decoded)
+}
+
 // credentialsIn picks the secrets out of decoded JSON, by the names of their fields.
 func credentialsIn(name string, value any) (secrets []string) {
 	switch value := value.(type) {
@@ -72,7 +78,7 @@ func credentialsIn(name string, value any) (secrets []string) {
 			// A key ends with its public half.
 			return []string{string(block.Bytes[:48]), base64.StdEncoding.EncodeToString(block.Bytes[:48])}
 		}
-		if slices.Contains([]string{"token", "secret_id", "password", "Agent"}, name) && value != "" && !strings.HasPrefix(value, "sha256:") {
+		if slices.Contains([]string{"token", "secret_id", "password", "Agent"}, name) && len(value) >= 20 && !strings.HasPrefix(value, "sha256:") {
 			return []string{value}
 		}
 	}
@@ -162,16 +168,9 @@ func (w *watch) note(t *testing.T, result lab.Result) lab.Result {
 	w.said[when] = result.Stdout + result.Stderr
 	for path, file := range tree(t, w.State) {
 		w.state[path+" after "+when] = file.content
-		w.learn(file.content)
+		w.won = append(w.won, credentialsInJSON(file.content)...)
 	}
 	return result
-}
-
-func (w *watch) learn(text string) {
-	var decoded any
-	if json.Unmarshal([]byte(text), &decoded) == nil {
-		w.won = append(w.won, credentialsIn("", decoded)...)
-	}
 }
 
 // inEachVoice runs a command that can be repeated.

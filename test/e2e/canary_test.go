@@ -48,7 +48,7 @@ func TestCanaryThroughAJoinsLife(t *testing.T) {
 		}
 		e.aim(t, e.address, w.children())
 		if token := w.expect(t, e.give(t, e.address)); token != "" {
-			file := e.GiveToken(t, token[:len(token)*2/3]+"!")
+			file := e.GiveToken(t, token+".x")
 			want(exitUsage, join())
 			want(exitUsage, func() *exec.Cmd { return e.Command("inspect", file) })
 			want(exitUsage, func() *exec.Cmd { return e.Command("join", "--state-dir", e.State, token) })
@@ -77,10 +77,7 @@ func TestCanaryThroughAJoinsLife(t *testing.T) {
 		e.aim(t, e.address, w.children())
 		w.note(t, e.await(t, lab.Start(t, e.JoinCommand()))).Expect(t, 0)
 		if e.agent != nil {
-			kept := lab.ReadFile(t, e.agentKeeps)
-			if w.learn(kept); !json.Valid([]byte(kept)) {
-				w.won = append(w.won, kept)
-			}
+			w.won = append(w.won, e.agentSecrets(t)...)
 		}
 		if len(w.won) == len(e.secrets) {
 			t.Fatal("the credentials that were won are not known")

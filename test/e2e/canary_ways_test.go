@@ -199,6 +199,21 @@ func (e *entrant) await(t *testing.T, run *lab.Process) lab.Result {
 	return run.Wait(t)
 }
 
+// agentSecrets returns what the agent has won. Consul's rewrites its file in place, more than once.
+func (e *entrant) agentSecrets(t *testing.T) (secrets []string) {
+	lab.Eventually(t, func() error {
+		kept := lab.ReadFile(t, e.agentKeeps)
+		if secrets = credentialsInJSON(kept); secret.New(kept).IsUUID() {
+			secrets = []string{kept}
+		}
+		if secrets == nil {
+			return fmt.Errorf("no secret in %s", e.agentKeeps)
+		}
+		return nil
+	})
+	return secrets
+}
+
 func (e *entrant) journal() string { return filepath.Join(e.State, "default.json") }
 
 // readTicket gives nil for any other token.

@@ -1,6 +1,7 @@
 package e2e_test
 
 import (
+	"fmt"
 	"maps"
 	"os"
 	"os/exec"
@@ -44,7 +45,11 @@ func TestDamagedJournalCostsNoCredentials(t *testing.T) {
 		e.aim(t, e.address)
 		spent := e.give(t, e.address)
 		e.await(t, lab.Start(t, e.JoinCommand())).Expect(t, 0)
-		whole, credentials := lab.ReadFile(t, e.journal()), contents(t, e.Out, e.agentKeeps)
+		whole, credentials := lab.ReadFile(t, e.journal()), contents(t, e.Out)
+		var agents []string
+		if e.agent != nil {
+			agents = e.agentSecrets(t)
+		}
 
 		type command struct {
 			name, token string
@@ -86,11 +91,20 @@ func TestDamagedJournalCostsNoCredentials(t *testing.T) {
 				if c.token == "" {
 					wantFailure(t, result, exitLocal, e.journal())
 				}
-				now := contents(t, e.Out, e.agentKeeps)
+				now := contents(t, e.Out)
 				for path, content := range credentials {
 					if now[path] != content {
 						t.Fatalf("%s, then %s: %s was\n%s\nand is\n%s\nafter %v", damage.name, c.name, filepath.Base(path), content, now[path], result)
 					}
+				}
+				// An agent's own file is moved aside for any token that it is to redeem, and is kept until it has.
+				if len(agents) > 0 {
+					lab.Eventually(t, func() error {
+						if leaks(contents(t, e.agentKeeps, e.agentKeeps+".previous"), agents) == nil {
+							return fmt.Errorf("%s, then %s: the agent's credentials are gone after %v", damage.name, c.name, result)
+						}
+						return nil
+					})
 				}
 				// What is left of it may hold the only copy of a key.
 				if damage.do != nil && !slices.Contains(slices.Collect(maps.Values(contents(t, e.State))), left) {
@@ -100,11 +114,14 @@ func TestDamagedJournalCostsNoCredentials(t *testing.T) {
 		}
 
 		// Nothing was revoked either.
+		if exists(e.agentKeeps + ".previous") {
+			lab.Must(t, os.Rename(e.agentKeeps+".previous", e.agentKeeps))
+		}
 		lab.Must(t, os.RemoveAll(e.State))
 		lab.WriteFile(t, e.journal(), whole)
 		e.Status(t, "--verify").Expect(t, 0)
 
-		if spent != "" {
+		if spent != "" && e.agent == nil {
 			lab.WriteFile(t, e.journal(), whole[:len(whole)/2])
 			e.give(t, e.address)
 			e.Join(t).Expect(t, 0)
