@@ -39,3 +39,15 @@ func Partition(t T, address string, directions ...Direction) (heal func()) {
 		}
 	}
 }
+
+// AwaitLateRequests waits until a server has had all that was sent to it on connections that are now closed.
+// The kernel goes on sending that after the program has gone.
+func AwaitLateRequests(t T, address string) {
+	t.Helper()
+	Eventually(t, func() error {
+		if left := Exec(t, exec.Command("ss", "-Htn", "state", "fin-wait-1", "dst", address)).Expect(t, 0).Stdout; left != "" {
+			return fmt.Errorf("still sending:\n%s", left)
+		}
+		return nil
+	})
+}
