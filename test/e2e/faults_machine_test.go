@@ -1,21 +1,17 @@
 package e2e_test
 
 import (
-	"flag"
 	"fmt"
 	"maps"
 	"os"
-	"slices"
 	"testing"
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/test/lab"
 )
 
-var everyStep = flag.Bool("faults.every-step", false, "make the disk in TestFaults fail after every step of a join")
-
 func (f faults) diskFails(t *testing.T) {
-	point := func(s lab.Step) bool { return *everyStep || s.Call == "create" || savesJournal(s) }
+	points := f.points(func(lab.Step) bool { return true })
 	for _, fault := range []struct {
 		name, cause string
 		inject      func(lab.T, string) func()
@@ -26,13 +22,13 @@ func (f faults) diskFails(t *testing.T) {
 		{"read-only", "read-only", lab.MakeReadOnly, func(steps []lab.Step, _ string) bool { return !answerSaved(steps) }},
 	} {
 		t.Run(fault.name, func(t *testing.T) {
-			points, failed, lost := countSteps(f.steps, point), 0, 0
-			for n := 1; n <= points; n++ {
+			failed, lost := 0, 0
+			for n, at := range points {
 				a := f.attemptOnSmallDisk(t)
 				repair, mayLose := func() {}, false
-				hit := afterNth(n, point, func(steps []lab.Step) {
+				hit := lab.Trace{After: at.then(func(steps []lab.Step) {
 					repair, mayLose = fault.inject(t, a.Dir), fault.mayLose(steps, a.State)
-				}).Run(t, a.JoinCommand()).Result
+				})}.Run(t, a.JoinCommand()).Result
 				repair()
 				hit.Command += fmt.Sprintf(" (the disk failed at point %d)", n)
 				if hit.Exit != 0 {
@@ -49,7 +45,7 @@ func (f faults) diskFails(t *testing.T) {
 					t.Errorf("the credentials were not complete after %v", hit)
 				}
 			}
-			t.Logf("%s: %d points, %d failed runs, %d answers lost in the window", t.Name(), points, failed, lost)
+			t.Logf("%s: %d points, %d failed runs, %d answers lost in the window", t.Name(), len(points), failed, lost)
 			if failed == 0 {
 				t.Error("no run met the fault")
 			}
@@ -79,7 +75,6 @@ func wantDiskFailure(t *testing.T, a attempt, result lab.Result, cause string) {
 }
 
 func (f faults) clockIsWrong(t *testing.T) {
-	intent := 1 + slices.IndexFunc(f.steps, savesJournal)
 	for name, skew := range map[string]func() time.Duration{
 		"a day ahead":  func() time.Duration { return 24 * time.Hour },
 		"a day behind": func() time.Duration { return -24 * time.Hour },
@@ -99,10 +94,9 @@ func (f faults) clockIsWrong(t *testing.T) {
 
 			// The clock is set between a run that has saved its intent and the rerun.
 			a = f.attempt(t, f.server.address())
-			wrong.KillAfter = intent
-			if run := wrong.Run(t, a.JoinCommand()); !run.Killed {
-				t.Fatalf("was not killed: %v", run.Result)
-			}
+			cmd := a.JoinCommand()
+			wrong.After = point(intentSaved).then(func([]lab.Step) { lab.Must(t, cmd.Process.Kill()) })
+			wrong.Run(t, cmd).Expect(t, -1)
 			f.wantOutcome(t, a, a.Join(t), false)
 		})
 	}

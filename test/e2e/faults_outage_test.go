@@ -30,15 +30,12 @@ func (f faults) serverGoesAway(t *testing.T) {
 		{name: "partition outlasts the run", drops: both, outlasts: true},
 		{name: "one-way partition outlasts the run", drops: replies, outlasts: true},
 		{name: "restart", crash: true},
-		{name: "restart before the reply", drops: replies, crash: true},
+		// The kernel would deliver a dead server's reply to a run that was still waiting.
+		{name: "restart before the reply", drops: replies, outlasts: true, crash: true},
 	} {
 		t.Run(o.name, func(t *testing.T) { f.suffer(t, o) })
 	}
 }
-
-func usesNetwork(s lab.Step) bool { return s.Call == "connect" || s.Call == "send" }
-
-func outagePoint(s lab.Step) bool { return usesNetwork(s) || savesJournal(s) }
 
 // A cohort is one join for each point, so that a single outage meets them all.
 type cohort struct {
@@ -50,14 +47,14 @@ type cohort struct {
 
 func (f faults) suffer(t *testing.T, o outage) {
 	c := &cohort{begun: make(chan struct{}), stop: make(chan struct{}), over: make(chan struct{})}
-	points := 1 + countSteps(f.steps, outagePoint)
+	points := append([]point{nil}, f.points(func(s lab.Step) bool { return usesNetwork(s) || savesJournal(s) })...)
 	var joins sync.WaitGroup
-	for point := range points {
+	for n, at := range points {
 		held, ranIntoIt, ended := enrol(&c.held), enrol(&c.ranIntoIt), enrol(&c.ended)
 		leave := func() { held(); ranIntoIt(); ended() }
 		joins.Go(func() {
 			defer leave()
-			t.Run(fmt.Sprint(point), func(t *testing.T) { f.joinThrough(t, o, c, point, held, ranIntoIt, leave) })
+			t.Run(fmt.Sprint(n), func(t *testing.T) { f.joinThrough(t, o, c, at, held, ranIntoIt, leave) })
 		})
 	}
 	release := sync.OnceFunc(func() { close(c.begun) })
@@ -65,7 +62,7 @@ func (f faults) suffer(t *testing.T, o outage) {
 		release()
 		close(c.over)
 		joins.Wait()
-		t.Logf("%s: %d points, %d answers lost in the window, %d tokens forgotten by the server", t.Name(), points, c.lost.Load(), c.forgotten.Load())
+		t.Logf("%s: %d points, %d answers lost in the window, %d tokens forgotten by the server", t.Name(), len(points), c.lost.Load(), c.forgotten.Load())
 	}()
 
 	c.held.Wait()
@@ -88,6 +85,8 @@ func (f faults) suffer(t *testing.T, o outage) {
 	heal()
 	if o.crash {
 		f.server.revive(t)
+	} else {
+		lab.AwaitLateRequests(t, f.server.address())
 	}
 }
 
@@ -97,8 +96,8 @@ func enrol(group *sync.WaitGroup) (leave func()) {
 	return sync.OnceFunc(group.Done)
 }
 
-// joinThrough runs a join that the outage meets after so many of its points, or at 0 before it starts.
-func (f faults) joinThrough(t *testing.T, o outage, c *cohort, point int, held, ranIntoIt, ended func()) {
+// joinThrough runs a join that the outage meets at a point, or with none before it starts.
+func (f faults) joinThrough(t *testing.T, o outage, c *cohort, at point, held, ranIntoIt, ended func()) {
 	a := f.attempt(t, f.server.address())
 	cmd := a.JoinCommand()
 	var released, mayLose bool
@@ -110,17 +109,19 @@ func (f faults) joinThrough(t *testing.T, o outage, c *cohort, point int, held, 
 		<-c.begun
 		released = true
 	}
-	if point == 0 {
+	holdAtPoint := func([]lab.Step) {}
+	if at == nil {
 		hold(nil)
+	} else {
+		holdAtPoint = at.then(hold)
 	}
-	atPoint := afterNth(point, outagePoint, hold)
 	arm := sync.OnceFunc(func() { go c.stopWhenTold(cmd) })
 	last := lab.Trace{After: func(steps []lab.Step) {
 		arm()
 		if released && usesNetwork(steps[len(steps)-1]) {
 			ranIntoIt()
 		}
-		atPoint.After(steps)
+		holdAtPoint(steps)
 	}}.Run(t, cmd).Result
 	ended()
 	<-c.over

@@ -83,26 +83,3 @@ func (f faults) wantOutcome(t *testing.T, a attempt, last lab.Result, mayLose bo
 	a.ticket.(revocable).revoke(t)
 	return lost
 }
-
-func savesJournal(s lab.Step) bool { return s.From != "" && filepath.Base(s.Path) == "default.json" }
-
-// answerSaved reports whether steps go as far as the journal's second record. The first is the intent.
-func answerSaved(steps []lab.Step) bool { return countSteps(steps, savesJournal) > 1 }
-
-func countSteps(steps []lab.Step, match func(lab.Step) bool) (n int) {
-	for _, step := range steps {
-		if match(step) {
-			n++
-		}
-	}
-	return n
-}
-
-// afterNth returns a trace that calls act once, after the nth step that matches.
-func afterNth(n int, match func(lab.Step) bool, act func([]lab.Step)) lab.Trace {
-	return lab.Trace{After: func(steps []lab.Step) {
-		if match(steps[len(steps)-1]) && countSteps(steps, match) == n {
-			act(steps)
-		}
-	}}
-}
