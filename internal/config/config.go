@@ -4,11 +4,9 @@ package config
 import (
 	"encoding/json"
 	"slices"
-	"strings"
 
 	"gopkg.in/yaml.v3"
 
-	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/render"
 )
 
@@ -17,9 +15,6 @@ const (
 	MaxSize  = 1 << 20
 	MaxJoins = 256
 )
-
-// DefaultJoin is the name of the join that a token belongs to when nothing names one.
-const DefaultJoin = "default"
 
 // Join is one join's settings. The journal stores it, so its JSON form is part of the state format.
 type Join struct {
@@ -91,15 +86,4 @@ func (c Config) Find(name string) (Join, bool) {
 		return c[i], true
 	}
 	return Join{Name: name}, false
-}
-
-// CheckName accepts a name that is safe as a file name and as one part of an instance key.
-func CheckName(name string) error {
-	if name != "" && len(name) <= 64 && name[0] != '-' && !strings.ContainsFunc(name, func(r rune) bool {
-		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && r != '-' && r != '_'
-	}) {
-		return nil
-	}
-	return fault.New(fault.Usage, "%s is not a name for a join", quote(name)).
-		Next("use up to 64 letters, digits, '-' and '_'; a token goes in a file or on stdin, never in an argument")
 }

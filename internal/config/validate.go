@@ -23,7 +23,7 @@ func (j Join) Validate() error {
 		}
 	}
 	for i, unit := range j.Restart {
-		if !isUnitName(unit) {
+		if !isWord(unit, `:-_.\@`, 255) {
 			return fmt.Errorf("item %d of restart is not the name of a systemd unit", i+1)
 		}
 	}
@@ -41,12 +41,6 @@ func (j Join) Validate() error {
 		}
 	}
 	return nil
-}
-
-func isUnitName(name string) bool {
-	return name != "" && len(name) <= 255 && !strings.ContainsFunc(strings.ToLower(name), func(r rune) bool {
-		return (r < 'a' || r > 'z') && (r < '0' || r > '9') && !strings.ContainsRune(`:-_.\@`, r)
-	})
 }
 
 // checkOrder refuses an `after` that could never be met.

@@ -79,13 +79,9 @@ func (s *Source) Search(ctx context.Context) (join.Findings, error) {
 	}
 	for _, key := range keys {
 		name := filepath.Base(key)
-		rest, ours := strings.CutPrefix(name, prefix)
-		joinName, isToken := strings.CutSuffix(rest, ".token")
-		if rest == "token" {
-			joinName, isToken = config.DefaultJoin, true
-		}
+		joinName, isToken := config.JoinOf(name, prefix, ".")
 		switch {
-		case !ours:
+		case !strings.HasPrefix(name, prefix):
 		case isToken:
 			text, err := s.Read(ctx, key)
 			found.Offers = append(found.Offers, join.Offer{Join: joinName, Key: key, Text: text, Err: err})

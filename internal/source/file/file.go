@@ -59,11 +59,7 @@ func (s *Source) Search(ctx context.Context) (join.Findings, error) {
 			return found, err
 		}
 		for _, name := range names {
-			joinName, ok := strings.CutSuffix(name, ".token")
-			if name == "token" {
-				joinName, ok = config.DefaultJoin, true
-			}
-			if ok {
+			if joinName, ok := config.JoinOf(name, "", "."); ok {
 				path := filepath.Join(dir, name)
 				text, err := s.Read(ctx, path)
 				found.Offers = append(found.Offers, join.Offer{Join: joinName, Key: path, Text: text, Err: err})

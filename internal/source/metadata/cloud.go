@@ -73,16 +73,6 @@ const (
 
 func (c cloud) configLabel() string { return ourPrefix + c.separator + "config" }
 
-// joinOf returns the join whose token belongs in a label.
-func (c cloud) joinOf(label string) (name string, ok bool) {
-	rest, ours := strings.CutPrefix(label, ourPrefix+c.separator)
-	if ours && rest == "token" {
-		return config.DefaultJoin, true
-	}
-	name, ok = strings.CutSuffix(rest, c.separator+"token")
-	return name, ours && ok
-}
-
 func (c cloud) labelKey(label string) string { return c.name + "/" + c.labels + "/" + label }
 
 // userDataKey names one join's token in the user-data, which can hold those of several.

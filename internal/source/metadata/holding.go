@@ -37,7 +37,7 @@ func hold(c cloud, from service, got content) (*holding, error) {
 	}
 	for _, label := range got.labelNames() {
 		key, value := c.labelKey(label), got.labels[label]
-		if name, ok := c.joinOf(label); ok {
+		if name, ok := config.JoinOf(label, ourPrefix+c.separator, c.separator); ok {
 			h.offer(join.Offer{Join: name, Key: key, Text: secret.New(value)})
 		} else if label == c.configLabel() {
 			h.found.Configs = append(h.found.Configs, config.Document{Origin: kind + ":" + key, Data: []byte(value)})
