@@ -64,8 +64,9 @@ func (p *place) unlink() error {
 	if !p.existing.Regular() {
 		return ErrNotRegular
 	}
-	if p.existing.Links > 1 {
-		// The content would live on under its other names.
+	// The content would live on under its other names. But the other name of a temporary file is the real one,
+	// when a power cut has left half of a rename.
+	if p.existing.Links > 1 && !isTemporary(p.name) {
 		fd, _, err := p.open(unix.O_WRONLY)
 		if err != nil {
 			return err

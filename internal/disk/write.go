@@ -4,12 +4,17 @@ import (
 	"bytes"
 	"errors"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
 
+const temporarySuffix = ".tokenjoin"
+
 // temporary is the same on every run, so that what a crash leaves behind is cleared by the next write.
-func temporary(name string) string { return "." + name + ".tokenjoin" }
+func temporary(name string) string { return "." + name + temporarySuffix }
+
+func isTemporary(name string) bool { return name[0] == '.' && strings.HasSuffix(name, temporarySuffix) }
 
 // Leftover is where a write to path that was cut short may have left its content.
 func Leftover(path string) string {

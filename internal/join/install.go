@@ -89,10 +89,11 @@ func (e *Engine) uninstall(attempt *journal.Attempt, job Job) ([]string, error) 
 	}
 	defer session.Close()
 	paths := slices.Sorted(maps.Keys(attempt.Rendered))
+	var leftovers []string
 	for _, path := range slices.Concat(attempt.Files, paths) {
-		paths = append(paths, disk.Leftover(path))
+		leftovers = append(leftovers, disk.Leftover(path))
 	}
-	rendered, err := e.FS.RemoveAll(paths...)
+	rendered, err := e.FS.RemoveAll(append(leftovers, paths...)...)
 	if err != nil {
 		return rendered, err
 	}
