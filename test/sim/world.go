@@ -69,7 +69,7 @@ func simulate(s schedule, m mutation) result {
 	w := s.scenario.start.clone()
 	w.schedule, w.mutation = s, m
 	for run := 1; run <= s.runs() && w.violation == nil; run++ {
-		w.run(run, s.scenario.act(run))
+		_ = w.run(run, s.scenario.act(run)) // it may well fail
 	}
 	if w.violation == nil {
 		w.recover()
@@ -177,8 +177,8 @@ func (w *world) run(n int, story story) error {
 
 func (w *world) engine(k *kernel) *join.Engine {
 	fs := disk.New(k)
-	if w.mutation.kernel != nil {
-		fs = disk.New(w.mutation.kernel(k))
+	if w.kernel != nil {
+		fs = disk.New(w.kernel(k))
 	}
 	return &join.Engine{
 		FS:        fs,
