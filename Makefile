@@ -8,7 +8,7 @@ SCRIPTS = .ci/run $(shell find . -name '*.sh' -not -path './.git/*' -not -path '
 # The lab runs this binary instead of building its own.
 LAB = TOKENJOIN_BINARY=$(CURDIR)/bin/tokenjoin
 
-.PHONY: package test-packaging build provider install-provider test demo bench lint test-vm clean
+.PHONY: package test-packaging build provider install-provider test demo bench lint test-vm soak soak-servers soak-power fuzz clean
 
 build:
 	go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' -o bin/tokenjoin ./cmd/tokenjoin
@@ -53,6 +53,18 @@ test-vm:
 	$(MAKE) package ARCHES=amd64 FORMATS=deb
 	test/vm/setup.sh
 	go test -tags vm -count=1 -parallel 2 -timeout 40m ./test/vm $(VM)
+
+# The long runs, which docs/evidence.md describes. "make test" and "make test-vm" hold a quick set of each.
+soak:
+	go test -count=1 -v -timeout 2h ./test/sim -run Soak -schedules 100000
+
+soak-servers: build
+	scripts/setup-lab.sh
+	$(LAB) go test -count=1 -v -timeout 2h ./test/e2e -run '^TestFaults$$' -faults.kills 1000 -faults.every-step
+
+FUZZTIME ?= 20s
+fuzz:
+	scripts/fuzz.sh $(FUZZTIME)
 
 # Narrow it with ARCHES and FORMATS, as in: make package ARCHES=amd64 FORMATS=deb
 package:

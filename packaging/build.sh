@@ -10,6 +10,8 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=scripts/debian.sh
 . scripts/debian.sh
+# shellcheck source=scripts/go-tool.sh
+. scripts/go-tool.sh
 umask 022
 export LC_ALL=C TZ=UTC CGO_ENABLED=0 GOAMD64=v1 GOARM64=v8.0
 
@@ -26,20 +28,6 @@ package_version() {
 	fi
 	echo "${version//-/\~}$after"
 }
-
-provide_nfpm() (
-	version=v2.48.0
-	# Its compressors come from the Go that built it, so that is part of what makes the bytes.
-	dir=$cache/nfpm-$version-$(go env GOVERSION)
-	mkdir -p "$dir"
-	exec 9>"$dir/lock"
-	flock 9
-	if [ ! -x "$dir/nfpm" ]; then
-		echo "building nfpm $version" >&2
-		GOBIN=$dir go install "github.com/goreleaser/nfpm/v2/cmd/nfpm@$version"
-	fi
-	echo "$dir/nfpm"
-)
 
 # notices prints the licence nearest to each package that is linked in. A module may hold several.
 notices() {
@@ -68,7 +56,7 @@ PACKAGE_VERSION=$(package_version)
 MAINTAINER=${MAINTAINER:-tokenjoin maintainers <tokenjoin@users.noreply.github.com>}
 export SOURCE_DATE_EPOCH PACKAGE_VERSION MAINTAINER
 
-nfpm=$(provide_nfpm)
+nfpm=$(from_go_module github.com/goreleaser/nfpm/v2/cmd/nfpm v2.48.0)
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
 ln -s "$PWD" "$stage/source"

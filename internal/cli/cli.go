@@ -71,7 +71,7 @@ Exit codes:
   75  the server was not reached in time; run again`
 
 const rootExample = `  # On the host:
-  lxc config trust add --name maas --quiet | lxc config set maas user.tokenjoin.token -
+  tokenjoin mint lxd --instance maas
 
   # In the instance:
   tokenjoin

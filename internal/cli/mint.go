@@ -85,7 +85,7 @@ The server is the one that lxc would use: its default remote, or the local socke
 
 func (a *app) mintVaultCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "vault (--policy NAME | --approle ROLE | --kv PATH)",
+		Use:   "vault (--policy NAME | --token-role NAME | --approle ROLE | --kv PATH)",
 		Short: "Make a ticket that one machine can unwrap",
 		Long: `Has Vault wrap a new token, an AppRole secret id or a KV secret, and prints one line
 that carries the wrapping token, the address and the CA.

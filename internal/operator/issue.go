@@ -64,6 +64,9 @@ func Issue(ctx context.Context, mint func(context.Context) (*Minted, error), to 
 		defer cancel()
 		if state, left := m.Cancel(ctx); left != nil || state == Pending {
 			log.Warn("the token could not be cancelled, and is live until it expires or `tokenjoin sweep` ends it")
+		} else if state == Expired {
+			// A delivery whose reply was lost may have got through.
+			warn(log, to.Take(ctx, m.Token))
 		}
 	}
 	return nil, err

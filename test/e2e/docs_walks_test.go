@@ -178,7 +178,7 @@ var walks = map[string]walk{
 				w.run(m, "tokenjoin")
 				w.wantIn(lab.ReadFile(w, m.path("/home/maas/snap/lxd/common/config/config.yml")), "host:", "project: maas")
 			}},
-			{"help: lxc config trust add", afresh("maas", onHost())},
+			{"help: tokenjoin mint lxd", afresh("maas", onHost())},
 			{"help: tokenjoin", inGuest("maas", "erased")},
 			{"help: lxc list", inGuest("maas", "| ci ")},
 			{"help join: tokenjoin join", inGuest("maas", "already joined")},

@@ -35,7 +35,7 @@ const (
 	// they never will.
 	detour = 400 * time.Millisecond
 
-	mintAnother = "mint another with `lxc config trust add --name NAME` on the host"
+	mintAnother = "mint another on the host, with `tokenjoin mint lxd` or `lxc config trust add --name NAME`"
 )
 
 // Redeem implements [join.Session].
