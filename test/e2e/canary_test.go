@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -102,27 +103,33 @@ func TestCanaryThroughAJoinsLife(t *testing.T) {
 
 // An echo answers each kind of request once with each of some errors, which quote the request.
 type echo struct {
+	statuses []int
+
 	mu   sync.Mutex
 	seen map[string]int
 	all  []string
 }
 
+func newEcho(statuses ...int) *echo { return &echo{statuses: statuses, seen: map[string]int{}} }
+
+// anyID is what makes two requests of one kind differ.
+var anyID = regexp.MustCompile(`[0-9a-f-]{16,}`)
+
 func (e *echo) intercept(w http.ResponseWriter, r *http.Request) bool {
-	statuses := []int{http.StatusBadGateway, http.StatusBadRequest, http.StatusForbidden}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	kind, quoted := r.Method+" "+r.URL.Path, ""
+	kind, quoted := r.Method+" "+anyID.ReplaceAllString(r.URL.Path, ""), ""
 	for name, values := range r.Header {
 		if strings.HasSuffix(name, "-Token") || name == "Authorization" {
 			quoted += values[0] + " "
 		}
 	}
-	if e.seen[kind] == len(statuses) || quoted == "" && r.ContentLength == 0 {
+	if e.seen[kind] == len(e.statuses) || quoted == "" && r.ContentLength == 0 {
 		return false
 	}
 	body, _ := io.ReadAll(r.Body)
 	quoted += string(body) + " " + r.URL.String()
-	status := statuses[e.seen[kind]]
+	status := e.statuses[e.seen[kind]]
 	e.seen[kind]++
 	e.all = append(e.all, quoted)
 	w.WriteHeader(status)
@@ -146,7 +153,7 @@ func (e *echo) exhaust(t *testing.T, w *watch, command func() *exec.Cmd) {
 
 func TestCanaryWhenTheServerEchoesTheRequest(t *testing.T) {
 	inEachWay(t, func(t *testing.T, e *entrant) {
-		w, server := e.watched(t), &echo{seen: map[string]int{}}
+		w, server := e.watched(t), newEcho(http.StatusBadGateway, http.StatusBadRequest, http.StatusForbidden)
 		front := e.front(t, server.intercept)
 		e.aim(t, front)
 		w.expect(t, e.give(t, front))
@@ -225,5 +232,30 @@ func TestCanaryWhenMinting(t *testing.T) {
 	})
 	inEachMode(t, func(t *testing.T, m ticketMode) {
 		deliverEverywhere(t, m.kind, m.key(), m.env, func() []string { return m.flags }, m.getenv(m.tokenVariable), wrappedPassword, sharedConsul(t).GossipKey)
+	})
+}
+
+func TestCanaryWhenTheServerEchoesAMint(t *testing.T) {
+	secretField := regexp.MustCompile(`(?i)(?:secret_?id|token)":"([^"]{20,})"`)
+	inEachMode(t, func(t *testing.T, mode ticketMode) {
+		m, server := lab.NewMachine(t), newEcho(http.StatusBadRequest)
+		switch mode.kind {
+		case "consul":
+			m.Env = mode.with("CONSUL_HTTP_ADDR=https://" + sharedConsul(t).Front(t, server.intercept)).env
+		case "vault":
+			m.Env = mode.with("VAULT_ADDR=https://" + vaultEntrant(t).front(t, server.intercept)).env
+		default:
+			m.Env = mode.with("NOMAD_ADDR=https://"+sharedNomadCluster(t).Front(t, server.intercept), "NOMAD_TLS_SERVER_NAME="+lab.NomadServerName).env
+		}
+		w := newWatch(t, m)
+		server.exhaust(t, w, func() *exec.Cmd {
+			return m.Command(slices.Concat([]string{"mint", mode.kind, "--file", w.file("token")}, mode.flags)...)
+		})
+		w.expect(t, strings.TrimSpace(lab.ReadFile(t, w.file("token"))))
+		w.won = append(w.won, mode.getenv(mode.tokenVariable))
+		for _, field := range secretField.FindAllStringSubmatch(strings.Join(server.quoted(), "\n"), -1) {
+			w.won = append(w.won, field[1])
+		}
+		w.wantNoLeak(t)
 	})
 }
