@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"reflect"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/config"
@@ -159,17 +160,31 @@ func (t *task) open(attempt *journal.Attempt) (Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	return target.Open(Job{Spec: t.spec, Token: t.token(attempt.Token), Known: t.known(attempt.Kind), Log: t.log})
+	return t.start(target, Job{Spec: t.spec, Token: t.token(attempt.Token)})
 }
 
-// known lists the attempts of all joins at one kind of target. A record that cannot be read is its own
-// join's problem.
-func (t *task) known(kind string) []Known {
+// start tells a target what the journal knows, and opens a session.
+func (t *task) start(target Target, job Job) (_ Session, err error) {
+	if job.Known, err = t.known(target.Kind()); err != nil {
+		return nil, err
+	}
+	job.Log = t.log
+	return target.Open(job)
+}
+
+// known lists the attempts of all joins at one kind of target. A damaged record is its own join's problem. A
+// disk that fails is not: a key that is inherited or shared would pass for this join's own.
+func (t *task) known(kind string) ([]Known, error) {
 	var known []Known
-	names, _ := t.Journal.Names()
+	names, err := t.Journal.Names()
+	if err != nil {
+		return nil, err
+	}
 	for _, name := range names {
 		record, err := t.Journal.Load(name)
-		if err != nil {
+		if _, failed := errors.AsType[syscall.Errno](err); failed {
+			return nil, err
+		} else if err != nil {
 			continue
 		}
 		for _, a := range []*journal.Attempt{record.Current, record.Next} {
@@ -178,5 +193,5 @@ func (t *task) known(kind string) []Known {
 			}
 		}
 	}
-	return known
+	return known, nil
 }

@@ -175,8 +175,11 @@ func (t *task) clearOut(ctx context.Context) error {
 			left.Copies[i], _ = t.eraseAt(ctx, c.Place, Erasure{Spent: t.among(t.record.Spent)}) // the copy says what went wrong
 		}
 	}
-	var err error
-	if t.removed, err = t.uninstall(left.Attempt, Job{Known: t.known(left.Attempt.Kind), Leaving: true}); err != nil {
+	known, err := t.known(left.Attempt.Kind)
+	if err != nil {
+		return err
+	}
+	if t.removed, err = t.uninstall(left.Attempt, Job{Known: known, Leaving: true}); err != nil {
 		return err
 	}
 	left.Attempt, t.changed = nil, true

@@ -68,7 +68,7 @@ func (t *task) recordDraft() (disk.File, error) {
 // job describes the attempt that is about to be made, to the journal and to the target.
 func (t *task) job(kind string) (*journal.Attempt, Job) {
 	attempt := &journal.Attempt{Kind: kind, Token: t.fresh.digest(), Instance: t.instance, Spec: t.spec}
-	job := Job{Spec: t.spec, Token: t.fresh, Known: t.known(kind), Log: t.log}
+	job := Job{Spec: t.spec, Token: t.fresh}
 	if next := t.record.Next; next != nil && next.Kind == kind {
 		job.Resumed = t.fresh == nil || next.Token == attempt.Token
 		if job.Resumed {
@@ -109,7 +109,7 @@ func (t *task) prepare(ctx context.Context, target Target) (*prepared, error) {
 		}
 		p.reserve(t.FS, cancel, files...)
 	}
-	if p.Session, err = target.Open(job); err != nil {
+	if p.Session, err = t.start(target, job); err != nil {
 		return nil, err
 	}
 	p.reserve(t.FS, cancel, append(rendered, draft)...)

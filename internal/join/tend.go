@@ -105,9 +105,9 @@ func (t *task) openCurrent(leaving bool) (Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	job := Job{Spec: t.spec, Claim: current.Renewal, Known: t.known(current.Kind), Leaving: leaving, Reserve: func(...disk.File) {}, Log: t.log}
+	job := Job{Spec: t.spec, Claim: current.Renewal, Leaving: leaving, Reserve: func(...disk.File) {}}
 	if leaving {
 		job.Spec.Owner = "" // who may be gone by now
 	}
-	return target.Open(job)
+	return t.start(target, job)
 }
