@@ -15,6 +15,7 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/join"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
+	"github.com/tokenjoin/tokenjoin/internal/rest"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 	"github.com/tokenjoin/tokenjoin/internal/ticket"
 )
@@ -132,7 +133,7 @@ func (Target) Tokenless(config.Join) bool { return false }
 // Open implements [join.Target].
 func (t Target) Open(job join.Job) (join.Session, error) {
 	s := &session{Target: t, Job: job}
-	s.finder = pinned.Finder{Network: t.Network, DefaultPort: defaultPort, First: job.Spec.Addresses, Probe: probe}
+	s.finder = pinned.Finder{Network: rest.Abortive(t.Network), DefaultPort: defaultPort, First: job.Spec.Addresses, Probe: probe}
 	err := job.Spec.DecodeOptions(&s.options)
 	if err == nil && job.Token != nil {
 		s.ticket, s.extra, err = asTicket(job.Token)

@@ -15,6 +15,7 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/imds"
 	"github.com/tokenjoin/tokenjoin/internal/join"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
+	"github.com/tokenjoin/tokenjoin/internal/rest"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 	"github.com/tokenjoin/tokenjoin/internal/ticket"
 )
@@ -150,6 +151,6 @@ func (Target) Tokenless(spec config.Join) bool {
 // Open implements [join.Target].
 func (t Target) Open(job join.Job) (join.Session, error) {
 	s := &session{Target: t, Job: job}
-	s.finder = pinned.Finder{Network: t.Network, DefaultPort: defaultPort, First: job.Spec.Addresses, Probe: probe}
+	s.finder = pinned.Finder{Network: rest.Abortive(t.Network), DefaultPort: defaultPort, First: job.Spec.Addresses, Probe: probe}
 	return s, job.Spec.DecodeOptions(&s.options)
 }
