@@ -84,7 +84,7 @@ func (f faults) clockIsWrong(t *testing.T) {
 			a := f.attempt(t, f.server.address())
 			wrong := lab.Trace{Skew: skew()}
 			a.wantJoined(t, wrong.Run(t, a.JoinCommand()).Result)
-			wrong.Run(t, a.Command("status", "--state-dir", a.State, "--verify")).Expect(t, 0)
+			wrong.Run(t, a.Command("status", "--state-dir", a.State, "--verify", "--timeout=1m")).Expect(t, 0)
 			for _, clock := range []lab.Trace{wrong, {}} {
 				if again := clock.Run(t, a.JoinCommand()); again.Exit != 0 || again.Count("connect") != 0 {
 					t.Errorf("want the next boot to stay joined and offline, got %v", again.Result)
