@@ -175,17 +175,22 @@ func useRecord(t *testing.T, data []byte) {
 	})
 }
 
-func FuzzRecord(f *testing.F) {
-	journals := fixtures(f)
-	for i, stored := range journals {
-		// Null is what a reader is least ready for. It takes the place of each object in turn.
+// Null is what a reader is least ready for. As seeds, these would use up a short run of the fuzzer.
+func TestNullInPlaceOfEachObject(t *testing.T) {
+	for _, stored := range fixtures(t) {
 		_, values := mutated(stored, 0, "")
 		for at := range values {
 			if data, _ := mutated(stored, at, "null"); bytes.Count(data, []byte("{")) < bytes.Count(stored, []byte("{")) {
-				f.Add(uint8(i), uint16(at), "null", uint16(at), "null")
+				useRecord(t, data)
 			}
 		}
-		f.Add(uint8(i), uint16(i), `{"run":[[]],"after":["default"]}`, uint16(2*i), `[null]`)
+	}
+}
+
+func FuzzRecord(f *testing.F) {
+	journals := fixtures(f)
+	for i := range journals {
+		f.Add(uint8(i), uint16(9+i), `{"after":["default"]}`, uint16(12+2*i), `""`)
 	}
 	f.Fuzz(func(t *testing.T, which uint8, at uint16, with string, alsoAt uint16, alsoWith string) {
 		data, _ := mutated(journals[int(which)%len(journals)], int(at), with)
