@@ -70,7 +70,7 @@ const (
 )
 
 func profileOf(name, record string) api.Profile {
-	return api.Profile{Name: name, Config: map[string]string{"user.tokenjoin.record": record}}
+	return api.Profile{Name: name, Description: record}
 }
 
 func TestStoredLedgerEntryStillOpens(t *testing.T) {
@@ -81,8 +81,13 @@ func TestStoredLedgerEntryStillOpens(t *testing.T) {
 		Minted: minted, Expires: minted.Add(10 * time.Minute), Member: "first", PID: 42,
 		Operation: "9d53", Digest: "sha256:aa", Earlier: []string{"sha256:bb"}, Fingerprint: nobody,
 	}
-	if got := decodeEntry(profileOf(storedProfile, storedEntry)); !reflect.DeepEqual(got, want) {
-		t.Errorf("it is read as %+v; today's form is %v in %s", got, want.content().Config, want.profile())
+	for where, profile := range map[string]api.Profile{
+		"description": profileOf(storedProfile, storedEntry),
+		"key":         {Name: storedProfile, Description: "tokenjoin: web", Config: map[string]string{"user.tokenjoin.record": storedEntry}},
+	} {
+		if got := decodeEntry(profile); !reflect.DeepEqual(got, want) {
+			t.Errorf("an entry in the profile's %s is read as %+v", where, got)
+		}
 	}
 	if ledgerProject != "tokenjoin" || spareLedger != "tokenjoin-ledger" || ledgerDescription != "tokenjoin's record of its joins" {
 		t.Error("an existing ledger would not be found")
@@ -99,7 +104,7 @@ func FuzzLedgerEntry(f *testing.F) {
 		}
 		// An entry is amended and struck by the name that it gives itself.
 		written := e.content()
-		if again := decodeEntry(api.Profile{Name: name, Config: written.Config}); e.profile() != name || again == nil || !reflect.DeepEqual(again.content(), written) {
+		if again := decodeEntry(profileOf(name, written.Description)); e.profile() != name || again == nil || !reflect.DeepEqual(again.content(), written) {
 			t.Fatalf("%s is written back to %s as %v", record, e.profile(), written)
 		}
 	})
