@@ -95,11 +95,12 @@ func (s *series) run(t *testing.T, quick map[stage]cut) {
 }
 
 // everyCut follows the states of the disk and the server. Only a sync changes the one, and only a send the
-// other, so it cuts just ahead of each batch of syncs, just after each send, and at the end.
+// other, so it cuts just ahead of each batch of syncs, after each send, between a sync and a send, and at the end.
 func (s *series) everyCut() []cut {
 	cuts := s.betweenFiles()
 	for i, step := range s.steps {
-		if step.Call == "send" || i+1 == len(s.steps) || step.Call != "sync" && s.steps[i+1].Call == "sync" {
+		last, synced := i+1 == len(s.steps), step.Call == "sync"
+		if last || step.Call == "send" || !synced && s.steps[i+1].Call == "sync" || synced && s.steps[i+1].Call == "send" {
 			cuts = append(cuts, cut{After: i + 1})
 		}
 	}
