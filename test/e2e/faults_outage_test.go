@@ -73,7 +73,13 @@ func (f faults) suffer(t *testing.T, o outage) {
 		f.server.crash()
 	}
 	release()
-	c.ranIntoIt.Wait()
+	// A run whose reply is already among the dropped packets takes no further step.
+	met := make(chan struct{})
+	go func() { c.ranIntoIt.Wait(); close(met) }()
+	select {
+	case <-met:
+	case <-time.After(3 * time.Second):
+	}
 	time.Sleep(300 * time.Millisecond) // for the server to act on what has reached it
 	if o.outlasts {
 		close(c.stop)
