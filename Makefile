@@ -56,7 +56,7 @@ test-vm:
 
 # The long runs, which docs/evidence.md describes. "make test" and "make test-vm" hold a quick set of each.
 soak:
-	go test -count=1 -v -timeout 2h ./test/sim -run Soak -schedules 100000
+	go test -count=1 -v -cpu 1 -timeout 2h ./test/sim -run Soak -schedules 100000
 
 soak-servers: build
 	scripts/setup-lab.sh

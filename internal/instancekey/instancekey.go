@@ -4,7 +4,6 @@ package instancekey
 
 import (
 	"context"
-	"strings"
 
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/join"
@@ -26,14 +25,7 @@ func Key(name string) string {
 }
 
 // Join returns the join whose token belongs in key.
-func Join(key string) (name string, ok bool) {
-	rest, ours := strings.CutPrefix(key, Prefix)
-	if ours && rest == "token" {
-		return config.DefaultJoin, true
-	}
-	name, ok = strings.CutSuffix(rest, ".token")
-	return name, ours && ok
-}
+func Join(key string) (name string, ok bool) { return config.JoinOf(key, Prefix, ".") }
 
 // Instance is what a guest can learn of itself. That does not include its project.
 type Instance struct {

@@ -27,6 +27,8 @@ type task struct {
 	unread bool
 	// damage is why the record could not be read, when a fresh token allows starting anew.
 	damage error
+	// surveyed is set once the record is known to list the copies as they are.
+	surveyed bool
 	// writer is set while the lock is held.
 	writer  *journal.Writer
 	changed bool
@@ -57,6 +59,7 @@ func (r *run) attempt(ctx context.Context, s *survey, name string) Report {
 	}
 	// Most boots end here, with no lock, no write and no connection.
 	if !t.unfinished() && !t.leaving() && t.redeemable() == nil {
+		t.surveyed = true
 		return t.report(t.idle())
 	}
 	if err := r.blocked(t.spec.After); err != nil {

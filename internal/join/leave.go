@@ -20,6 +20,9 @@ type Parting struct {
 
 // Leave gives up identities, and removes what was written for them.
 func (e *Engine) Leave(ctx context.Context, req Request, how Parting) ([]Report, error) {
+	if err := e.checkAccounted(req.Names); err != nil {
+		return nil, err
+	}
 	known, err := e.recorded(func(r *journal.Record) bool { return holds(r) || r.Left != nil })
 	if err = cmp.Or(err, e.checkNames(req.Names, known)); err != nil {
 		return nil, err
@@ -44,6 +47,20 @@ func (e *Engine) Leave(ctx context.Context, req Request, how Parting) ([]Report,
 		}
 		return r
 	})
+}
+
+// checkAccounted keeps a join whose credentials no record knows of from passing for one that has been left.
+func (e *Engine) checkAccounted(names []string) error {
+	empty, err := e.recorded(func(r *journal.Record) bool { return r.Current == nil })
+	for _, name := range empty {
+		if _, unread := e.Journal.Load(name); unread != nil || len(names) > 0 && !slices.Contains(names, name) {
+			continue // an unreadable record is reported with its join
+		}
+		if _, err := e.Journal.LoadWhole(name); err != nil {
+			return fault.New(fault.Local, "%w", err).Next("nothing says which identity is this join's; remove it on the server, and its files and that journal by hand")
+		}
+	}
+	return err
 }
 
 // holds reports whether a record has credentials, or may have won some.

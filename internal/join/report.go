@@ -92,7 +92,7 @@ func (t *task) describe(r *Report, current *journal.Attempt) {
 	r.Details, r.Expires = current.Answer.Details, current.Answer.Expires
 	r.Notes = slices.Clone(current.Answer.Notes)
 	r.Copies = current.Copies
-	if t.writer == nil {
+	if t.writer == nil && !t.surveyed {
 		r.Copies, _ = t.copies(current.Copies, t.record.Spent...)
 	}
 	if !installed(current) {

@@ -39,11 +39,14 @@ func (e *Engine) Reset(ctx context.Context) (cleared Cleared, failure error) {
 			cleared.Joins = append(cleared.Joins, name)
 		}
 	}
-	return cleared, cmp.Or(failure, writer.RemoveLeftovers())
+	if failure != nil {
+		return cleared, failure
+	}
+	return cleared, writer.RemoveLeftovers()
 }
 
 func (e *Engine) reset(ctx context.Context, writer *journal.Writer, name string, cleared *Cleared) error {
-	record, err := writer.Load(name)
+	record, err := writer.LoadWhole(name)
 	if err != nil {
 		return fault.New(fault.Local, "%w", err).Next("nothing says which files are this join's; remove them and that journal by hand")
 	}

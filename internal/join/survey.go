@@ -42,7 +42,11 @@ type offer struct {
 }
 
 func (e *Engine) survey(ctx context.Context, req Request) (*survey, error) {
-	s := &survey{Engine: e, req: req, instance: machine.Identify(e.FS)}
+	instance, err := machine.Identify(e.FS)
+	if err != nil {
+		return nil, err
+	}
+	s := &survey{Engine: e, req: req, instance: instance}
 	// A join that was left counts only while something else names it.
 	recorded, err := e.recorded(func(r *journal.Record) bool { return r.Left == nil || holds(r) })
 	if err != nil {

@@ -2,7 +2,9 @@
 package machine
 
 import (
+	"errors"
 	"strings"
+	"syscall"
 
 	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
@@ -11,8 +13,9 @@ import (
 // Identity tells a machine from its copies. It maps each kind of id that could be read to a digest of it.
 type Identity map[string]string
 
-// Identify reads the ids that the machine keeps by itself.
-func Identify(fs *disk.FS) Identity {
+// Identify reads the ids that the machine keeps by itself. It fails on a bad disk, where a copy would
+// otherwise pass for the original.
+func Identify(fs *disk.FS) (Identity, error) {
 	id := Identity{}
 	for kind, path := range map[string]string{
 		"machine-id": "/etc/machine-id",
@@ -20,9 +23,11 @@ func Identify(fs *disk.FS) Identity {
 	} {
 		if data, err := fs.Read(path, 4096); err == nil {
 			id.Add(kind, string(data))
+		} else if kind == "machine-id" && errors.Is(err, syscall.EIO) {
+			return nil, err
 		}
 	}
-	return id
+	return id, nil
 }
 
 // Add records one id, unless it is blank.

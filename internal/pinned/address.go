@@ -52,15 +52,16 @@ func Address(text, defaultPort string) (string, error) {
 	if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 {
 		return "", ErrAddress
 	}
-	if _, err := netip.ParseAddr(host); err != nil && !isHostName(host) {
+	// A zone may be any text to netip, and here goes into URLs and config files.
+	if ip, err := netip.ParseAddr(host); err != nil && !isHostName(host) || ip.Zone() != "" && !isHostName(ip.Zone()) {
 		return "", ErrAddress
 	}
 	return net.JoinHostPort(host, port), nil
 }
 
 func isHostName(host string) bool {
-	return host != "" && len(host) <= 253 && !strings.ContainsFunc(strings.ToLower(host), func(r rune) bool {
-		return (r < 'a' || r > 'z') && (r < '0' || r > '9') && r != '.' && r != '-' && r != '_'
+	return host != "" && len(host) <= 253 && !strings.ContainsFunc(host, func(r rune) bool {
+		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && r != '.' && r != '-' && r != '_'
 	})
 }
 

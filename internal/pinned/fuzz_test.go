@@ -10,7 +10,7 @@ import (
 )
 
 func FuzzAddress(f *testing.F) {
-	for _, seed := range []string{"host", "https://10.0.0.1:8443/", "[fd00::1]:1", "fe80::1%eth0", " http://localhost:80", "http://10.0.0.1", "a@b:1", "http://[::1]"} {
+	for _, seed := range []string{"host", "https://10.0.0.1:8443/", "[fd00::1]:1", "fe80::1%eth0", " http://localhost:80", "http://10.0.0.1", "a@b:1", "http://[::1]", "::%\x10", "::1%a/b"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {

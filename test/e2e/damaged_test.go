@@ -90,6 +90,10 @@ func TestDamagedJournalCostsNoCredentials(t *testing.T) {
 				result := lab.Exec(t, c.cmd())
 				if c.token == "" {
 					wantFailure(t, result, exitLocal, e.journal())
+				} else if result.Exit == exitRefused {
+					// The new journal knows nothing of the credentials, which must not pass into an image unnoticed.
+					wantFailure(t, lab.Exec(t, resetCommand(e.Machine)), exitLocal, e.journal()+".damaged-")
+					wantFailure(t, lab.Exec(t, e.Command("leave", "--state-dir", e.State)), exitLocal, e.journal()+".damaged-")
 				}
 				now := contents(t, e.Out)
 				for path, content := range credentials {

@@ -127,6 +127,8 @@ func (w *world) checkReported(left, changed bool) {
 	switch files := w.scenario.config == rendering; {
 	case !w.drive.certainly(tokenFile, func(c content) bool { return c.data == absent }):
 		w.violate(errUntrue, "the token may still be in %s", tokenFile)
+	case w.scenario.story == copied && w.before != "" && slices.ContainsFunc(search(w.drive.root, "", w.identities[0].proof), inOutDir):
+		w.violate(errUntrue, "the copy still has the original's key pair")
 	case changed && len(slices.Compact(journals)) > 1:
 		w.violate(errUntrue, "the journal may go back, and the next boot would install and restart again")
 	case w.scenario.config != "" && w.activated != name:
@@ -135,6 +137,8 @@ func (w *world) checkReported(left, changed bool) {
 		w.violate(errUntrue, "%s may not be that of %s", renderedFile, name)
 	}
 }
+
+func inOutDir(file string) bool { return strings.HasPrefix(file, outDir) }
 
 // checkLeft lets a run that changed nothing leave the journal unsynced, since any boot carries on from there.
 func (w *world) checkLeft(changed bool) {

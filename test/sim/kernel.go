@@ -3,9 +3,7 @@ package sim
 import (
 	"maps"
 	"path"
-	"regexp"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -14,8 +12,6 @@ import (
 )
 
 const blockSize = 8 << 10
-
-var fingerprint = regexp.MustCompile(`[0-9a-f]{12}`)
 
 // kernel is one process's view of the drive. It has no symbolic links and checks no permissions.
 type kernel struct {
@@ -44,10 +40,6 @@ func (f *descriptor) child(name string) string {
 func (k *kernel) do(verb, file string, call func(fault kind) error) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	// LXD's target names a pair that it sets aside by its fingerprint, which no seed controls.
-	if strings.Contains(file, "client.") {
-		file = fingerprint.ReplaceAllString(file, "")
-	}
 	fault := k.step(verb, file)
 	switch {
 	case k.dead:

@@ -94,8 +94,5 @@ func (p *process) faultAt(o op) kind {
 		return ""
 	}
 	kinds := p.scenario.kinds(o)
-	if len(kinds) == 0 {
-		return ""
-	}
 	return kinds[roll/odds%uint64(len(kinds))]
 }

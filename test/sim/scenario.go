@@ -114,9 +114,5 @@ func scenarioNamed(name string) *scenario {
 // kinds lists the faults that can strike an operation. In net/http a stop races with the reply, and would not
 // replay.
 func (s *scenario) kinds(o op) []kind {
-	// machine.Identify takes an id that it cannot read for one that has not changed.
-	if s.story == copied && (o.object == "/etc" || o.object == "/etc/machine-id") {
-		return nil
-	}
 	return slices.DeleteFunc(o.kinds(), func(k kind) bool { return k == stop && s.real })
 }

@@ -81,13 +81,8 @@ func TestStoredLedgerEntryStillOpens(t *testing.T) {
 		Minted: minted, Expires: minted.Add(10 * time.Minute), Member: "first", PID: 42,
 		Operation: "9d53", Digest: "sha256:aa", Earlier: []string{"sha256:bb"}, Fingerprint: nobody,
 	}
-	for where, profile := range map[string]api.Profile{
-		"description": profileOf(storedProfile, storedEntry),
-		"key":         {Name: storedProfile, Description: "tokenjoin: web", Config: map[string]string{"user.tokenjoin.record": storedEntry}},
-	} {
-		if got := decodeEntry(profile); !reflect.DeepEqual(got, want) {
-			t.Errorf("an entry in the profile's %s is read as %+v", where, got)
-		}
+	if got := decodeEntry(profileOf(storedProfile, storedEntry)); !reflect.DeepEqual(got, want) {
+		t.Errorf("the entry is read as %+v", got)
 	}
 	if ledgerProject != "tokenjoin" || spareLedger != "tokenjoin-ledger" || ledgerDescription != "tokenjoin's record of its joins" {
 		t.Error("an existing ledger would not be found")

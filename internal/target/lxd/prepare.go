@@ -45,6 +45,13 @@ func (s *session) Prepare(ctx context.Context) (join.Plan, error) {
 	if err := s.introduce(ctx, claim.keyPair); err != nil {
 		return join.Plan{}, err
 	}
+	// Once the answer is saved, nothing else tells an inherited pair from one of the user's, which would be kept.
+	there, err := s.out.keyPair()
+	if err != nil {
+		return join.Plan{}, err
+	} else if there != m.keyPair && s.inherited(there) {
+		m.Replaces = there.fingerprint()
+	}
 	m.ServerCert, m.Incus = toPEM("CERTIFICATE", s.link.Seen().Chain[0].Raw), s.link.incus()
 	// A key that only this token's claim has ever held can have become trusted only through this token.
 	m.Sole = m.Sole || s.Resumed && claim.Sole && m.keyPair == claim.keyPair && !s.shared(m.keyPair)
