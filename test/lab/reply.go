@@ -17,12 +17,14 @@ type Reply struct {
 	Body   string
 }
 
-// Each server's name for a Reply.
-type (
-	ConsulReply = Reply
-	NomadReply  = Reply
-	VaultReply  = Reply
-)
+// ConsulReply is a Reply of Consul.
+type ConsulReply = Reply
+
+// NomadReply is a Reply of Nomad.
+type NomadReply = Reply
+
+// VaultReply is a Reply of Vault.
+type VaultReply = Reply
 
 func (r Reply) decode(result any) error {
 	switch {
