@@ -8,7 +8,7 @@ SCRIPTS = .ci/run $(shell find . -name '*.sh' -not -path './.git/*' -not -path '
 # The lab runs this binary instead of building its own.
 LAB = TOKENJOIN_BINARY=$(CURDIR)/bin/tokenjoin
 
-.PHONY: package test-packaging build provider install-provider test demo bench lint test-vm soak soak-servers soak-power fuzz clean
+.PHONY: package test-packaging build provider install-provider test demo bench lint test-vm vm-setup soak soak-servers soak-power fuzz clean
 
 build:
 	go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' -o bin/tokenjoin ./cmd/tokenjoin
@@ -48,11 +48,15 @@ lint:
 	PATH=$$(scripts/setup-python-lint.sh):$$PATH && ruff check --no-cache . && ruff format --no-cache --check cloudinit && mypy cloudinit/*.py
 
 # Narrow it with VM, as in: make test-vm VM='-v -run Module/cloud-init-25'
-test-vm: export DIST = $(CURDIR)/bin/vm
-test-vm:
-	$(MAKE) package ARCHES=amd64 FORMATS=deb
+VMTEST = $(LAB) go test -tags vm -count=1 -parallel 2 -timeout 40m
+test-vm: vm-setup
+	DIST=$(CURDIR)/bin/vm $(VMTEST) ./test/vm $(VM)
+	$(VMTEST) ./test/vm/power $(VM) -dist $(CURDIR)/bin/vm
+
+vm-setup: build
+	DIST=$(CURDIR)/bin/vm $(MAKE) package ARCHES=amd64 FORMATS=deb
 	test/vm/setup.sh
-	go test -tags vm -count=1 -parallel 2 -timeout 40m ./test/vm $(VM)
+	scripts/setup-lab.sh lxd consul
 
 # The long runs, which docs/evidence.md describes. "make test" and "make test-vm" hold a quick set of each.
 soak:
@@ -61,6 +65,9 @@ soak:
 soak-servers: build
 	scripts/setup-lab.sh
 	$(LAB) go test -count=1 -v -timeout 2h ./test/e2e -run '^TestFaults$$' -faults.kills 1000 -faults.every-step
+
+soak-power: vm-setup
+	$(VMTEST) -v ./test/vm/power -soak -dist $(CURDIR)/bin/vm
 
 FUZZTIME ?= 20s
 fuzz:

@@ -10,7 +10,7 @@ set -euo pipefail
 runtime=(attr rsync squashfs-tools xz-utils liblxc1 libuv1 libsqlite3-0 libacl1 libattr1 libcap2 libudev1
 	libseccomp2 libapparmor1 libselinux1 libpcre2-8-0 libssl3 liblz4-1 libpopt0 libxxhash0 libzstd1 liblzma5)
 
-install_missing iproute2 nftables
+install_missing e2fsprogs iproute2 nftables
 [ "$(id -u)" -eq 0 ] || install_missing uidmap
 
 [ $# -gt 0 ] || set -- lxd incus consul vault nomad opentofu

@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -78,6 +79,7 @@ func (s Store) Load(name string) (*Record, error) {
 		return nil, fault.New(fault.Local, "the journal %s %w", path, err).
 			Next("the credentials were left as they are; to start a new journal, give this machine a fresh token")
 	}
+	record = cmp.Or(s.staged(path, record), record)
 	for _, attempt := range record.attempts() {
 		attempt.Spec.Name = name
 		// Targets add to the details, and an empty map is not stored.
@@ -88,6 +90,19 @@ func (s Store) Load(name string) (*Record, error) {
 		}
 	}
 	return record, nil
+}
+
+// staged returns the answer to a record's claim, if a run died between writing that and renaming it into place.
+// Some servers answer only once, and the sync in between is the longest part of the window for losing it.
+func (s Store) staged(path string, record *Record) *Record {
+	if record.Next == nil || record.Next.Token == "" || record.Next.Refusal != "" {
+		return nil
+	}
+	data, _ := s.FS.Read(disk.Leftover(path), maxSize)
+	if later, err := decode(data); err == nil && later.Current != nil && later.Current.Token == record.Next.Token {
+		return later
+	}
+	return nil
 }
 
 func decode(data []byte) (*Record, error) {

@@ -11,8 +11,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
@@ -75,12 +77,13 @@ func WithQuery(path, name, value string) string {
 // for the caller to classify, or else a classified failure to get an answer.
 func (c Client) Do(ctx context.Context, method, path string, in, out any) error {
 	var body io.Reader
+	secrets := slices.Collect(maps.Values(c.Secrets))
 	if in != nil {
 		data, err := json.Marshal(in)
 		if err != nil {
 			return err
 		}
-		body = bytes.NewReader(data)
+		body, secrets = bytes.NewReader(data), append(secrets, secretsIn(data)...)
 	}
 	req, err := http.NewRequestWithContext(ctx, method, "https://server"+path, body)
 	if err != nil {
@@ -107,15 +110,29 @@ func (c Client) Do(ctx context.Context, method, path string, in, out any) error 
 	case err != nil:
 		return pinned.Failure(c.Address, err)
 	case resp.StatusCode >= http.StatusMultipleChoices:
-		return &StatusError{resp.StatusCode, c.scrub(string(data))}
+		return &StatusError{resp.StatusCode, scrub(string(data), secrets)}
 	case out != nil && resp.StatusCode != http.StatusNoContent && json.Unmarshal(data, out) != nil:
 		return pinned.Failure(c.Address, errors.New("its answer is not the JSON that was expected"))
 	}
 	return nil
 }
 
-func (c Client) scrub(text string) string {
-	for _, value := range c.Secrets {
+// secretsIn picks a request's secrets by the names of their fields. A server or a proxy may quote them back.
+func secretsIn(body []byte) (secrets []secret.Value) {
+	const shortest = 16 // below that it is a setting, such as a token's type
+	var fields map[string]any
+	_ = json.Unmarshal(body, &fields) // a list has none
+	for name, value := range fields {
+		named := func(word string) bool { return strings.Contains(strings.ToLower(name), word) }
+		if text, _ := value.(string); len(text) >= shortest && slices.ContainsFunc([]string{"secret", "token", "jwt", "headers"}, named) {
+			secrets = append(secrets, secret.New(text))
+		}
+	}
+	return secrets
+}
+
+func scrub(text string, secrets []secret.Value) string {
+	for _, value := range secrets {
 		if !value.Empty() {
 			text = strings.ReplaceAll(text, value.Reveal(), secret.Redacted)
 		}

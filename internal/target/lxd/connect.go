@@ -7,19 +7,27 @@ import (
 	"crypto/tls"
 	"net/http"
 	"slices"
+	"sync"
 	"sync/atomic"
-
-	"github.com/canonical/lxd/shared/api"
 
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 )
 
 // server is a proven server, and what it last said of itself.
-type server = pinned.Entrant[*api.Server]
+type server = pinned.Entrant[*greeting]
+
+// greeting is the part of GET /1.0 that a guest reads. Decoding the whole takes longer than the request.
+type greeting struct {
+	Auth          string   `json:"auth"`
+	APIExtensions []string `json:"api_extensions"`
+	Environment   struct {
+		Server string `json:"server"`
+	} `json:"environment"`
+}
 
 // link is the connections of one client identity to one server or cluster.
 type link struct {
-	race    *pinned.Race[*api.Server]
+	race    *pinned.Race[*greeting]
 	network pinned.Network
 	trust   pinned.Trust
 	// server is the address in use.
@@ -30,8 +38,10 @@ type link struct {
 }
 
 // warmUp has Go build its table for P-384, the curve of LXD's certificates. Left until the handshake needs it,
-// that is the longest single step on this side.
-func warmUp() { _, _ = ecdh.P384().GenerateKey(rand.Reader) }
+// that is the longest single step on this side, so it starts as soon as a token has been seen.
+var warmUp = sync.OnceFunc(func() {
+	go ecdh.P384().GenerateKey(rand.Reader) //nolint:errcheck // The key is of no use.
+})
 
 // connect races the addresses. With an empty pair it presents no certificate.
 func (t Target) connect(ctx context.Context, addresses []string, fingerprint string, pair keyPair) (*link, error) {
@@ -58,8 +68,8 @@ func (l *link) certificate(request *tls.CertificateRequestInfo) (*tls.Certificat
 	return l.cert, nil
 }
 
-func describe(ctx context.Context, c *pinned.Client) (*api.Server, error) {
-	info := new(api.Server)
+func describe(ctx context.Context, c *pinned.Client) (*greeting, error) {
+	info := new(greeting)
 	return info, query(ctx, c, http.MethodGet, "/1.0", nil, info)
 }
 

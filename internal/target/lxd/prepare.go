@@ -22,7 +22,7 @@ var (
 
 // Prepare implements [join.Session].
 func (s *session) Prepare(ctx context.Context) (join.Plan, error) {
-	go warmUp()
+	warmUp()
 	claim := new(membership)
 	var err error
 	if s.Claim != nil {

@@ -122,9 +122,19 @@ func child(n *yaml.Node, key string) *yaml.Node {
 // set stores a value, quoted wherever some YAML reader would take it for something else.
 func set[T string | bool](n *yaml.Node, value T) {
 	var encoded yaml.Node
-	_ = encoded.Encode(value) // cannot fail for these types
+	if text, ok := any(value).(string); ok && plainWord(text) {
+		encoded.SetString(text)
+	} else {
+		_ = encoded.Encode(value) // cannot fail for these types
+	}
 	if encoded.Tag == "!!merge" {
 		encoded.Tag, encoded.Style = "!!str", yaml.DoubleQuotedStyle
 	}
 	n.Kind, n.Tag, n.Value, n.Style, n.Alias, n.Content = encoded.Kind, encoded.Tag, encoded.Value, encoded.Style, nil, nil
+}
+
+// plainWord spares most of a remote's keys and values a whole run of the encoder and the parser.
+func plainWord(text string) bool {
+	return text != "" && text[0] >= 'a' && strings.Trim(text, "abcdefghijklmnopqrstuvwxyz-_") == "" &&
+		!slices.Contains([]string{"y", "n", "yes", "no", "on", "off", "true", "false", "null"}, text)
 }

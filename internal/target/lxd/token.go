@@ -38,6 +38,7 @@ func (Target) Parse(text secret.Value) (*join.Token, error) {
 	if err != nil {
 		return nil, err
 	}
+	warmUp()
 	details := map[string]string{"name": t.fields.ClientName, "fingerprint": t.fingerprint, "type": "certificate"}
 	if t.identity() {
 		details["type"] = "identity"
