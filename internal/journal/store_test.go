@@ -92,3 +92,25 @@ func TestSetAsideKeepsACopyThatIsNoJoin(t *testing.T) {
 		t.Errorf("names %v, %v; kept %s", names, err, kept)
 	}
 }
+
+func TestAnswerThatWasWrittenAndNotRenamedIsFound(t *testing.T) {
+	w, path, _ := saved(t)
+	claim := &journal.Record{Next: &journal.Attempt{Kind: "vault", Token: "sha256:2"}}
+	must(t, w.Save("a", claim))
+	for _, c := range []struct {
+		token string
+		cut   int
+		found bool
+	}{{"sha256:2", 0, true}, {"sha256:2", 9, false}, {"sha256:1", 0, false}} {
+		answered := *record.Current
+		answered.Token = c.token
+		file, err := w.File("a", &journal.Record{Current: &answered})
+		must(t, err)
+		must(t, os.WriteFile(disk.Leftover(path), file.Data[:len(file.Data)-c.cut], 0o600))
+		got, err := w.Load("a")
+		must(t, err)
+		if found := got.Current != nil; found != c.found || found == (got.Next != nil) {
+			t.Errorf("with an answer for %s, less %d bytes, the record is %+v", c.token, c.cut, got)
+		}
+	}
+}
