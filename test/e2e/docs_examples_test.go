@@ -98,7 +98,7 @@ func TestManualHasNoExampleThatIsPassedOver(t *testing.T) {
 		case e.Language == "yaml": // TestManualsYAMLLoads takes them all
 		case e.Language == "hcl": // test/tofu accounts for these
 		case len(targets) > 0 && len(targets) == strings.Count(e.Text, "\n"): // make runs these tests, so they cannot run it
-		case strings.HasPrefix(e.Page, "docs/evidence"), e.Page == "docs/figures.md": // these run the tests too, or show their output
+		case e.Page == "docs/evidence.md", e.Page == "docs/figures.md": // these run the tests too, or show their output
 		default:
 			t.Errorf("add a step to walks, or a reason to notRun, for %v", e)
 		}
