@@ -16,8 +16,10 @@ func operatorScenarios(joins int) []scenario {
 	b, large, small := &mintBench{}, &sweepBench{joins: joins}, &sweepBench{joins: joins / 10}
 	return []scenario{
 		{name: "mint", unit: "ms", ours: b.ours, peer: b.stock, peerName: "lxc config trust add, then lxc config set", goal: 1},
-		{name: "sweep", unit: "ms", ours: large.first, peer: small.first, peerName: "a sweep of a tenth as many joins", goal: 12, rounds: 1},
+		{name: "sweep-tokens", unit: "ms", ours: sweepTokens(joins), peer: sweepTokens(joins / 10), peerName: "a sweep of a tenth as many joins", goal: 12, rounds: 1},
+		{name: "sweep", unit: "ms", ours: large.first, peer: small.first, peerName: "the same, where each join has an instance", goal: 12, rounds: 1},
 		{name: "sweep-idle", unit: "ms", ours: large.again, peer: small.again, peerName: "the same, with nothing left to do", goal: 12, rounds: 5},
+		{name: "server-edit", unit: "ms", ours: large.edit, peer: small.edit, peerName: "one bare edit of an instance, on each of those servers"},
 	}
 }
 
@@ -60,6 +62,7 @@ func (b *mintBench) stock(t lab.T) float64 {
 // the key still set, and joined with the instance gone.
 type sweepBench struct {
 	joins    int
+	pending  *lab.Instance
 	server   *lab.Server
 	operator *lab.Machine
 }
@@ -78,6 +81,7 @@ func (b *sweepBench) first(t lab.T) float64 {
 		instances = append(instances, b.server.NewInstance(t))
 		lab.Exec(t, b.operator.Command("mint", "lxd", "--instance", instances[i].Name, "--ttl", ttl)).Expect(t, 0)
 	}
+	b.pending = instances[0]
 	// The clients come last, since each mint has the server list them all.
 	for i, instance := range instances {
 		state := states[i%len(states)]
@@ -96,6 +100,33 @@ func (b *sweepBench) again(t lab.T) float64 {
 		b.first(t)
 	}
 	return b.sweep(t, map[string]int{"pending": (b.joins + 3) / 4, "joined": (b.joins + 1) / 4})
+}
+
+// edit involves no tokenjoin, and shows how the server's own cost grows.
+func (b *sweepBench) edit(t lab.T) float64 {
+	if b.server == nil {
+		b.first(t)
+	}
+	began := time.Now()
+	b.pending.Set(t, "user.edit", lab.UniqueName("value"))
+	return milliseconds(time.Since(began))
+}
+
+// sweepTokens has no instances. Half of the tokens are past their TTL.
+func sweepTokens(joins int) sample {
+	return func(t lab.T) float64 {
+		b := &sweepBench{server: lab.StartServer(t, lab.LXD)}
+		b.operator = b.server.NewOperator(t)
+		for i := range joins {
+			ttl := "2h"
+			if i < joins/2 {
+				ttl = "1s"
+			}
+			lab.Exec(t, b.operator.Command("mint", "lxd", "--name", lab.UniqueName("client"), "--ttl", ttl)).Expect(t, 0)
+		}
+		time.Sleep(time.Second)
+		return b.sweep(t, map[string]int{"expired": joins / 2, "pending": joins - joins/2})
+	}
 }
 
 func (b *sweepBench) sweep(t lab.T, want map[string]int) float64 {

@@ -45,6 +45,11 @@ func (s *session) Prepare(ctx context.Context) (join.Plan, error) {
 	if err := s.introduce(ctx, claim.keyPair); err != nil {
 		return join.Plan{}, err
 	}
+	if s.token != nil && !s.link.trusted() {
+		if err := s.link.awaitCalm(ctx, s.Log); err != nil {
+			return join.Plan{}, err
+		}
+	}
 	// Once the answer is saved, nothing else tells an inherited pair from one of the user's, which would be kept.
 	there, err := s.out.keyPair()
 	if err != nil {

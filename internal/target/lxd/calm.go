@@ -1,0 +1,48 @@
+package lxd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"time"
+
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/retry"
+)
+
+// ErrOverloaded means that the server's database is too far behind to be trusted with the token.
+var ErrOverloaded = errors.New("the server is overloaded")
+
+// A server cancels a token first, and then gives each of its queries ten seconds. When a fleet has queued up more
+// work than that, the token is gone and no client is added. So a token is held back while queries are slow.
+const (
+	// pulsePath takes one query, and needs no trust. That there is no such alias does not matter.
+	pulsePath = "/1.0/images/aliases/tokenjoin"
+	// What counts as slow starts at prompt and grows to sluggish, so that a distant server is only briefly doubted.
+	prompt   = 250 * time.Millisecond
+	sluggish = 4 * time.Second
+)
+
+// awaitCalm returns once the server has answered a query in good time.
+func (l *link) awaitCalm(ctx context.Context, log *slog.Logger) error {
+	var backoff retry.Backoff
+	for limit := prompt; ; limit = min(limit*3/2, sluggish) {
+		began := time.Now()
+		if _, _, err := exchange(ctx, l.Client, http.MethodGet, pulsePath, nil, ""); err != nil && status(err) == 0 && !errors.Is(err, errNotLXD) {
+			return l.failure(err)
+		}
+		took := time.Since(began)
+		if took <= limit {
+			return nil
+		}
+		busy := fault.New(fault.Unreachable, "%s: %w, and took %v to answer", l.Address, ErrOverloaded, took.Round(10*time.Millisecond)).
+			Next("the token was held back, so that it is not lost; run again")
+		pause := backoff.Next(retry.Jitter(min(took, 2*sluggish)))
+		log.Info(fmt.Sprintf("waiting: %v; next try in %v", busy, pause.Round(100*time.Millisecond)))
+		if !retry.Sleep(ctx, pause) {
+			return busy
+		}
+	}
+}
