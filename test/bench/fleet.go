@@ -11,6 +11,8 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/tokenjoin/tokenjoin/test/lab"
 )
 
@@ -103,13 +105,14 @@ func hold(t lab.T, commands []*exec.Cmd) (open func() []time.Duration) {
 	gate, latch, err := os.Pipe()
 	lab.Must(t, err)
 	defer gate.Close()
-	logs := lab.Dir(t)
+	logs, cores := lab.Dir(t), clientCores(t)
 	for i, cmd := range commands {
 		log, err := os.Create(filepath.Join(logs, fmt.Sprint(i)))
 		lab.Must(t, err)
 		cmd.Path, cmd.Args = "/bin/sh", append([]string{"sh", "-c", `read -r _; exec "$@"`, "sh"}, cmd.Args...)
 		cmd.Stdin, cmd.Stderr = gate, log
 		lab.Must(t, cmd.Start())
+		lab.Must(t, unix.SchedSetaffinity(cmd.Process.Pid, &cores))
 		lab.Must(t, log.Close())
 	}
 	return func() []time.Duration {
@@ -126,6 +129,16 @@ func hold(t lab.T, commands []*exec.Cmd) (open func() []time.Duration) {
 		slices.Sort(took)
 		return took
 	}
+}
+
+// clientCores leaves the server a core of its own, as it has in a real fleet. Among a thousand processes it would
+// hardly run at all.
+func clientCores(t lab.T) (cores unix.CPUSet) {
+	lab.Must(t, unix.SchedGetaffinity(0, &cores))
+	for core, all := 0, cores.Count(); all > 1 && cores.Count() == all; core++ {
+		cores.Clear(core)
+	}
+	return cores
 }
 
 // scope ends its servers when it is left, so that they take nothing from the next measurement.

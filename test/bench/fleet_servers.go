@@ -15,9 +15,6 @@ import (
 	"github.com/tokenjoin/tokenjoin/test/lab"
 )
 
-// patient is for a machine whose server shares two cores with a thousand others.
-const patient = "--timeout=30m"
-
 func lxdFleet(t lab.T, size int, stock bool) fleet {
 	server := lab.StartServer(t, lab.LXD)
 	f := fleet{serverCPU: func() time.Duration { return server.CPU(t) }}
@@ -29,7 +26,7 @@ func lxdFleet(t lab.T, size int, stock bool) fleet {
 			continue
 		}
 		m.GiveToken(t, token.Text())
-		f.commands = append(f.commands, m.JoinCommand(patient))
+		f.commands = append(f.commands, m.JoinCommand())
 	}
 	f.requests = server.CountRequests(t)
 	f.audit = func() (lost, doubled int) {
@@ -74,7 +71,7 @@ func consulJoiners(t lab.T, c *lab.Consul, size int, address string) (commands [
 		folders["tokenjoin agent "+node] = m.Out
 		m.GiveConfig(t, "joins: {default: {consul: {version: 1.8.7}}}")
 		m.GiveToken(t, c.Mint(t, node, "--address", address, "--ttl", "1h"))
-		commands = append(commands, m.JoinCommand(patient))
+		commands = append(commands, m.JoinCommand())
 	}
 	return commands, func() (lost, doubled int) {
 		for description, folder := range folders {

@@ -20,15 +20,15 @@ var ErrOverloaded = errors.New("the server is overloaded")
 const (
 	// pulsePath takes one query, and needs no trust. That there is no such alias does not matter.
 	pulsePath = "/1.0/images/aliases/tokenjoin"
-	// What counts as slow starts at prompt and grows to sluggish, so that a distant server is only briefly doubted.
+	// What counts as slow starts at prompt and grows to sluggish, so that a distant server is not doubted for ever.
 	prompt   = 250 * time.Millisecond
-	sluggish = 4 * time.Second
+	sluggish = 2 * time.Second
 )
 
 // awaitCalm returns once the server has answered a query in good time.
 func (l *link) awaitCalm(ctx context.Context, log *slog.Logger) error {
 	var backoff retry.Backoff
-	for limit := prompt; ; limit = min(limit*3/2, sluggish) {
+	for limit := prompt; ; limit = min(limit*9/8, sluggish) {
 		began := time.Now()
 		if _, _, err := exchange(ctx, l.Client, http.MethodGet, pulsePath, nil, ""); err != nil && status(err) == 0 && !errors.Is(err, errNotLXD) {
 			return l.failure(err)
@@ -39,7 +39,7 @@ func (l *link) awaitCalm(ctx context.Context, log *slog.Logger) error {
 		}
 		busy := fault.New(fault.Unreachable, "%s: %w, and took %v to answer", l.Address, ErrOverloaded, took.Round(10*time.Millisecond)).
 			Next("the token was held back, so that it is not lost; run again")
-		pause := backoff.Next(retry.Jitter(min(took, 2*sluggish)))
+		pause := backoff.Next(retry.Jitter(min(4*took, 5*sluggish)))
 		log.Info(fmt.Sprintf("waiting: %v; next try in %v", busy, pause.Round(100*time.Millisecond)))
 		if !retry.Sleep(ctx, pause) {
 			return busy
