@@ -20,22 +20,25 @@ var ErrOverloaded = errors.New("the server is overloaded")
 const (
 	// pulsePath takes one query, and needs no trust. That there is no such alias does not matter.
 	pulsePath = "/1.0/images/aliases/tokenjoin"
+	// One answer within idle shows that there is no queue. Otherwise it takes beats good ones in a row, since the
+	// server picks from its queue at random, and one may be lucky.
+	idle  = 20 * time.Millisecond
+	beats = 5
 	// What counts as slow starts at prompt and grows to sluggish, so that a distant server is not doubted for ever.
 	prompt   = 250 * time.Millisecond
 	sluggish = 2 * time.Second
 )
 
-// awaitCalm returns once the server has answered a query in good time.
+// awaitCalm returns once the server answers queries in good time.
 func (l *link) awaitCalm(ctx context.Context, log *slog.Logger) error {
+	if took, err := l.pulse(ctx, 1, idle); err != nil || took <= idle {
+		return err
+	}
 	var backoff retry.Backoff
 	for limit := prompt; ; limit = min(limit*9/8, sluggish) {
-		began := time.Now()
-		if _, _, err := exchange(ctx, l.Client, http.MethodGet, pulsePath, nil, ""); err != nil && status(err) == 0 && !errors.Is(err, errNotLXD) {
-			return l.failure(err)
-		}
-		took := time.Since(began)
-		if took <= limit {
-			return nil
+		took, err := l.pulse(ctx, beats, limit)
+		if err != nil || took <= limit {
+			return err
 		}
 		busy := fault.New(fault.Unreachable, "%s: %w, and took %v to answer", l.Address, ErrOverloaded, took.Round(10*time.Millisecond)).
 			Next("the token was held back, so that it is not lost; run again")
@@ -45,4 +48,16 @@ func (l *link) awaitCalm(ctx context.Context, log *slog.Logger) error {
 			return busy
 		}
 	}
+}
+
+// pulse times some queries, and returns the slowest. It stops at one that is over limit.
+func (l *link) pulse(ctx context.Context, queries int, limit time.Duration) (slowest time.Duration, _ error) {
+	for ; queries > 0 && slowest <= limit; queries-- {
+		began := time.Now()
+		if _, _, err := exchange(ctx, l.Client, http.MethodGet, pulsePath, nil, ""); err != nil && status(err) == 0 && !errors.Is(err, errNotLXD) {
+			return 0, l.failure(err)
+		}
+		slowest = max(slowest, time.Since(began))
+	}
+	return slowest, nil
 }
