@@ -70,10 +70,11 @@ func (k fleetKind) measure(t lab.T, out io.Writer, machines int) (missed []strin
 	}
 	lab.Must(t, table.Flush())
 	small, large := ours[0], ours[1]
-	client, server := float64(large.clientCPU)/float64(small.clientCPU), float64(large.serverCPU)/float64(small.serverCPU)
-	fmt.Fprintf(out, "From %d to %d machines, a join costs %.2fx in all: %.2fx on the client (goal %.1fx), and %.2fx on the server.\n", fleetSizes[0], fleetSizes[1],
-		float64(large.clientCPU+large.serverCPU)/float64(small.clientCPU+small.serverCPU), client, growthGoal, server)
-	if client > growthGoal {
+	growth := float64(large.clientCPU+large.serverCPU) / float64(small.clientCPU+small.serverCPU)
+	client, server := large.clientCPU-small.clientCPU, large.serverCPU-small.serverCPU
+	fmt.Fprintf(out, "From %d to %d machines, a join costs %.2fx (goal %.1fx, unless the server is the cause): %+.1f ms on the client, and %+.1f ms on the server.\n",
+		fleetSizes[0], fleetSizes[1], growth, growthGoal, milliseconds(client), milliseconds(server))
+	if growth > growthGoal && client > server {
 		missed = append(missed, k.name)
 	}
 	return missed

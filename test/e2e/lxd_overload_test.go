@@ -1,0 +1,29 @@
+package e2e_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/tokenjoin/tokenjoin/test/lab"
+)
+
+// What a real overload does is shown by the benchmark's fleet.
+func TestLXDTokenIsHeldBackFromASlowServer(t *testing.T) {
+	t.Parallel()
+	server, m := lab.StartServer(t, lab.LXD), lab.NewMachine(t)
+	proxy, token := lab.NewProxy(t, lab.FreeAddress(), server.Address), server.Mint(t)
+	m.GiveToken(t, token.At(proxy.Address).Text())
+	proxy.DropWhen(func(moment lab.Moment) bool {
+		if moment == lab.BeforeReply {
+			time.Sleep(400 * time.Millisecond)
+		}
+		return false
+	})
+
+	wantFailure(t, m.Join(t, "--timeout=5s"), exitUnreached, "overloaded")
+	if !server.Pending(t, token) {
+		t.Fatal("the token was sent to a slow server")
+	}
+	proxy.DropWhen(nil)
+	m.Join(t).Expect(t, 0)
+}
