@@ -17,15 +17,13 @@ type Identity map[string]string
 // otherwise pass for the original.
 func Identify(fs *disk.FS) (Identity, error) {
 	id := Identity{}
-	for kind, path := range map[string]string{
-		"machine-id": "/etc/machine-id",
-		"dmi-uuid":   "/sys/class/dmi/id/product_uuid",
-	} {
-		if data, err := fs.Read(path, 4096); err == nil {
-			id.Add(kind, string(data))
-		} else if kind == "machine-id" && errors.Is(err, syscall.EIO) {
-			return nil, err
-		}
+	if data, err := fs.Read("/etc/machine-id", 4096); err == nil {
+		id.Add("machine-id", string(data))
+	} else if errors.Is(err, syscall.EIO) {
+		return nil, err
+	}
+	if data, err := fs.Read("/sys/class/dmi/id/product_uuid", 4096); err == nil {
+		id.Add("dmi-uuid", string(data))
 	}
 	return id, nil
 }
