@@ -94,7 +94,8 @@ func TestStoredStateInMidStepCarriesOn(t *testing.T) {
 		{"nomad-receipt", "interrupted", "join", exitUnreached, `"receipt":`, "unreachable"},
 		{"lxd-refused", "refused", "join", exitNoToken, `"refusal":`, "does not know the token"},
 		{"lxd-renewal", "joined", "renew", exitUnreached, `"renewal":`, "a renewal is not finished"},
-		{"consul-retired", "joined", "renew", exitPending, `"retired":`, "a renewal is not finished"},
+		// Its token has run out since, so the renewal that is owed needs a JWT.
+		{"consul-retired", "joined", "renew", exitNoToken, `"retired":`, "a renewal is not finished"},
 		{"lxd-leaving", "left", "leave", 0, `"chores":`, "/srv/out/client.key"},
 		{"consul-left", "left", "leave", 0, `"chores":`, "consul acl token delete"},
 	} {
