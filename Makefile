@@ -8,7 +8,7 @@ SCRIPTS = .ci/run $(shell find . -name '*.sh' -not -path './.git/*' -not -path '
 # The lab runs this binary instead of building its own.
 LAB = TOKENJOIN_BINARY=$(CURDIR)/bin/tokenjoin
 
-.PHONY: package test-packaging build provider install-provider test demo bench lint test-vm vm-setup soak soak-servers soak-power fuzz clean
+.PHONY: package test-packaging build provider install-provider test demo bench lint test-setup test-vm vm-setup vm-image soak soak-servers soak-power fuzz clean
 
 build:
 	go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' -o bin/tokenjoin ./cmd/tokenjoin
@@ -26,10 +26,12 @@ install-provider: provider
 
 # Narrow it with TEST, as in: make test TEST='-run Contract/incus ./test/e2e'
 TEST ?= ./...
-test: build
+test: build test-setup
+	$(LAB) go test -count=1 -timeout 30m $(TEST)
+
+test-setup:
 	scripts/setup-lab.sh
 	scripts/setup-examples.sh
-	$(LAB) go test -count=1 -timeout 30m $(TEST)
 
 demo: build
 	scripts/setup-lab.sh lxd consul
@@ -53,10 +55,12 @@ test-vm: vm-setup
 	DIST=$(CURDIR)/bin/vm $(VMTEST) ./test/vm $(VM)
 	$(VMTEST) ./test/vm/power $(VM) -dist $(CURDIR)/bin/vm
 
-vm-setup: build
+vm-setup: build vm-image
 	DIST=$(CURDIR)/bin/vm $(MAKE) package ARCHES=amd64 FORMATS=deb
-	test/vm/setup.sh
 	scripts/setup-lab.sh lxd consul
+
+vm-image:
+	test/vm/setup.sh
 
 # The long runs, which docs/evidence.md describes. "make test" and "make test-vm" hold a quick set of each.
 soak:
