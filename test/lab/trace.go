@@ -24,6 +24,8 @@ type Trace struct {
 	Skew      time.Duration // added to the time of day, in whole seconds
 	// After is given the steps so far each time one is done. No thread gets past a system call until it returns.
 	After func([]Step)
+	// KillWhen is like KillAfter, for a program whose steps vary from run to run.
+	KillWhen func([]Step) bool
 }
 
 // Step is one system call whose effect outlasts the process.
@@ -177,7 +179,7 @@ func (tr *tracer) observe(thread int) {
 		if tr.After != nil {
 			tr.After(tr.Steps)
 		}
-		if len(tr.Steps) == tr.KillAfter {
+		if len(tr.Steps) == tr.KillAfter || !tr.Killed && tr.KillWhen != nil && tr.KillWhen(tr.Steps) {
 			tr.Killed = unix.Kill(tr.pid, unix.SIGKILL) == nil
 		}
 	}

@@ -7,7 +7,10 @@ import (
 	"log"
 	"os"
 	"os/exec"
+	"path"
 	"runtime"
+	"slices"
+	"strings"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -20,6 +23,24 @@ type cut struct {
 	After     int  // so many steps; 0 lets the join finish
 	WriteBack bool // the kernel happens to write everything out just before
 	FakeSync  bool // every sync succeeds, and does nothing
+	// Claim is where the claim was written in the join that After was counted in.
+	Claim int
+}
+
+// claimAt returns how many steps it took to write the claim, or 0.
+func claimAt(steps []lab.Step) int {
+	return 1 + slices.IndexFunc(steps, func(step lab.Step) bool {
+		return step.Call == "write" && strings.Contains(step.Path, path.Base(journalFile))
+	})
+}
+
+// reached counts from the claim once there is one, since a join asks a slow server more often before that.
+func (c cut) reached(steps []lab.Step) bool {
+	if c.After < c.Claim || c.After == 0 {
+		return len(steps) == c.After
+	}
+	claim := claimAt(steps)
+	return claim > 0 && len(steps)-claim == c.After-c.Claim
 }
 
 // cutterMain runs in the guest, as "cutter CUT COMMAND...". It stops the command dead at the cut, and prints its trace.
@@ -35,7 +56,7 @@ func cutterMain() {
 	if at.FakeSync {
 		lab.Must(t, fakeSync())
 	}
-	run := lab.Trace{KillAfter: at.After}.Run(t, exec.Command(os.Args[2], os.Args[3:]...))
+	run := lab.Trace{KillWhen: at.reached}.Run(t, exec.Command(os.Args[2], os.Args[3:]...))
 	if at.WriteBack {
 		unix.Sync()
 	}

@@ -177,6 +177,7 @@ const row = "%5s  %-40s  %-7s  %-7s  %-5s  %-8s  %-21s  %s"
 func (s *series) cut(t *testing.T, at cut) outcome {
 	t.Helper()
 	k := s.server.mint()
+	at.Claim = claimAt(s.steps)
 	run := s.joinUntil(t, k.text, at)
 	s.PowerCut()
 	// A join need not say goodbye to the server before it exits.
