@@ -42,7 +42,9 @@ func (s *session) Reset(attempt *journal.Attempt) ([]string, error) {
 	}
 	// A renewal that was cut short has left some or all of the pair before.
 	ours := m.homemade() && !keepPair
-	if _, unmatched := there.parse(); ours && (there.Key == m.Key || m.replaced(there) && unmatched == nil) {
+	// A power cut can keep the second of its two renames, and lose the first.
+	halfRenewed := attempt.Todo.Install && m.Replaces != "" && there.Cert == m.Cert
+	if _, unmatched := there.parse(); ours && (there.Key == m.Key || halfRenewed || m.replaced(there) && unmatched == nil) {
 		paths = append(paths, out.path(keyFile))
 	}
 	if ours && (there.Cert == m.Cert || m.replaced(there)) {
