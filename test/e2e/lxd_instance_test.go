@@ -12,6 +12,7 @@ import (
 	"reflect"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/tokenjoin/tokenjoin/test/lab"
@@ -35,23 +36,42 @@ func runOnHost(t *testing.T, s *lab.Server, command string) {
 	lab.Exec(t, shell).Expect(t, 0)
 }
 
-func TestEraseChangesNothingElse(t *testing.T) {
-	onEach(t, func(t *testing.T, s *lab.Server, m *lab.Machine) {
-		instance, profile := inInstance(t, s, m), lab.UniqueName("profile")
-		s.Call(t, http.MethodPost, "/1.0/profiles", map[string]any{"name": profile, "config": map[string]string{"user.inherited": "1"}}, nil)
-		s.Call(t, http.MethodPatch, instance.Path(), map[string]any{
-			"description": "a <b> & \"c\"",
-			"profiles":    []string{"default", profile},
-			"devices":     map[string]any{"masked": map[string]string{"type": "none"}},
-			"config":      map[string]string{"user.note": "é\n  two lines\n", "limits.memory": "1GiB"},
-		}, nil)
-		want := instance.Record(t)
-
-		s.Admin(t, "config", "set", instance.Name, tokenKey+"="+s.Mint(t).Text())
-		wantCopy(t, m.Join(t, "--json").Expect(t, 0), "erased")
+// furnish gives an instance one of each thing that an edit could lose. It returns a check that it is still so.
+func furnish(t *testing.T, s *lab.Server, instance *lab.Instance) (wantUnchanged func()) {
+	profile := lab.UniqueName("profile")
+	s.Call(t, http.MethodPost, "/1.0/profiles", map[string]any{"name": profile, "config": map[string]string{"user.inherited": "1"}}, nil)
+	s.Call(t, http.MethodPatch, instance.Path(), map[string]any{
+		"description": "a <b> & \"c\"",
+		"ephemeral":   true,
+		"profiles":    []string{"default", profile},
+		"devices":     map[string]any{"masked": map[string]string{"type": "none"}},
+		"config":      map[string]string{"user.note": "é\n  two lines\n", "limits.memory": "1GiB"},
+	}, nil)
+	want := instance.Record(t)
+	return func() {
+		t.Helper()
 		if got := instance.Record(t); !reflect.DeepEqual(got, want) {
 			t.Errorf("the instance is now\n%+v\nwant\n%+v", got, want)
 		}
+	}
+}
+
+func TestEraseChangesNothingElse(t *testing.T) {
+	onEach(t, func(t *testing.T, s *lab.Server, m *lab.Machine) {
+		instance := inInstance(t, s, m)
+		defer furnish(t, s, instance)()
+		s.Admin(t, "config", "set", instance.Name, tokenKey+"="+s.Mint(t).Text())
+		wantCopy(t, m.Join(t, "--json").Expect(t, 0), "erased")
+	})
+}
+
+func TestLXDMintAndCancelChangeNothingElse(t *testing.T) {
+	onEachHost(t, func(t *testing.T, h lxdHost) {
+		instance := h.NewInstance(t)
+		defer furnish(t, h.Server, instance)()
+		run := h.await(t, instance)
+		run.signal(syscall.SIGINT)
+		run.Wait(t).Expect(t, exitUnreached)
 	})
 }
 

@@ -79,7 +79,8 @@ func (k *keyDestination) Put(ctx context.Context, token secret.Value) error {
 		if err := k.admits(inst, family(token.Reveal())); err != nil {
 			return err
 		}
-		if failure = cmp.Or(contend(ctx, try), k.o.setKey(ctx, k.Place, token)); errors.Is(failure, ErrNoRights) || ctx.Err() != nil {
+		var again bool
+		if again, failure = k.o.edit(ctx, inst, k.Key, token.Reveal(), try); !again {
 			break
 		}
 	}
@@ -105,10 +106,17 @@ func (o *Operator) hasJoined(ctx context.Context, text secret.Value) bool {
 	return err == nil && len(t.named[token.fields.ClientName]) > 0
 }
 
-func (o *Operator) setKey(ctx context.Context, p Place, token secret.Value) error {
+// edit makes one try at setting a key, and reports whether it is worth reading the instance again.
+func (o *Operator) edit(ctx context.Context, inst *instance, key, value string, try int) (again bool, err error) {
 	o.recent = reading{}
-	change := map[string]any{"config": map[string]string{p.Key: token.Reveal()}}
-	return o.once(ctx, http.MethodPatch, instancePath(p.Project, p.Instance, ""), change, nil)
+	err = o.classify(inst.set(ctx, o.client, key, value))
+	if status(err) == http.StatusPreconditionFailed {
+		err = errKeptChanging()
+	}
+	if err != nil {
+		try++
+	}
+	return !errors.Is(err, ErrNoRights) && contend(ctx, try) == nil, err
 }
 
 // family tells which kind of server a token is for, by its start alone. It is empty for other text.
@@ -129,15 +137,13 @@ func (k *keyDestination) Take(ctx context.Context, token secret.Value) error {
 // unsetKey removes a key while it holds what dead accepts. An instance that is gone is no error.
 func (o *Operator) unsetKey(ctx context.Context, p Place, dead func(text string) bool) error {
 	var failure error
-	o.recent = reading{}
 	for try := range editTries {
 		inst, err := o.instance(ctx, p.Project, p.Instance)
 		if inst == nil || inst.Config[p.Key] == "" || !dead(inst.Config[p.Key]) {
 			return err
 		}
-		if failure = o.classify(inst.unset(ctx, o.client, p.Key)); errors.Is(failure, ErrNoRights) {
-			break
-		} else if failure != nil && contend(ctx, try+1) != nil {
+		var again bool
+		if again, failure = o.edit(ctx, inst, p.Key, "", try); !again {
 			break
 		}
 	}

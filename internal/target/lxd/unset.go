@@ -48,7 +48,7 @@ func (s *session) UnsetInstanceKey(ctx context.Context, self instancekey.Instanc
 				break
 			}
 		}
-		if failure = inst.unset(ctx, s.link.Client, e.Key); status(failure) == http.StatusForbidden {
+		if failure = inst.set(ctx, s.link.Client, e.Key, ""); status(failure) == http.StatusForbidden {
 			return self.ReadOnly("this certificate may not edit the instance", e.Key, inst.Project)
 		}
 		if inst, err = readInstance(ctx, s.link.Client, inst.Project, self.Name); err != nil {
