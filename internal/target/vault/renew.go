@@ -105,10 +105,12 @@ func (s *session) extend(ctx context.Context, m *membership) error {
 	case r.Auth == nil:
 		return ends(ErrNotRenewable)
 	}
-	lease := m.Lease
+	lease, was := m.Lease, m.Expires
 	s.date(m, r)
 	// A period that is longer than the mount allows gets the same warning, on every renewal.
-	if slices.ContainsFunc(r.Warnings, func(w string) bool { return strings.HasPrefix(w, "TTL of") && strings.Contains(w, "max_ttl") }) {
+	warned := slices.ContainsFunc(r.Warnings, func(w string) bool { return strings.HasPrefix(w, "TTL of") && strings.Contains(w, "max_ttl") })
+	// There is no warning for a renewal in the same second as the last, as when that one's reply was lost.
+	if stuck := m.Lease.For < lease.For && m.Expires.Sub(was).Abs() < rounding; warned || stuck {
 		m.Lease = lease // so that it stays due, and is reported until somebody acts
 		return ends(ErrMaxTTL)
 	}
