@@ -108,6 +108,8 @@ type Seen struct {
 	Chain []*x509.Certificate
 	// Time is the server's clock, or zero if it gave none.
 	Time time.Time
+	// Distance is the network's own round trip to the server or the proxy, or zero if that is unknown.
+	Distance time.Duration
 	// Ticket can be offered at another address. Only the process that issued it can resume it, so Resumed
 	// there proves that both addresses lead to one server, and not to two that share a certificate.
 	Ticket  *tls.ClientSessionState
@@ -131,7 +133,6 @@ func (t tickets) Put(_ string, ticket *tls.ClientSessionState) {
 // Client returns a client for HOST:PORT. It connects on first use.
 func (n Network) Client(address string, trust Trust) *Client {
 	transport := &http.Transport{
-		DialContext:            n.Dial,
 		DisableCompression:     true,
 		WriteBufferSize:        16 << 10, // one request, one write
 		MaxResponseHeaderBytes: 64 << 10,
@@ -158,6 +159,7 @@ func (n Network) Client(address string, trust Trust) *Client {
 		}
 	}
 	c := &Client{Address: address, MaxReply: MaxReply, plain: trust.Plain, transport: transport}
+	transport.DialContext = c.measuring(n.Dial)
 	transport.TLSClientConfig.ClientSessionCache = tickets{c, trust.Resume}
 	return c
 }

@@ -27,3 +27,11 @@ func TestLXDTokenIsHeldBackFromASlowServer(t *testing.T) {
 	proxy.DropWhen(nil)
 	m.Join(t).Expect(t, 0)
 }
+
+// No query over this link can come back within the longest that a server is allowed.
+func TestLXDTokenIsNotHeldBackFromADistantServer(t *testing.T) {
+	t.Parallel()
+	server, m := lab.StartServer(t, lab.LXD), lab.NewMachine(t)
+	m.GiveToken(t, server.Mint(t).At(lab.Distant(t, server.Address, 2100*time.Millisecond)).Text())
+	m.Join(t, "--timeout=90s").Expect(t, 0)
+}

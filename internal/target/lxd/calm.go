@@ -24,7 +24,7 @@ const (
 	// server picks from its queue at random, and one may be lucky.
 	idle  = 20 * time.Millisecond
 	beats = 5
-	// What counts as slow starts at prompt and grows to sluggish, so that a distant server is not doubted for ever.
+	// What counts as slow starts at prompt and grows to sluggish, so that a slow proxy is not doubted for ever.
 	prompt   = 250 * time.Millisecond
 	sluggish = 2 * time.Second
 )
@@ -50,14 +50,14 @@ func (l *link) awaitCalm(ctx context.Context, log *slog.Logger) error {
 	}
 }
 
-// pulse times some queries, and returns the slowest. It stops at one that is over limit.
+// pulse times some queries, less their way there and back, and returns the slowest. It stops at one that is over limit.
 func (l *link) pulse(ctx context.Context, queries int, limit time.Duration) (slowest time.Duration, _ error) {
 	for ; queries > 0 && slowest <= limit; queries-- {
 		began := time.Now()
 		if _, _, err := exchange(ctx, l.Client, http.MethodGet, pulsePath, nil, ""); err != nil && status(err) == 0 && !errors.Is(err, errNotLXD) {
 			return 0, l.failure(err)
 		}
-		slowest = max(slowest, time.Since(began))
+		slowest = max(slowest, time.Since(began)-l.Seen().Distance)
 	}
 	return slowest, nil
 }
