@@ -17,6 +17,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
@@ -109,6 +110,8 @@ func (c Client) Do(ctx context.Context, method, path string, in, out any) error 
 	switch {
 	case err != nil:
 		return pinned.Failure(c.Address, err)
+	case resp.StatusCode == http.StatusBadRequest && bytes.Contains(data, []byte("HTTP request to an HTTPS server")):
+		return fault.New(fault.Usage, "%s speaks HTTPS", c.Address).Next("write its address with https://")
 	case resp.StatusCode >= http.StatusMultipleChoices:
 		return &StatusError{resp.StatusCode, scrub(string(data), secrets)}
 	case out != nil && resp.StatusCode != http.StatusNoContent && json.Unmarshal(data, out) != nil:

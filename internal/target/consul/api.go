@@ -50,8 +50,6 @@ func (a api) do(ctx context.Context, method, path string, in, out any) error {
 	case rest.Says(err, "no path to datacenter"):
 		return fault.New(fault.Usage, "%w: %s knows no datacenter %q", ErrDatacenter, a.Address, a.datacenter).
 			Next("use a server of that datacenter, or correct its name")
-	case rest.Says(err, "HTTP request to an HTTPS server"):
-		return fault.New(fault.Usage, "%s speaks HTTPS", a.Address).Next("write its address with https://")
 	case code >= http.StatusInternalServerError && !objection(err), rest.Says(err, "legacy mode", "must be bootstrapped"):
 		return pinned.Failure(a.Address, err)
 	}

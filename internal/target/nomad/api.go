@@ -41,8 +41,6 @@ func (a api) do(ctx context.Context, method, path string, in, out any) error {
 		return fault.New(fault.Refused, "%s: %w", a.client.Address, ErrNoACLs).Next("set acl.enabled on the servers, and bootstrap the ACL system")
 	case rest.Says(err, "no path to region"):
 		return fault.New(fault.Usage, "%s knows no region %q", a.client.Address, a.region).Next("use a server of that region, or correct its name")
-	case rest.Says(err, "HTTP request to an HTTPS server"):
-		return fault.New(fault.Usage, "%s speaks HTTPS", a.client.Address).Next("write its address with https://")
 	// An answer that was forwarded from the leader can have lost its code on the way.
 	case code >= http.StatusInternalServerError && !denied(err) && !rest.Says(err, "bootstrap already done", "should be running version"):
 		return pinned.Failure(a.client.Address, err)

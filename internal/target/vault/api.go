@@ -77,8 +77,6 @@ func (a api) do(ctx context.Context, method, path string, in any) (*reply, error
 	case a.namespace != "" && code < http.StatusInternalServerError && rest.Says(err, "namespace", "no handler for route"):
 		return nil, fault.New(fault.Refused, "%w, or wrong path: %s in %q: %w", ErrNamespace, trim(path), a.namespace, err).
 			Next("check the namespace; only Vault Enterprise has any")
-	case rest.Says(err, "HTTP request to an HTTPS server"):
-		return nil, fault.New(fault.Usage, "%s speaks HTTPS", a.client.Address).Next("write its address with https://")
 	// 412 is a standby that has yet to catch up.
 	case code >= http.StatusInternalServerError, code == http.StatusPreconditionFailed:
 		return nil, pinned.Failure(a.client.Address, err)
