@@ -31,17 +31,6 @@ type stockClient struct {
 	remotesFile
 }
 
-// remotesFile is the part of config.yml that says how to reach each server.
-type remotesFile struct {
-	Default string `yaml:"default-remote"`
-	Remotes map[string]struct {
-		Addr     string `yaml:"addr"`
-		AuthType string `yaml:"auth_type"`
-		Project  string `yaml:"project"`
-		Public   bool   `yaml:"public"`
-	} `yaml:"remotes"`
-}
-
 func readStockClient(getenv func(string) string) (*stockClient, error) {
 	c := &stockClient{getenv: getenv, dir: cmp.Or(getenv("LXD_CONF"), getenv("INCUS_CONF"))}
 	if c.dir == "" {

@@ -19,15 +19,19 @@ var ErrClientConfig = errors.New("is not a config file that lxc could read")
 type remotes struct {
 	doc    *yaml.Node
 	mode   uint32
-	fields struct {
-		Default string `yaml:"default-remote"`
-		Remotes map[string]struct {
-			Addr     string `yaml:"addr"`
-			AuthType string `yaml:"auth_type"`
-			Protocol string `yaml:"protocol"`
-			Public   bool   `yaml:"public"`
-		} `yaml:"remotes"`
-	}
+	fields remotesFile
+}
+
+// remotesFile is the part of config.yml that says how to reach each server.
+type remotesFile struct {
+	Default string `yaml:"default-remote"`
+	Remotes map[string]struct {
+		Addr     string `yaml:"addr"`
+		AuthType string `yaml:"auth_type"`
+		Project  string `yaml:"project"`
+		Protocol string `yaml:"protocol"`
+		Public   bool   `yaml:"public"`
+	} `yaml:"remotes"`
 }
 
 func (f *folder) remotes() (*remotes, error) {
@@ -71,14 +75,15 @@ func (r *remotes) with(name, address, project string, incus bool) (string, error
 	set(child(remote, "project"), project)
 	set(child(remote, "protocol"), protocol)
 	set(child(remote, "public"), false)
+	return r.text()
+}
 
+func (r *remotes) text() (string, error) {
 	var out strings.Builder
 	encoder := yaml.NewEncoder(&out)
 	encoder.SetIndent(2)
-	if err := errors.Join(encoder.Encode(r.doc), encoder.Close()); err != nil {
-		return "", err
-	}
-	return out.String(), nil
+	err := errors.Join(encoder.Encode(r.doc), encoder.Close())
+	return out.String(), err
 }
 
 // expand undoes aliases, through which an edit to one value would reach all that share it. lxc too writes them
@@ -137,4 +142,37 @@ func set[T string | bool](n *yaml.Node, value T) {
 func plainWord(text string) bool {
 	return text != "" && text[0] >= 'a' && strings.Trim(text, "abcdefghijklmnopqrstuvwxyz-_") == "" &&
 		!slices.Contains([]string{"y", "n", "yes", "no", "on", "off", "true", "false", "null"}, text)
+}
+
+// without returns the file's text less one remote.
+func (r *remotes) without(name string) (string, error) {
+	root := r.doc.Content[0]
+	if err := expand(root); err != nil {
+		return "", err
+	}
+	comments := []string{r.doc.HeadComment}
+	list := child(root, "remotes")
+	if drop(list, name); len(list.Content) == 0 {
+		comments = append(comments, drop(root, "remotes"))
+	}
+	if r.fields.Default == name {
+		comments = append(comments, drop(root, "default-remote"))
+	}
+	r.doc.HeadComment = strings.TrimSpace(strings.Join(comments, "\n"))
+	if len(root.Content) == 0 {
+		return strings.TrimLeft(strings.TrimSpace(r.doc.HeadComment+"\n"+r.doc.FootComment)+"\n", "\n"), nil
+	}
+	return r.text()
+}
+
+// drop removes a key from a mapping, and returns the comment that stood above it.
+func drop(n *yaml.Node, key string) (comment string) {
+	for i := 0; i < len(n.Content); i += 2 {
+		if n.Content[i].Value == key {
+			comment = n.Content[i].HeadComment
+			n.Content = slices.Delete(n.Content, i, i+2)
+			break
+		}
+	}
+	return comment
 }

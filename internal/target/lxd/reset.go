@@ -1,11 +1,7 @@
 package lxd
 
 import (
-	"errors"
 	"slices"
-	"strings"
-
-	"gopkg.in/yaml.v3"
 
 	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/journal"
@@ -78,41 +74,4 @@ func (f *folder) dropRemote() ([]string, error) {
 		return nil, err
 	}
 	return []string{path}, nil
-}
-
-// without returns the file's text less one remote.
-func (r *remotes) without(name string) (string, error) {
-	root := r.doc.Content[0]
-	if err := expand(root); err != nil {
-		return "", err
-	}
-	comments := []string{r.doc.HeadComment}
-	list := child(root, "remotes")
-	if drop(list, name); len(list.Content) == 0 {
-		comments = append(comments, drop(root, "remotes"))
-	}
-	if r.fields.Default == name {
-		comments = append(comments, drop(root, "default-remote"))
-	}
-	r.doc.HeadComment = strings.TrimSpace(strings.Join(comments, "\n"))
-	if len(root.Content) == 0 {
-		return strings.TrimLeft(strings.TrimSpace(r.doc.HeadComment+"\n"+r.doc.FootComment)+"\n", "\n"), nil
-	}
-	var out strings.Builder
-	encoder := yaml.NewEncoder(&out)
-	encoder.SetIndent(2)
-	err := errors.Join(encoder.Encode(r.doc), encoder.Close())
-	return out.String(), err
-}
-
-// drop removes a key from a mapping, and returns the comment that stood above it.
-func drop(n *yaml.Node, key string) (comment string) {
-	for i := 0; i < len(n.Content); i += 2 {
-		if n.Content[i].Value == key {
-			comment = n.Content[i].HeadComment
-			n.Content = slices.Delete(n.Content, i, i+2)
-			break
-		}
-	}
-	return comment
 }
