@@ -259,3 +259,25 @@ func TestCanaryWhenTheServerEchoesAMint(t *testing.T) {
 		w.wantNoLeak(t)
 	})
 }
+
+// The one request of an LXD mint that holds the token is the edit of the instance.
+func TestCanaryWhenLXDEchoesADelivery(t *testing.T) {
+	t.Parallel()
+	server := newEcho(slices.Repeat([]int{http.StatusBadRequest}, 1000)...)
+	h := hostOf(t, sharedServer(t, lab.LXD)).behind(t, func(w http.ResponseWriter, r *http.Request) bool {
+		return r.Method == http.MethodPatch && server.intercept(w, r)
+	})
+	instance, w := h.NewInstance(t), newWatch(t, h.desk)
+	for _, result := range w.inEachVoice(t, func() *exec.Cmd { return h.mintCommand("--instance", instance.Name) }) {
+		result.Expect(t, exitRefused)
+	}
+	echoed := regexp.MustCompile(`eyJ[^"]+`).FindAllString(strings.Join(server.quoted(), "\n"), -1)
+	if len(echoed) == 0 {
+		t.Fatal("no token was echoed")
+	}
+	for _, token := range slices.Compact(echoed) {
+		w.expect(t, token)
+	}
+	w.wantNoLeak(t)
+	h.wantNothingFor(t, instance.Name)
+}

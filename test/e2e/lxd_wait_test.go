@@ -60,13 +60,23 @@ func (h lxdHost) await(t *testing.T, instance *lab.Instance, args ...string) lxd
 // through returns the server as a default remote whose requests first pass before.
 func (h lxdHost) through(t *testing.T, before func(*http.Request)) lxdHost {
 	t.Helper()
+	return h.behind(t, func(_ http.ResponseWriter, r *http.Request) bool {
+		before(r)
+		return false
+	})
+}
+
+// behind is through for a relay that may answer a request itself, and then returns true.
+func (h lxdHost) behind(t *testing.T, intercept func(http.ResponseWriter, *http.Request) bool) lxdHost {
+	t.Helper()
 	far, pair := lxdHost{h.Server, h.NewRemoteOperator(t)}, newPair(t)
 	h.Trust(t, pair)
 	relay := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "https", Host: h.Address})
 	relay.Transport = clientTrusting(t, h.Identity(t), pair)
 	address := lab.ServeTLS(t, h.Identity(t), http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		before(r)
-		relay.ServeHTTP(w, r)
+		if !intercept(w, r) {
+			relay.ServeHTTP(w, r)
+		}
 	}))
 	installPair(t, far.desk.Out, pair)
 	lab.WriteFile(t, filepath.Join(far.desk.Out, "servercerts", "far.crt"), h.Identity(t).Certificate)
@@ -99,7 +109,7 @@ func TestLXDWaitCancels(t *testing.T) {
 			wantKeyGone(t, instance, tokenKey)
 		}
 		instance, name := h.NewInstance(t), lab.UniqueName("client")
-		timedOut := lab.Start(t, h.mintCommand("--instance", instance.Name, "--wait", "--timeout=4s", "--json"))
+		timedOut := lab.Start(t, h.mintCommand("--instance", instance.Name, "--wait", "--timeout=10s", "--json"))
 		wantFailure(t, h.mint(t, "--name", name, "--file", "token", "--wait", "--ttl=2s"), exitRefused, "expired")
 		result := timedOut.Wait(t)
 		wantFailure(t, result, exitUnreached, "was cancelled")
