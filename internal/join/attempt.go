@@ -27,6 +27,8 @@ type task struct {
 	unread bool
 	// damage is why the record could not be read, when a fresh token allows starting anew.
 	damage error
+	// unsaved is why the answer is not in the journal.
+	unsaved error
 	// surveyed is set once the record is known to list the copies as they are.
 	surveyed bool
 	// writer is set while the lock is held.
@@ -155,7 +157,13 @@ func (t *task) idle() error {
 	return t.err
 }
 
-func (t *task) save() error { return t.writer.Save(t.name, t.record) }
+func (t *task) save() error {
+	err := t.writer.Save(t.name, t.record)
+	if err == nil {
+		t.unsaved = nil
+	}
+	return err
+}
 
 // open starts a session for what the journal holds.
 func (t *task) open(attempt *journal.Attempt) (Session, error) {

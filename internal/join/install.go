@@ -20,17 +20,15 @@ func (t *task) install(ctx context.Context, session Session) error {
 		// The run that wrote this record may have died before syncing it, and the token is about to go.
 		return t.save()
 	}
-	var unsaved error
 	if !restoring {
 		current.Todo.Render = true
-		var err error
-		if unsaved, err = t.complete(ctx, session); err != nil {
-			return cmp.Or(unsaved, err)
+		if err := t.complete(ctx, session); err != nil {
+			return cmp.Or(t.unsaved, err)
 		}
 	}
 	files, err := session.Files(current.Answer)
 	if err != nil {
-		return cmp.Or(unsaved, err)
+		return cmp.Or(t.unsaved, err)
 	}
 	paths := make([]string, len(files))
 	for i, f := range files {
@@ -39,7 +37,7 @@ func (t *task) install(ctx context.Context, session Session) error {
 	files = slices.DeleteFunc(files, func(f disk.File) bool {
 		return (restoring || slices.Contains(current.Kept, f.Path) && !t.moved()) && !t.FS.Missing(f.Path)
 	})
-	if err := cmp.Or(unsaved, t.write(files)); err != nil {
+	if err := cmp.Or(t.unsaved, t.write(files)); err != nil {
 		return err
 	}
 	current.Files, current.Kept, current.Spec, current.Todo.Install = paths, nil, t.spec, false
@@ -62,17 +60,17 @@ func (t *task) write(files []disk.File) error {
 // complete saves the answer before anything else, and again after each request that adds to it: it may be all
 // that there is to show for the token. If it cannot be saved the work goes on, since the files are the next
 // best place for it.
-func (t *task) complete(ctx context.Context, session Session) (unsaved, err error) {
+func (t *task) complete(ctx context.Context, session Session) (err error) {
 	completer, _ := session.(Completer)
 	for added := true; added && err == nil; {
-		if unsaved = t.save(); unsaved != nil {
-			unsaved = t.save()
+		if t.unsaved = t.save(); t.unsaved != nil {
+			t.unsaved = t.save()
 		}
 		if added = completer != nil; added {
 			added, err = completer.Complete(ctx, t.record.Current.Answer)
 		}
 	}
-	return unsaved, err
+	return err
 }
 
 // uninstall removes what was written for an attempt, and returns the files that it removed or edited.

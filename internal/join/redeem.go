@@ -42,7 +42,21 @@ func (t *task) join(ctx context.Context, target Target) error {
 	}
 	p.release()
 	t.accept(p.attempt, answer)
+	if p.plan.Once && t.req.Timeout > 0 {
+		return t.holdOn(ctx, p.Session)
+	}
 	return t.finish(ctx, p.Session)
+}
+
+// holdOn finishes with an answer that would die with this process, and so waits for a disk that has failed.
+func (t *task) holdOn(ctx context.Context, session Session) (err error) {
+	_ = retry.Do(ctx, t.log, func() error {
+		if err = t.finish(ctx, session); t.unsaved == nil {
+			return nil
+		}
+		return fault.New(fault.Local, "the server's answer is not saved, and is lost if this run ends: %w", t.unsaved).Retry()
+	})
+	return err
 }
 
 // withoutToken lets a machine that is joined stay so when a later token has vanished unspent.
@@ -83,6 +97,9 @@ func (t *task) refused(attempt *journal.Attempt, refusal error) error {
 	t.record.Next, t.record.Refused = attempt, remember(t.record.Refused, attempt.Token)
 	if err := t.save(); err != nil {
 		t.log.Warn(err.Error())
+	}
+	if t.damage != nil {
+		t.log.Warn("this machine may have spent that token itself: only the damaged journal would have told")
 	}
 	return refusal
 }

@@ -102,6 +102,8 @@ func (k Known) Data() json.RawMessage {
 type Plan struct {
 	// Claim is saved before the token is sent, and lets a later session ask whether it won.
 	Claim json.RawMessage
+	// Once is set when the server gives its answer once, and cannot be asked for it again.
+	Once bool
 	// Details are for `check` to show.
 	Details map[string]string
 }

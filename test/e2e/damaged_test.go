@@ -91,6 +91,7 @@ func TestDamagedJournalCostsNoCredentials(t *testing.T) {
 				if c.token == "" {
 					wantFailure(t, result, exitLocal, e.journal())
 				} else if result.Exit == exitRefused {
+					wantFailure(t, result, exitRefused, "may have spent that token itself")
 					// The new journal knows nothing of the credentials, which must not pass into an image unnoticed.
 					wantFailure(t, lab.Exec(t, resetCommand(e.Machine)), exitLocal, e.journal()+".damaged-")
 					wantFailure(t, lab.Exec(t, e.Command("leave", "--state-dir", e.State)), exitLocal, e.journal()+".damaged-")

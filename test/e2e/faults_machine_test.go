@@ -1,12 +1,16 @@
 package e2e_test
 
 import (
+	"bytes"
+	"context"
 	"fmt"
 	"maps"
 	"os"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/tokenjoin/tokenjoin/internal/retry"
 	"github.com/tokenjoin/tokenjoin/test/lab"
 )
 
@@ -28,7 +32,7 @@ func (f faults) diskFails(t *testing.T) {
 				repair, mayLose := func() {}, false
 				hit := lab.Trace{After: at.then(func(steps []lab.Step) {
 					repair, mayLose = fault.inject(t, a.Dir), fault.mayLose(steps, a.State)
-				})}.Run(t, a.JoinCommand()).Result
+				})}.Run(t, a.JoinCommand(once)).Result
 				repair()
 				hit.Command += fmt.Sprintf(" (the disk failed at point %d)", n)
 				if hit.Exit != 0 {
@@ -52,6 +56,30 @@ func (f faults) diskFails(t *testing.T) {
 		})
 	}
 }
+
+func (f faults) diskComesBack(t *testing.T) {
+	a := f.attemptOnSmallDisk(t)
+	cmd := a.JoinCommand()
+	running, ended := context.WithCancel(t.Context())
+	defer ended()
+	result := lab.Trace{After: point(tokenSent).then(func([]lab.Step) {
+		repair := lab.MakeReadOnly(t, a.Dir)
+		go func() {
+			defer repair()
+			for retry.Sleep(running, 20*time.Millisecond) {
+				if said, _ := os.ReadFile(cmd.Stderr.(*os.File).Name()); bytes.Contains(said, []byte(answerHeld)) {
+					return
+				}
+			}
+		}()
+	})}.Run(t, cmd).Result
+	if !strings.Contains(result.Stderr, answerHeld) {
+		t.Errorf("want a wait for the disk, got %v", result)
+	}
+	f.wantOutcome(t, a, result, false)
+}
+
+const answerHeld = "the server's answer is not saved"
 
 // attemptOnSmallDisk keeps the token, the journal and the credentials on one disk.
 func (f faults) attemptOnSmallDisk(t *testing.T) attempt {

@@ -47,6 +47,9 @@ func TestFaults(t *testing.T) {
 				f := newFaults(t, start(t))
 				t.Run("kills", f.killedAtRandom)
 				t.Run("disk", f.diskFails)
+				if _, ok := f.server.(windowed); ok {
+					t.Run("disk comes back", f.diskComesBack)
+				}
 				t.Run("clock", f.clockIsWrong)
 				t.Run("outage", f.serverGoesAway)
 			})

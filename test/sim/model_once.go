@@ -19,7 +19,9 @@ func onceTarget(w *world, p *process, _ fileSystem) join.Target {
 	return model{w, p, func(s modelSession) join.Session { return onceSession{s} }}
 }
 
-func (s onceSession) Prepare(context.Context) (join.Plan, error) { return join.Plan{}, s.reserve() }
+func (s onceSession) Prepare(context.Context) (join.Plan, error) {
+	return join.Plan{Once: true}, s.reserve()
+}
 
 func (onceSession) Ask(context.Context) (*journal.Answer, error) { return nil, nil }
 

@@ -128,7 +128,7 @@ func (s *session) Prepare(ctx context.Context) (join.Plan, error) {
 		s.claim.Doubt = s.claim.Doubt || !s.Refused
 	}
 	data, err := json.Marshal(s.claim)
-	return join.Plan{Claim: data, Details: s.details(m)}, err
+	return join.Plan{Claim: data, Once: m.Mode != modeClient, Details: s.details(m)}, err
 }
 
 // agree refuses to make this machine something that its own settings say it is not.

@@ -43,6 +43,9 @@ type membership struct {
 	Leased []string `json:"leased,omitempty"`
 }
 
+// wrapped tells a one-time token from a login, which can be repeated.
+func (m *membership) wrapped() bool { return m.Mode != modeAWS && m.Mode != modeJWT }
+
 func decodeMembership(answer *journal.Answer) (*membership, error) {
 	return credfolder.Decode[membership](answer, "Vault", "token")
 }
@@ -115,7 +118,7 @@ func (s *session) Prepare(ctx context.Context) (join.Plan, error) {
 		return join.Plan{}, err
 	}
 	data, err := json.Marshal(claim{Sent: true})
-	return join.Plan{Claim: data, Details: s.details(m)}, err
+	return join.Plan{Claim: data, Once: m.wrapped(), Details: s.details(m)}, err
 }
 
 // describe settles what the join starts from.
@@ -172,10 +175,10 @@ func (*session) Ask(context.Context) (*journal.Answer, error) { return nil, nil 
 func (s *session) Redeem(ctx context.Context) (*journal.Answer, error) {
 	m := s.member
 	var err error
-	if m.Mode == modeAWS || m.Mode == modeJWT {
-		err = s.loginAsMachine(ctx, m)
-	} else {
+	if m.wrapped() {
 		err = s.unwrap(ctx)
+	} else {
+		err = s.loginAsMachine(ctx, m)
 	}
 	if err != nil {
 		return nil, err
