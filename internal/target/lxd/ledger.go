@@ -100,35 +100,38 @@ func decodeEntry(profile api.Profile) *entry {
 	return e
 }
 
-// findLedger chooses the project, once. A user's own of the usual name will not do: whoever may write there
-// could forge an entry, and have a sweep mint for it.
-func (o *Operator) findLedger(ctx context.Context) error {
-	if err := o.connect(ctx); err != nil || o.ledger != "" {
-		return err
+// findLedger chooses the project, once, and then returns what it holds. A user's own of the usual name will not
+// do: whoever may write there could forge an entry, and have a sweep mint for it.
+func (o *Operator) findLedger(ctx context.Context) (contents []string, err error) {
+	if err := o.connect(ctx); err != nil {
+		return nil, err
 	}
 	// Incus gives a restricted client shorter lists and no error, which would look like a server with no joins.
 	// Only an administrator is shown the settings, and one who comes by TLS must find an address among them.
 	if c := o.server.Config; o.server.AuthUserMethod == "tls" && c["core.https_address"] == nil && c["cluster.https_address"] == nil {
-		return noRights("%s restricts your certificate", o.where())
+		return nil, noRights("%s restricts your certificate", o.where())
 	}
-	var free string
-	for _, name := range []string{ledgerProject, spareLedger} {
+	names, free := []string{ledgerProject, spareLedger}, o.ledger
+	if o.ledger != "" {
+		names = []string{o.ledger}
+	}
+	for _, name := range names {
 		var project api.Project
 		switch err := o.get(ctx, "/1.0/projects/"+name, &project); {
 		case status(err) == http.StatusNotFound:
 			free = cmp.Or(free, name)
 		case err != nil:
-			return err
+			return nil, err
 		case project.Description == ledgerDescription:
 			o.ledger = name
-			return nil
+			return project.UsedBy, nil
 		}
 	}
 	if o.ledger = free; free == "" {
-		return fault.New(fault.Refused, "the projects %s and %s are both someone else's, and tokenjoin needs one for its records", ledgerProject, spareLedger).
+		return nil, fault.New(fault.Refused, "the projects %s and %s are both someone else's, and tokenjoin needs one for its records", ledgerProject, spareLedger).
 			Next("rename one of them")
 	}
-	return nil
+	return nil, nil
 }
 
 func (o *Operator) ledgerPath() string { return "/1.0/profiles?project=" + o.ledger }
@@ -156,19 +159,14 @@ func (o *Operator) entries(ctx context.Context) ([]*entry, error) {
 // ledgerProfiles lists the names of the ledger's profiles. The project's own list of what it holds takes the
 // server one query, where a list of profiles takes it several for each.
 func (o *Operator) ledgerProfiles(ctx context.Context) (names []string, err error) {
-	var project api.Project
-	if err := o.get(ctx, "/1.0/projects/"+o.ledger, &project); err != nil && status(err) != http.StatusNotFound {
-		return nil, err
-	} else if project.Description != ledgerDescription {
-		return nil, nil
-	}
-	for _, url := range project.UsedBy {
+	contents, err := o.findLedger(ctx)
+	for _, url := range contents {
 		if name, ok := strings.CutPrefix(url, "/1.0/profiles/"); ok {
 			name, _, _ = strings.Cut(name, "?")
 			names = append(names, name)
 		}
 	}
-	return names, nil
+	return names, err
 }
 
 // newest returns a name's highest generation, or 0.
@@ -186,9 +184,6 @@ func (o *Operator) newest(ctx context.Context, name string) (highest int, err er
 
 // latest returns a name's newest entry, or nil.
 func (o *Operator) latest(ctx context.Context, name string) (*entry, error) {
-	if err := o.findLedger(ctx); err != nil {
-		return nil, err
-	}
 	for {
 		generation, err := o.newest(ctx, name)
 		if err != nil || generation == 0 {

@@ -74,12 +74,17 @@ func (o *Operator) plan(ctx context.Context, req MintRequest) (*entry, error) {
 	if err := (ticket.Request{TTL: req.TTL, Addresses: req.Addresses}).Validate(); err != nil {
 		return nil, err
 	}
-	if err := o.findLedger(ctx); err != nil {
+	if err := o.connect(ctx); err != nil {
 		return nil, err
 	}
 	// An identity must not be revoked for a token that cannot be had.
 	if req.Replace && !o.listens() {
 		return nil, o.notListening()
+	}
+	if len(want.Projects) > 0 {
+		if _, err := o.findLedger(ctx); err != nil {
+			return nil, err
+		}
 	}
 	if slices.Contains(want.Projects, o.ledger) {
 		return nil, fault.New(fault.Usage, "the project %s is for tokenjoin's records, and a client that could write there could get any rights", o.ledger).

@@ -92,7 +92,7 @@ func (o *Operator) Sweep(ctx context.Context, req SweepRequest) ([]operator.Join
 // read takes the ledger first. What is minted after that is not this sweep's business, and an instance that is
 // listed later cannot have been missed for being new.
 func (s *sweep) read(ctx context.Context) (entries []*entry, err error) {
-	if err := s.findLedger(ctx); err != nil {
+	if _, err := s.findLedger(ctx); err != nil {
 		return nil, err
 	}
 	if entries, err = s.entries(ctx); err != nil {
