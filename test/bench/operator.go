@@ -14,12 +14,16 @@ const tokenKey = "user.tokenjoin.token"
 
 func operatorScenarios(joins int) []scenario {
 	b, large, small := &mintBench{}, &sweepBench{joins: joins}, &sweepBench{joins: joins / 10}
+	// The two sweeps follow each other at once, since the speed of a shared machine drifts.
+	first := func(t lab.T) float64 { small.fill(t); return large.first(t) }
 	return []scenario{
 		{name: "mint", unit: "ms", ours: b.ours, peer: b.stock, peerName: "lxc config trust add, then lxc config set", goal: 1},
 		{name: "sweep-tokens", unit: "ms", ours: sweepTokens(joins), peer: sweepTokens(joins / 10), peerName: "a sweep of a tenth as many joins", goal: 12, rounds: 1},
-		{name: "sweep", unit: "ms", ours: large.first, peer: small.first, peerName: "the same, where each join has an instance", goal: 12, rounds: 1},
+		{name: "sweep", unit: "ms", ours: first, peer: small.first, peerName: "the same, where each join has an instance", goal: 12, rounds: 1},
 		{name: "sweep-idle", unit: "ms", ours: large.again, peer: small.again, peerName: "the same, with nothing left to do", goal: 12, rounds: 5},
-		{name: "server-edit", unit: "ms", ours: large.edit, peer: small.edit, peerName: "one bare edit of an instance, on each of those servers"},
+		{name: "server-read", unit: "ms", ours: large.read, peer: small.read, peerName: "one bare reading of an instance, on each of those servers"},
+		{name: "sweep-revoke", unit: "ms", ours: large.revoke, peer: small.revoke, peerName: "the same, with --revoke-orphans", rounds: 1},
+		{name: "server-revoke", unit: "ms", ours: large.distrust, peer: small.distrust, peerName: "one bare removal of a certificate, on each of those servers"},
 	}
 }
 
@@ -65,17 +69,22 @@ type sweepBench struct {
 	pending  *lab.Instance
 	server   *lab.Server
 	operator *lab.Machine
+	// want is how many joins of each state the next sweep must find.
+	want map[string]int
 }
 
-func (b *sweepBench) first(t lab.T) float64 {
+func (b *sweepBench) fill(t lab.T) {
+	if b.server != nil {
+		return
+	}
 	b.server = lab.StartServer(t, lab.LXD)
 	b.operator = b.server.NewOperator(t)
 	states := []string{"pending", "expired", "joined", "orphaned"}
-	want := map[string]int{}
+	b.want = map[string]int{}
 	var instances []*lab.Instance
 	for i := range b.joins {
 		state, ttl := states[i%len(states)], "2h"
-		if want[state]++; state == "expired" {
+		if b.want[state]++; state == "expired" {
 			ttl = "1s"
 		}
 		instances = append(instances, b.server.NewInstance(t))
@@ -92,23 +101,46 @@ func (b *sweepBench) first(t lab.T) float64 {
 			b.server.Call(t, http.MethodDelete, instance.Path(), nil, nil)
 		}
 	}
-	return b.sweep(t, want)
+}
+
+func (b *sweepBench) first(t lab.T) float64 {
+	b.fill(t)
+	took := b.sweep(t)
+	delete(b.want, "expired")
+	return took
+}
+
+// ready is for a row that is run without the one before it.
+func (b *sweepBench) ready(t lab.T) {
+	if b.server == nil {
+		b.first(t)
+	}
 }
 
 func (b *sweepBench) again(t lab.T) float64 {
-	if b.server == nil {
-		b.first(t)
-	}
-	return b.sweep(t, map[string]int{"pending": (b.joins + 3) / 4, "joined": (b.joins + 1) / 4})
+	b.ready(t)
+	return b.sweep(t)
 }
 
-// edit involves no tokenjoin, and shows how the server's own cost grows.
-func (b *sweepBench) edit(t lab.T) float64 {
-	if b.server == nil {
-		b.first(t)
-	}
+func (b *sweepBench) revoke(t lab.T) float64 {
+	b.ready(t)
+	return b.sweep(t, "--revoke-orphans")
+}
+
+// distrust and read involve no tokenjoin, and show how the server's own cost grows.
+func (b *sweepBench) distrust(t lab.T) float64 {
+	b.ready(t)
+	pair := lab.NewKeyPair(t, time.Now().Add(-time.Hour))
+	b.server.Trust(t, pair)
+	path, began := "/1.0/certificates/"+pair.Fingerprint(t), time.Now()
+	b.server.Call(t, http.MethodDelete, path, nil, nil)
+	return milliseconds(time.Since(began))
+}
+
+func (b *sweepBench) read(t lab.T) float64 {
+	b.ready(t)
 	began := time.Now()
-	b.pending.Set(t, "user.edit", lab.UniqueName("value"))
+	b.pending.Record(t)
 	return milliseconds(time.Since(began))
 }
 
@@ -125,20 +157,21 @@ func sweepTokens(joins int) sample {
 			lab.Exec(t, b.operator.Command("mint", "lxd", "--name", lab.UniqueName("client"), "--ttl", ttl)).Expect(t, 0)
 		}
 		time.Sleep(time.Second)
-		return b.sweep(t, map[string]int{"expired": joins / 2, "pending": joins - joins/2})
+		b.want = map[string]int{"expired": joins / 2, "pending": joins - joins/2}
+		return b.sweep(t)
 	}
 }
 
-func (b *sweepBench) sweep(t lab.T, want map[string]int) float64 {
-	result := lab.Exec(t, b.operator.Command("sweep", "lxd", "--revoke-orphans", "--json")).Expect(t, 0)
+func (b *sweepBench) sweep(t lab.T, flags ...string) float64 {
+	result := lab.Exec(t, b.operator.Command(append([]string{"sweep", "lxd", "--json"}, flags...)...)).Expect(t, 0)
 	var report struct{ Joins []struct{ State string } }
 	lab.Must(t, json.Unmarshal([]byte(result.Stdout), &report))
 	got := map[string]int{}
 	for _, j := range report.Joins {
 		got[j.State]++
 	}
-	if !maps.Equal(got, want) {
-		t.Fatalf("the sweep found %v, want %v", got, want)
+	if !maps.Equal(got, b.want) {
+		t.Fatalf("the sweep found %v, want %v", got, b.want)
 	}
 	return milliseconds(result.Elapsed)
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -233,6 +234,25 @@ func TestLXDSweepForgetsNoTokenThatExpiresMeanwhile(t *testing.T) {
 	slow.sweep(t)
 	h.sweep(t)
 	h.wantContents(t, before)
+}
+
+func TestLXDSweepUnsetsAKeyThatAnotherEditPutsBack(t *testing.T) {
+	onOwnHost(t, func(t *testing.T, h lxdHost) {
+		instance := h.NewInstance(t)
+		h.mintInto(t, instance, "--ttl=1s")
+		text := instance.Get(t, tokenKey)
+		time.Sleep(time.Second)
+		var putBack atomic.Bool
+		far := h.through(t, func(*http.Request) {
+			if instance.Get(t, tokenKey) == "" && putBack.CompareAndSwap(false, true) {
+				instance.Set(t, tokenKey, text)
+			}
+		})
+		if row := far.sweep(t)[instance.Name]; !putBack.Load() || !strings.HasSuffix(row.Action, "remove the record") {
+			t.Errorf("put back: %v, and the sweep says %+v", putBack.Load(), row)
+		}
+		wantKeyGone(t, instance, tokenKey)
+	})
 }
 
 func TestLXDMintAndSweepInACluster(t *testing.T) {
