@@ -26,8 +26,9 @@ install-provider: provider
 
 # Narrow it with TEST, as in: make test TEST='-run Contract/incus ./test/e2e'
 TEST ?= ./...
+# A test often waits for its servers, so one more runs at a time than there are cores.
 test: build test-setup
-	$(LAB) go test -count=1 -timeout 30m $(TEST)
+	$(LAB) go test -count=1 -parallel $$(($$(nproc) + 1)) -timeout 30m $(TEST)
 
 test-setup:
 	scripts/setup-lab.sh
