@@ -11,7 +11,8 @@ resource "tokenjoin_lxd_join" "maas" {
   restricted = true
   projects   = [local.project]
 
-  # The container may not edit itself, so the wait is what takes the spent token out of its config.
+  # The container may not edit itself, so the wait is what takes the spent token out of its config,
+  # before lxd_instance can read it into the state.
   wait    = true
   ttl     = "20m"
   timeout = "20m"

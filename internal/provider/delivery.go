@@ -47,7 +47,7 @@ func deliveryAttributes() map[string]schema.Attribute {
 		"join":                fixedText("The guest's name for this join, where it has several.", check(config.CheckName)),
 		"key":                 fixedText("The instance key, in place of the join's own.", needsInstance, stringvalidator.ConflictsWith(path.MatchRoot("join"))),
 		"ttl":                 text("How long a new token can be spent. Default: 10m.", check(checkDuration)),
-		"wait":                schema.BoolAttribute{Optional: true, Description: "Finish creating only once the guest has joined."},
+		"wait":                schema.BoolAttribute{Optional: true, Description: "Finish creating only once the guest has joined, and its key is removed. Set it for an lxd_instance, which would read the token into the state."},
 		"timeout":             timeout(),
 		"triggers":            triggers(),
 		"expires_at":          result("When the token runs out, if it is not spent."),

@@ -11,25 +11,20 @@ import (
 	"github.com/tokenjoin/tokenjoin/test/manual"
 )
 
-// hclExamples applies each of the manual's HCL examples. terraform_data stands in for other providers' resources.
+// hclExamples applies each of the manual's HCL examples. terraform_data or a variable stands in for another provider's resource.
 var hclExamples = map[string]func(t *testing.T, e manual.Example){
 	"docs/terraform.md: terraform {": func(t *testing.T, e manual.Example) {
 		h := startHost(t)
 		instance := h.NewInstanceIn(t, "default", "maas")
 		lab.WriteFile(t, filepath.Join(h.tofu.Dir, "main.tf"), e.Text)
 		h.tofu.Run(t, "init").Expect(t, 0)
-		apply := lab.Start(t, h.tofu.Command(t, "apply", "-auto-approve"))
-		awaitKey(t, instance, apply)
-		boot(t, instance)
-		wantSaid(t, apply.Wait(t).Expect(t, 0), "1 added")
+		wantSaid(t, h.applyAndBoot(t, instance), "1 added")
 	},
 	`docs/terraform.md: resource "tokenjoin_lxd_join"`: func(t *testing.T, e manual.Example) {
 		h := startHost(t)
-		h.NewInstanceIn(t, "default", "maas")
-		hcl := strings.Replace(e.Text, "lxd_instance.maas.mac_address", "terraform_data.maas.output", 1)
-		h.tofu.Write(t, "%s\nresource \"terraform_data\" \"maas\" { input = 1 }", hcl)
-		h.tofu.Apply(t).Expect(t, 0)
-		wantSaid(t, h.tofu.Plan(t, "-replace=terraform_data.maas").Expect(t, hasChanges), "tokenjoin_lxd_join.maas will be replaced")
+		h.tofu.Write(t, "%s\nvariable \"maas\" {\ntype = map(string)\ndefault = { name = \"maas\", image = \"old\" }\n}", strings.ReplaceAll(e.Text, "lxd_instance.", "var."))
+		h.applyAndBoot(t, h.NewInstanceIn(t, "default", "maas"))
+		wantSaid(t, h.tofu.Plan(t, `-var=maas={ name = "maas", image = "new" }`).Expect(t, hasChanges), "tokenjoin_lxd_join.maas must be replaced")
 	},
 	`docs/terraform.md: resource "tokenjoin_consul_ticket"`: func(t *testing.T, e manual.Example) {
 		c := lab.StartConsul(t, lab.ConsulOptions{Servers: 1})

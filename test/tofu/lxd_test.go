@@ -60,6 +60,15 @@ func awaitKey(t *testing.T, instance *lab.Instance, apply *lab.Process) (token s
 	return token
 }
 
+// applyAndBoot is for a join that waits.
+func (h host) applyAndBoot(t *testing.T, instance *lab.Instance) lab.Result {
+	t.Helper()
+	apply := lab.Start(t, h.tofu.Command(t, "apply", "-auto-approve"))
+	awaitKey(t, instance, apply)
+	boot(t, instance)
+	return apply.Wait(t).Expect(t, 0)
+}
+
 func wantNoKey(t *testing.T, instances ...*lab.Instance) {
 	t.Helper()
 	for _, instance := range instances {
@@ -140,10 +149,7 @@ func TestLXDJoinWaitsOverARemote(t *testing.T) {
 	h.declare(t, instance, fmt.Sprintf("remote = \"far\"\nname = \"maas\"\nprojects = [%q]\naddresses = [%q]\nwait = true", project, h.Address))
 	lab.WriteFile(t, filepath.Join(h.tofu.Dir, "provider.tf"), fmt.Sprintf(`provider "tokenjoin" { lxd = { config_dir = %q } }`, conf))
 
-	apply := lab.Start(t, h.tofu.Command(t, "apply", "-auto-approve"))
-	awaitKey(t, instance, apply)
-	boot(t, instance)
-	apply.Wait(t).Expect(t, 0)
+	h.applyAndBoot(t, instance)
 	wantNoKey(t, instance)
 	var granted struct {
 		Restricted bool
