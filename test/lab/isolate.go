@@ -93,7 +93,7 @@ func privateFolders() error {
 }
 
 func privateDev() error {
-	kept := []string{"null", "zero", "full", "random", "urandom", "tty", "fd", "stdin", "stdout", "stderr"}
+	kept := []string{"null", "zero", "full", "random", "urandom", "tty", "net", "fd", "stdin", "stdout", "stderr"}
 	if err := rebuild("/dev", func(name string) bool { return slices.Contains(kept, name) }); err != nil {
 		return err
 	}
