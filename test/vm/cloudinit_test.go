@@ -14,7 +14,7 @@ import (
 // In each of these, the ways of joining that are not under test are masked or left unused.
 
 func TestUnitJoinsOnFirstBootAndSoDoesACopy(t *testing.T) {
-	eachCloudInit(t, "unit", func(t *testing.T, name, image string) {
+	eachCloudInit(t, "unit", vm.CloudInit22, func(t *testing.T, name, image string) {
 		k := mintBoth(t, name)
 		c := machine{
 			name: name, image: image,
@@ -72,7 +72,7 @@ func TestUnitJoinsOnFirstBootAndSoDoesACopy(t *testing.T) {
 
 // The user-data is a gzipped NoCloud seed, with one token compressed once more inside it.
 func TestRuncmdJoinsOnFirstBoot(t *testing.T) {
-	eachCloudInit(t, "runcmd", func(t *testing.T, name, image string) {
+	eachCloudInit(t, "runcmd", vm.CloudInit25, func(t *testing.T, name, image string) {
 		k := mintBoth(t, name)
 		userData := strings.Replace(k.example(t, "files.yaml"), "content: "+k.consul, "encoding: gz+b64\n    content: "+packed(k.consul), 1) +
 			canaryFile +
@@ -98,7 +98,7 @@ func TestRuncmdJoinsOnFirstBoot(t *testing.T) {
 }
 
 func TestModuleJoinsOnFirstBoot(t *testing.T) {
-	eachCloudInit(t, "module", func(t *testing.T, name, image string) {
+	eachCloudInit(t, "module", vm.CloudInit22, func(t *testing.T, name, image string) {
 		k := mintBoth(t, name)
 		userData := k.example(t, "block.yaml") + "runcmd: ['ls " + consulTokenFile + " >/srv/seen']\nwrite_files:\n" + canaryFile
 		c := machine{name: name, image: image, masked: []string{joinUnit}, keys: map[string]string{userDataKey: userData}}.create(t)

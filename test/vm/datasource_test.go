@@ -15,7 +15,7 @@ const (
 )
 
 func TestDatasourceJoinsOnFirstBoot(t *testing.T) {
-	eachCloudInit(t, "source", func(t *testing.T, name, image string) {
+	eachCloudInit(t, "source", vm.CloudInit25, func(t *testing.T, name, image string) {
 		k := mintBoth(t, name)
 		c := machine{
 			name: name, image: image, masked: []string{joinUnit, redactUnit},
@@ -43,7 +43,7 @@ func TestDatasourceJoinsOnFirstBoot(t *testing.T) {
 
 // The servers come back only once the datasource has given up, and the unit and runcmd are both trying.
 func TestFailedJoinInTheDatasourceCostsNothing(t *testing.T) {
-	eachCloudInit(t, "failing", func(t *testing.T, name, image string) {
+	eachCloudInit(t, "failing", vm.CloudInit22, func(t *testing.T, name, image string) {
 		k := mintBoth(t, name)
 		userData := "#cloud-config\nssh_authorized_keys: [" + sshKey + "]\n" +
 			"runcmd: [touch /run/runcmd-began, tokenjoin]\nwrite_files:\n" + canaryFile
@@ -78,7 +78,7 @@ func TestFailedJoinInTheDatasourceCostsNothing(t *testing.T) {
 }
 
 func TestDatasourceWithNoTokenIsThePlatformsOwn(t *testing.T) {
-	eachCloudInit(t, "idle", func(t *testing.T, name, image string) {
+	eachCloudInit(t, "idle", vm.CloudInit25, func(t *testing.T, name, image string) {
 		c := machine{
 			name: name, image: image,
 			keys: map[string]string{
