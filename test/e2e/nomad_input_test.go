@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -165,6 +166,18 @@ func TestNomadWithoutALeader(t *testing.T) {
 	n.Servers[1].Start(t)
 	run.Wait(t).Expect(t, 0)
 	m.Status(t, "--verify").Expect(t, 0)
+}
+
+// A follower hears of a new token some tens of milliseconds after the leader has answered.
+func TestNomadMintWithATokenThatTheServerHasYetToHearOf(t *testing.T) {
+	n := startNomadCluster(t, lab.NomadOptions{Servers: 3})
+	for _, server := range slices.Repeat(n.Servers, 3) {
+		var token struct{ SecretID string }
+		n.Call(t, http.MethodPost, "/v1/acl/token", map[string]string{"Type": "management"}, &token)
+		mint := n.Tokenjoin("mint", "nomad", "--policy", n.policy)
+		mint.Env = append(mint.Env, "NOMAD_ADDR=https://"+server.HTTPS(), "NOMAD_TOKEN="+token.SecretID)
+		lab.Exec(t, mint).Expect(t, 0)
+	}
 }
 
 func TestNomadThatWantsAClientCertificate(t *testing.T) {
