@@ -108,13 +108,11 @@ func (o *Operator) oneTime(ctx context.Context, req MintRequest, t *ticket.Ticke
 			return err
 		}
 	}
-	var self struct {
-		Member struct{ Tags struct{ Region string } }
-	}
-	if err := o.do(ctx, o.api, http.MethodGet, "/v1/agent/self", nil, &self); err != nil {
+	region, err := o.agentRegion(ctx)
+	if err != nil {
 		return err
 	}
-	t.Mode, t.Name, t.Realm = modeReceipt, req.Name, cmp.Or(o.api.region, self.Member.Tags.Region)
+	t.Mode, t.Name, t.Realm = modeReceipt, req.Name, cmp.Or(o.api.region, region)
 	keys, err := o.signingKeys(ctx)
 	if err != nil {
 		return err

@@ -5,8 +5,10 @@ import (
 	"context"
 	"crypto/x509"
 	"log/slog"
+	"net/http"
 	"strings"
 
+	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/operator"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 	"github.com/tokenjoin/tokenjoin/internal/rest"
@@ -49,4 +51,26 @@ func (o *Operator) patiently(ctx context.Context, request func() error) error {
 
 func (o *Operator) do(ctx context.Context, a api, method, path string, in, out any) error {
 	return o.patiently(ctx, func() error { return a.do(ctx, method, path, in, out) })
+}
+
+// agentRegion asks the operator's own agent. That checks the token by itself, where any other request has the
+// leader do so, and may be behind: it is asked again if the leader knows ours as a management token.
+func (o *Operator) agentRegion(ctx context.Context) (string, error) {
+	var self struct {
+		Member struct{ Tags struct{ Region string } }
+	}
+	err := o.patiently(ctx, func() error {
+		err := o.api.do(ctx, http.MethodGet, "/v1/agent/self", nil, &self)
+		if !denied(err) {
+			return err
+		}
+		var ours aclToken
+		if again := o.api.do(ctx, http.MethodGet, "/v1/acl/token/self", nil, &ours); fault.IsTemporary(again) {
+			return again
+		} else if ours.Type != management {
+			return err
+		}
+		return fault.New(fault.Unreachable, "%s is still catching up with the cluster", o.api.client.Address).Next("run again")
+	})
+	return self.Member.Tags.Region, err
 }
