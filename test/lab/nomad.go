@@ -166,8 +166,25 @@ func StartNomad(t T, options NomadOptions) *Nomad {
 		var token struct{ SecretID string }
 		n.Call(t, http.MethodPost, "/v1/acl/bootstrap", nil, &token)
 		n.Management = token.SecretID
+		n.awaitFollowers(t)
 	}
 	return n
+}
+
+// awaitFollowers waits until every server knows the management token and all its peers. A server answers for
+// both from its own state, which lags the leader's.
+func (n *Nomad) awaitFollowers(t T) {
+	t.Helper()
+	for _, s := range n.Servers {
+		Eventually(t, func() error {
+			var pool struct{ Members []any }
+			reply, err := n.exchange(s, n.Management, http.MethodGet, "/v1/agent/members", nil)
+			if err = cmp.Or(err, reply.decode(&pool)); err == nil && len(pool.Members) != len(n.Servers) {
+				err = fmt.Errorf("%s knows %d servers", s.IP, len(pool.Members))
+			}
+			return err
+		})
+	}
 }
 
 // AwaitReady waits until every running server has a leader, and the key with which tokens are signed.
