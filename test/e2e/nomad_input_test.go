@@ -171,13 +171,18 @@ func TestNomadWithoutALeader(t *testing.T) {
 // A follower hears of a new token some tens of milliseconds after the leader has answered.
 func TestNomadMintWithATokenThatTheServerHasYetToHearOf(t *testing.T) {
 	n := startNomadCluster(t, lab.NomadOptions{Servers: 3})
-	for _, server := range slices.Repeat(n.Servers, 3) {
+	mintAs := func(request map[string]any, server *lab.NomadServer) lab.Result {
 		var token struct{ SecretID string }
-		n.Call(t, http.MethodPost, "/v1/acl/token", map[string]string{"Type": "management"}, &token)
+		n.Call(t, http.MethodPost, "/v1/acl/token", request, &token)
 		mint := n.Tokenjoin("mint", "nomad", "--policy", n.policy)
 		mint.Env = append(mint.Env, "NOMAD_ADDR=https://"+server.HTTPS(), "NOMAD_TOKEN="+token.SecretID)
-		lab.Exec(t, mint).Expect(t, 0)
+		return lab.Exec(t, mint)
 	}
+	for _, server := range slices.Repeat(n.Servers, 3) {
+		mintAs(map[string]any{"Type": "management"}, server).Expect(t, 0)
+	}
+	// No wait would help a token that lacks the rights.
+	wantFailure(t, mintAs(map[string]any{"Type": "client", "Policies": []string{n.policy}}, n.Servers[0]), exitRefused, "NOMAD_TOKEN")
 }
 
 func TestNomadThatWantsAClientCertificate(t *testing.T) {
