@@ -8,7 +8,9 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/tokenjoin/tokenjoin/test/lab"
 )
@@ -86,6 +88,24 @@ func TestLeaveKilledAtEachStep(t *testing.T) {
 				return
 			}
 		}
+	})
+}
+
+// A server deletes a certificate first, and reloads the list of whom it trusts after. The rerun of a leave that
+// was killed can come in between.
+func TestLeaveWhileTheServerStillTrustsADeletedCertificate(t *testing.T) {
+	onEachFlavor(t, func(t *testing.T, flavor lab.Flavor) {
+		s := lab.StartServer(t, flavor)
+		m := lxdTarget{s, s.Address, func(t *testing.T) lab.Token { return s.Mint(t) }, flavor}.newMember(t, s.Address)
+		s.Call(t, http.MethodPost, "/internal/sql", map[string]string{"database": "global", "query": "DELETE FROM certificates"}, nil)
+		const moreThanAPlainLeaveSends = 10
+		reload := sync.OnceFunc(func() { s.Trust(t, lab.NewKeyPair(t, time.Now())) })
+		run := lab.Trace{After: func(steps []lab.Step) {
+			if (lab.Traced{Steps: steps}).Count("send") >= moreThanAPlainLeaveSends {
+				reload()
+			}
+		}}.Run(t, tending(m.Machine, "leave"))
+		m.wantGone(t, run.Result)
 	})
 }
 
