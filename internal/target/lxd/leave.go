@@ -70,27 +70,48 @@ func (s *session) Revoke(ctx context.Context, attempt *journal.Attempt) (left []
 		if s.link, err = s.connect(ctx, s.addresses(m), m.Fingerprint, pair); err != nil {
 			return nil, err
 		}
-		if err := s.link.deleteSelf(ctx); err != nil {
+		if kept, err := s.link.deleteSelf(ctx); err != nil {
 			return nil, err
-		}
-		if s.link.trusted() {
+		} else if kept {
 			left = append(left, m.removal(pair, "the server does not let this client remove its own certificate"))
 		}
 	}
 	return left, nil
 }
 
-// deleteSelf ends with the server's word on whether it still trusts us.
-func (l *link) deleteSelf(ctx context.Context) error {
+// deleteSelf reports whether the server keeps our certificate all the same.
+func (l *link) deleteSelf(ctx context.Context) (kept bool, err error) {
 	if !l.trusted() {
-		return nil
+		return false, nil
 	}
-	err := query(ctx, l.Client, http.MethodDelete, l.certificatePath(), nil, nil)
+	err = query(ctx, l.Client, http.MethodDelete, l.certificatePath(), nil, nil)
 	if l.mayBeIdentity(err) {
 		err = query(ctx, l.Client, http.MethodDelete, l.identityPath(), nil, nil)
 	}
-	if err != nil && !denied(err) && status(err) != http.StatusBadRequest {
-		return l.failure(err)
+	switch status(err) {
+	case http.StatusNotFound:
+		return l.staysTrusted(ctx)
+	case http.StatusForbidden, http.StatusBadRequest:
+		err = l.refresh(ctx)
+		return l.trusted(), err
 	}
-	return l.refresh(ctx)
+	if err != nil {
+		return false, l.failure(err)
+	}
+	return false, nil
+}
+
+// staysTrusted tells a certificate that the server hides from one that an earlier request of ours has deleted. It
+// goes on trusting that one until it has reloaded them all.
+func (l *link) staysTrusted(ctx context.Context) (bool, error) {
+	const looks = 20
+	for range looks {
+		if err := l.refresh(ctx); err != nil || !l.trusted() {
+			return false, err
+		}
+		if err := pause(ctx, landing/looks); err != nil {
+			return false, err
+		}
+	}
+	return true, nil
 }
