@@ -14,12 +14,14 @@ const tokenKey = "user.tokenjoin.token"
 
 func operatorScenarios(joins int) []scenario {
 	b, large, small := &mintBench{}, &sweepBench{joins: joins}, &sweepBench{joins: joins / 10}
-	// The two sweeps follow each other at once, since the speed of a shared machine drifts.
-	first := func(t lab.T) float64 { small.fill(t); return large.first(t) }
+	first := &bracket{large: large, small: []*sweepBench{small}}
+	for range 5 {
+		first.small = append(first.small, &sweepBench{joins: small.joins})
+	}
 	return []scenario{
 		{name: "mint", unit: "ms", ours: b.ours, peer: b.stock, peerName: "lxc config trust add, then lxc config set", goal: 1},
 		{name: "sweep-tokens", unit: "ms", ours: sweepTokens(joins), peer: sweepTokens(joins / 10), peerName: "a sweep of a tenth as many joins", goal: 12, rounds: 1},
-		{name: "sweep", unit: "ms", ours: first, peer: small.first, peerName: "the same, where each join has an instance", goal: 12, rounds: 1},
+		{name: "sweep", unit: "ms", ours: first.ours, peer: first.peer, peerName: "the same, where each join has an instance", goal: 12, rounds: 1},
 		{name: "sweep-idle", unit: "ms", ours: large.again, peer: small.again, peerName: "the same, with nothing left to do", goal: 12, rounds: 5},
 		{name: "server-read", unit: "ms", ours: large.read, peer: small.read, peerName: "one bare reading of an instance, on each of those servers"},
 		{name: "sweep-revoke", unit: "ms", ours: large.revoke, peer: small.revoke, peerName: "the same, with --revoke-orphans", rounds: 1},
@@ -109,6 +111,33 @@ func (b *sweepBench) first(t lab.T) float64 {
 	delete(b.want, "expired")
 	return took
 }
+
+// bracket times one large sweep amid several small ones. The speed of a shared machine drifts, and a single sweep
+// of a few seconds can be a fifth off.
+type bracket struct {
+	large *sweepBench
+	small []*sweepBench
+	took  []float64
+}
+
+func (b *bracket) ours(t lab.T) (took float64) {
+	b.large.fill(t)
+	for _, small := range b.small {
+		small.fill(t)
+	}
+	for i, small := range b.small {
+		if i == len(b.small)/2 {
+			took = b.large.first(t)
+		}
+		b.took = append(b.took, small.first(t))
+	}
+	for _, spare := range b.small[1:] {
+		spare.server.Stop()
+	}
+	return took
+}
+
+func (b *bracket) peer(lab.T) float64 { return median(b.took) }
 
 // ready is for a row that is run without the one before it.
 func (b *sweepBench) ready(t lab.T) {
