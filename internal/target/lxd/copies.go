@@ -22,6 +22,9 @@ type sighting struct {
 	fixed *operator.Copy
 }
 
+// is reports whether a key's value is the token that was seen.
+func (s sighting) is(value string) bool { return paste.Token(value) == s.text }
+
 // sightings lists the tokens in every instance, snapshot and profile.
 func (o *Operator) sightings(ctx context.Context, instances []*api.Instance) ([]sighting, error) {
 	var found []sighting

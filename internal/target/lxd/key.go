@@ -152,6 +152,30 @@ func (o *Operator) unsetKey(ctx context.Context, p Place, dead func(text string)
 		Next("run `%s`", o.command(p.Project, "config", "unset", o.at(p.Instance), p.Key))
 }
 
+// unsetMany makes one try at each key, and returns those that a listing then shows to be gone. The rest are for
+// unsetKey, which insists, and says why it fails.
+func (o *Operator) unsetMany(ctx context.Context, keys []sighting) map[sighting]bool {
+	for _, k := range keys {
+		if inst, err := readInstance(ctx, o.client, k.Project, k.Instance); err == nil && k.is(inst.Config[k.Key]) {
+			_, _ = o.edit(ctx, inst, k.Key, "", 0)
+		}
+	}
+	instances, err := o.instances(ctx)
+	if err != nil {
+		return nil
+	}
+	listed, gone := map[[2]string]*api.Instance{}, map[sighting]bool{}
+	for _, inst := range instances {
+		listed[[2]string{inst.Project, inst.Name}] = inst
+	}
+	for _, k := range keys {
+		// An instance whose cluster member is down is listed with no time, and no keys.
+		inst := listed[[2]string{k.Project, k.Instance}]
+		gone[k] = inst != nil && !inst.CreatedAt.IsZero() && !k.is(inst.Config[k.Key])
+	}
+	return gone
+}
+
 // contend keeps editors that have collided from colliding again.
 func contend(ctx context.Context, try int) error {
 	if try == 0 {

@@ -1,6 +1,7 @@
 package lxd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,40 +12,50 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/operator"
-	"github.com/tokenjoin/tokenjoin/internal/paste"
 )
 
 // row is one line of the report, and the work behind it.
 type row struct {
 	*sweep
 	operator.Join
-	actions []string
+	steps []step
+	// keys are those that the steps unset, and strikes says that they end by removing the entry.
+	keys    []sighting
+	strikes bool
 	err     error
 }
 
-// act takes one step, unless this is a dry run or an earlier step has failed.
-func (r *row) act(what string, step func() error) {
-	if r.err != nil {
-		return
-	}
-	if !r.DryRun {
-		if err := step(); errors.Is(err, errOvertaken) {
-			what = "none: it changed during the sweep"
+// step is something to do, and what the report says of it, if anything. One with nothing to do is a remark.
+type step struct {
+	what string
+	do   func() error
+}
+
+func (r *row) plan(what string, do func() error) { r.steps = append(r.steps, step{what, do}) }
+
+// carryOut takes the steps until one fails, and after that only reports the remarks. A dry run takes none.
+func (r *row) carryOut() {
+	var actions []string
+	var failure error
+	for _, s := range r.steps {
+		var err error
+		if s.do != nil && failure != nil {
+			continue
+		} else if s.do != nil && !r.DryRun {
+			err = s.do()
+		}
+		if errors.Is(err, errOvertaken) {
+			actions = append(actions, "none: it changed during the sweep")
 		} else if err != nil {
-			r.err, what = fmt.Errorf("%s: %w", r.Name, err), "FAILED to "+what
+			failure, actions = fmt.Errorf("%s: %w", r.Name, err), append(actions, "FAILED to "+s.what)
+		} else if s.what != "" {
+			actions = append(actions, s.what)
 		}
 	}
-	if what != "" {
-		r.actions = append(r.actions, what)
-	}
+	r.Action, r.err = strings.Join(actions, "; "), cmp.Or(r.err, failure)
 }
 
-func (r *row) finish() operator.Join {
-	r.Action = strings.Join(r.actions, "; ")
-	return r.Join
-}
-
-// judge deals with a name's latest entry. cancelled says that the sweep has ended its token.
+// judge plans for a name's latest entry. cancelled says that the sweep has ended its token.
 func (r *row) judge(ctx context.Context, e *entry, cancelled bool) {
 	inst := r.homeOf(e)
 	if inst != nil {
@@ -62,18 +73,18 @@ func (r *row) judge(ctx context.Context, e *entry, cancelled bool) {
 		r.joined(ctx, e, r.copiesOf(all...))
 	case r.spared[e]:
 		if r.State = operator.Pending; state == operator.Pending && e.Operation != "" && holds(e.Earlier...) {
-			r.act("deliver the token that replaces a lost one", func() error { return r.deliver(ctx, e, inst, r.trust.vouchersOf(e)[0]) })
+			r.plan("deliver the token that replaces a lost one", func() error { return r.deliver(ctx, e, inst, r.trust.vouchersOf(e)[0]) })
 		}
 	case !cancelled && e.Digest != "" && e.Fingerprint == "" && r.trust.now.Before(e.Expires) && holds(all...) &&
 		len(r.trust.named[e.Name]) == 0 && r.trust.stranger(e.Name, e) == nil && r.restarted(ctx, e):
 		r.State = operator.Pending
-		r.act("replace the token, which a restart lost", func() error { return r.replace(ctx, e, inst) })
+		r.plan("replace the token, which a restart lost", func() error { return r.replace(ctx, e, inst) })
 	default:
 		if r.State = operator.Expired; r.orphaned(e) && r.trust.now.Before(e.Expires) {
 			r.State = operator.Orphaned
 		}
 		if cancelled {
-			r.actions = append(r.actions, "cancel the token")
+			r.plan("cancel the token", nil)
 		}
 		// The key of an instance whose cluster member is down can be neither read nor unset.
 		if inst == nil || !inst.CreatedAt.IsZero() {
@@ -86,17 +97,17 @@ func (r *row) joined(ctx context.Context, e *entry, copies []sighting) {
 	admitted := r.trust.admitted(e)
 	if r.State = operator.Joined; r.orphaned(e) {
 		if r.State = operator.Orphaned; r.RevokeOrphans {
-			r.act("revoke the certificate, since the instance is gone", func() error { return r.distrust(ctx, admitted) })
+			r.plan("revoke the certificate, since the instance is gone", func() error { return r.distrust(ctx, admitted) })
 			r.retire(ctx, e, copies)
 			return
 		}
 	}
 	r.clear(ctx, copies)
 	if len(admitted) == 1 {
-		r.act("", func() error { return r.pin(ctx, e, admitted[0]) })
+		r.plan("", func() error { return r.pin(ctx, e, admitted[0]) })
 	} else if e.Fingerprint == "" {
 		// By now the second may as well be one that an administrator has added under the same name.
-		r.actions = append(r.actions, fmt.Sprintf("none: %d CLIENTS HAVE THIS NAME", len(admitted)))
+		r.plan(fmt.Sprintf("none: %d CLIENTS HAVE THIS NAME", len(admitted)), nil)
 		r.err = fault.New(fault.Refused, "%w", spentTwice(e.Name, admitted)).
 			Next("remove the wrong ones with `%s`, or revoke all and start again with `tokenjoin mint lxd --replace`", r.command("", "config", "trust", "remove", r.at("FINGERPRINT")))
 	}
@@ -105,10 +116,15 @@ func (r *row) joined(ctx context.Context, e *entry, copies []sighting) {
 // retire removes an entry that has neither token nor client. It stays while it is the only way to recognise a copy.
 func (r *row) retire(ctx context.Context, e *entry, copies []sighting) {
 	if r.clear(ctx, copies); len(r.Copies) == 0 {
-		r.act("remove the record", func() error { return r.strike(ctx, e) })
+		r.drop(ctx, "remove the record", e)
 	} else {
-		r.act("", func() error { return r.pin(ctx, e, nobody) })
+		r.plan("", func() error { return r.pin(ctx, e, nobody) })
 	}
+}
+
+func (r *row) drop(ctx context.Context, what string, e *entry) {
+	r.strikes = true
+	r.plan(what, func() error { return r.strike(ctx, e) })
 }
 
 // clear removes a dead token from instances, and reports where else it is.
@@ -118,8 +134,12 @@ func (r *row) clear(ctx context.Context, copies []sighting) {
 			r.Copies = append(r.Copies, *c.fixed)
 			continue
 		}
-		r.act("unset "+c.Key+" of "+label(c.Project, c.Instance), func() error {
-			return r.unsetKey(ctx, c.Place, func(text string) bool { return paste.Token(text) == c.text })
+		r.keys = append(r.keys, c)
+		r.plan("unset "+c.Key+" of "+label(c.Project, c.Instance), func() error {
+			if r.gone[c] {
+				return nil
+			}
+			return r.unsetKey(ctx, c.Place, c.is)
 		})
 	}
 }

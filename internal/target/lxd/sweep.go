@@ -35,6 +35,8 @@ type sweep struct {
 	tickets []sighting
 	// spared are the entries that were pending when the sweep chose what to end. It leaves them so, unless they join.
 	spared map[*entry]bool
+	// gone are the copies that have been unset and read back together.
+	gone map[sighting]bool
 }
 
 // Sweep reports on every join that tokenjoin has minted for, and removes what is left of spent and dead tokens.
@@ -63,30 +65,53 @@ func (o *Operator) Sweep(ctx context.Context, req SweepRequest) ([]operator.Join
 			return nil, err
 		}
 	}
-	var joins []operator.Join
-	var failure error
+	var rows []*row
 	for i, e := range entries {
 		row := &row{sweep: s, Join: operator.Join{Kind: kind, Name: e.Name, Expires: e.Expires}}
 		if i+1 < len(entries) && entries[i+1].Name == e.Name && !s.spared[e] {
 			row.State = operator.Expired
-			row.act("remove the record of an earlier token", func() error { return s.strike(ctx, e) })
+			row.drop(ctx, "remove the record of an earlier token", e)
 		} else {
 			row.judge(ctx, e, doomed[e])
 		}
-		joins, failure = append(joins, row.finish()), cmp.Or(failure, row.err)
+		rows = append(rows, row)
 	}
 	for _, found := range s.tickets {
 		if j, ok := s.Judge(ctx, secret.New(found.text), s.trust.now); ok && (j.State == operator.Joined || j.State == operator.Expired) {
 			row := &row{sweep: s, Join: j}
 			row.Name, row.Instance = cmp.Or(j.Name, found.Instance), label(found.Project, found.Instance)
 			row.clear(ctx, []sighting{found})
-			joins, failure = append(joins, row.finish()), cmp.Or(failure, row.err)
+			rows = append(rows, row)
 		}
 	}
+	// Every entry slows the server's work on an instance, so those that can go, go first.
+	s.work(ctx, slices.DeleteFunc(slices.Clone(rows), func(r *row) bool { return !r.strikes }))
+	s.work(ctx, slices.DeleteFunc(slices.Clone(rows), func(r *row) bool { return r.strikes }))
 	if !s.DryRun {
 		s.closeLedger(ctx)
 	}
+	var joins []operator.Join
+	var failure error
+	for _, r := range rows {
+		joins, failure = append(joins, r.Join), cmp.Or(failure, r.err)
+	}
 	return joins, failure
+}
+
+// manyKeys is about where one listing of all instances costs less than reading each key back.
+const manyKeys = 16
+
+func (s *sweep) work(ctx context.Context, rows []*row) {
+	var keys []sighting
+	for _, r := range rows {
+		keys = append(keys, r.keys...)
+	}
+	if !s.DryRun && len(keys) >= manyKeys {
+		s.gone = s.unsetMany(ctx, keys)
+	}
+	for _, r := range rows {
+		r.carryOut()
+	}
 }
 
 // read takes the ledger first. What is minted after that is not this sweep's business, and an instance that is
