@@ -2,17 +2,13 @@ package e2e_test
 
 import (
 	"net/http"
-	"path"
 	"strings"
 	"sync/atomic"
 	"testing"
-	"time"
 )
 
-// Noting a client's certificate renames its record. These tests have that happen under another operator's hands.
-
 // meanwhile returns the server as a remote, with a rival at work just before the first request that when accepts.
-func (h lxdHost) meanwhile(t *testing.T, when func(*http.Request) bool, rival func(*http.Request)) lxdHost {
+func (h lxdHost) meanwhile(t *testing.T, when func(*http.Request) bool, rival func()) lxdHost {
 	var came atomic.Bool
 	t.Cleanup(func() {
 		if !came.Load() {
@@ -21,7 +17,7 @@ func (h lxdHost) meanwhile(t *testing.T, when func(*http.Request) bool, rival fu
 	})
 	return h.through(t, func(r *http.Request) {
 		if when(r) && came.CompareAndSwap(false, true) {
-			rival(r)
+			rival()
 		}
 	})
 }
@@ -42,14 +38,14 @@ func (h lxdHost) wantNoted(t *testing.T, name string) {
 	t.Helper()
 	records := h.Admin(t, "profile", "list", "--project=tokenjoin", "--format=csv")
 	clients, tokens := h.Certificates(t, name), h.PendingSecrets(t, name)
-	if len(clients) != 1 || len(tokens) != 0 || strings.Count(records, "join-") != 1 || !strings.Contains(records, "-1-"+clients[0][:32]+",") {
+	if len(clients) != 1 || len(tokens) != 0 || strings.Count(records, "join-") != 1 || !strings.Contains(records, clients[0]) {
 		t.Errorf("%s has the clients %v and %d tokens, and the ledger is\n%s", name, clients, len(tokens), records)
 	}
 }
 
 func TestLXDMintThatAWholeJoinOvertakes(t *testing.T) {
 	onOwnHost(t, func(t *testing.T, h lxdHost) {
-		slow := h.meanwhile(t, onRecord(http.MethodPost), func(*http.Request) { h.joinAndSweep(t, "web") })
+		slow := h.meanwhile(t, onRecord(http.MethodPost), func() { h.joinAndSweep(t, "web") })
 		if result := slow.mint(t, "--name", "web").Expect(t, 0); result.Stdout != "" {
 			t.Error("a name that has joined got another token")
 		}
@@ -61,7 +57,7 @@ func TestLXDMintWhoseTokenIsSpentBeforeItEnds(t *testing.T) {
 	onOwnHost(t, func(t *testing.T, h lxdHost) {
 		var noted atomic.Bool
 		afterNoting := func(r *http.Request) bool { return noted.Swap(onRecord(http.MethodPut)(r)) }
-		h.meanwhile(t, afterNoting, func(*http.Request) { h.joinAndSweep(t, "web") }).mint(t, "--name", "web").Expect(t, 0)
+		h.meanwhile(t, afterNoting, func() { h.joinAndSweep(t, "web") }).mint(t, "--name", "web").Expect(t, 0)
 		h.wantNoted(t, "web")
 	})
 }
@@ -69,7 +65,7 @@ func TestLXDMintWhoseTokenIsSpentBeforeItEnds(t *testing.T) {
 func TestLXDSweepsThatNoteOneClient(t *testing.T) {
 	onOwnHost(t, func(t *testing.T, h lxdHost) {
 		h.Redeem(t, newPair(t), h.printed(t, "--name", "web"))
-		slow := h.meanwhile(t, onRecord(http.MethodPost), func(*http.Request) { h.sweep(t) })
+		slow := h.meanwhile(t, onRecord(http.MethodPut), func() { h.sweep(t) })
 		if row := slow.sweep(t)["web"]; row.State != "joined" || row.Action != "" {
 			t.Errorf("got %+v", row)
 		}
@@ -82,19 +78,5 @@ func TestLXDSweepsThatNoteOneClient(t *testing.T) {
 		if clients := h.Certificates(t, "web"); len(clients) != 1 {
 			t.Errorf("the namesake has %v", clients)
 		}
-	})
-}
-
-func TestLXDSweepRemovesARecordThatIsRenamedMeanwhile(t *testing.T) {
-	onOwnHost(t, func(t *testing.T, h lxdHost) {
-		rename := func(r *http.Request) {
-			h.Call(t, http.MethodPost, r.URL.RequestURI(), map[string]string{"name": path.Base(r.URL.Path) + "-none"}, nil)
-		}
-		slow := h.meanwhile(t, onRecord(http.MethodDelete), rename)
-		before := h.Contents(t)
-		h.printed(t, "--name", "web", "--ttl=1s")
-		time.Sleep(time.Second)
-		slow.sweep(t)
-		h.wantContents(t, before)
 	})
 }

@@ -63,10 +63,10 @@ func FuzzClientConfig(f *testing.F) {
 
 // storedEntry is as it lies on users' servers, and must never be regenerated.
 const (
-	storedProfile = "join-4b5e57f6eb2f42b9039b-2-none"
+	storedProfile = "join-4b5e57f6eb2f42b9039b-2"
 	storedEntry   = `{"name":"web","generation":2,"id":"5f0c","restricted":true,"projects":["maas"],"addresses":["10.0.0.1:8443"],` +
 		`"instance":{"project":"default","name":"web","key":"user.tokenjoin.token","uuid":"0b5e7b8c","created":"2026-01-02T03:04:05Z"},"minted":"2026-01-02T03:04:05Z","expires":"2026-01-02T03:14:05Z",` +
-		`"member":"first","pid":42,"operation":"9d53","digest":"sha256:aa","earlier":["sha256:bb"]}`
+		`"member":"first","pid":42,"operation":"9d53","digest":"sha256:aa","earlier":["sha256:bb"],"fingerprint":"none"}`
 )
 
 func profileOf(name, record string) api.Profile {
@@ -79,21 +79,10 @@ func TestStoredLedgerEntryStillOpens(t *testing.T) {
 		Name: "web", Generation: 2, ID: "5f0c", Restricted: true, Projects: []string{"maas"}, Addresses: []string{"10.0.0.1:8443"},
 		Home:   &home{Place: Place{Project: "default", Instance: "web", Key: "user.tokenjoin.token"}, UUID: "0b5e7b8c", Created: minted},
 		Minted: minted, Expires: minted.Add(10 * time.Minute), Member: "first", PID: 42,
-		Operation: "9d53", Digest: "sha256:aa", Earlier: []string{"sha256:bb"}, Pin: nobody,
+		Operation: "9d53", Digest: "sha256:aa", Earlier: []string{"sha256:bb"}, Fingerprint: nobody,
 	}
 	if got := decodeEntry(profileOf(storedProfile, storedEntry)); !reflect.DeepEqual(got, want) {
 		t.Errorf("the entry is read as %+v", got)
-	}
-	const client, stem = "00112233445566778899aabbccddeeff0123456789abcdef0123456789abcdef", "join-4b5e57f6eb2f42b9039b-"
-	for profile, pin := range map[string]string{stem + "2": "", stem + "2-00112233445566778899aabbccddeeff": pinOf(client)} {
-		if got := decodeEntry(profileOf(profile, storedEntry)); got == nil || got.Pin != pin {
-			t.Errorf("%s is read as %+v", profile, got)
-		}
-	}
-	for _, copied := range []string{"3", "02", "2-", "2-backup"} {
-		if got := decodeEntry(profileOf(stem+copied, storedEntry)); got != nil {
-			t.Errorf("a copy named %s is read as %+v", stem+copied, got)
-		}
 	}
 	if ledgerProject != "tokenjoin" || spareLedger != "tokenjoin-ledger" || ledgerDescription != "tokenjoin's record of its joins" {
 		t.Error("an existing ledger would not be found")

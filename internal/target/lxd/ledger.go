@@ -3,10 +3,15 @@ package lxd
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
+	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/canonical/lxd/shared/api"
 
@@ -24,6 +29,76 @@ const (
 
 // errOvertaken means that another operator has acted on the same name, which must be looked at again.
 var errOvertaken = errors.New("another mint or sweep is at work on that name")
+
+// entry is the note of one join. Nothing is cancelled or revoked that no entry names. It holds no secret, and
+// its JSON form is stored on users' servers.
+type entry struct {
+	Name string `json:"name"`
+	// Generation grows whenever the name gets a new token. Whoever creates its profile may mint that token.
+	Generation int `json:"generation"`
+	// ID tells an entry from a later one in its profile, since generations start again once a name has none.
+	ID string `json:"id"`
+
+	Restricted bool     `json:"restricted,omitempty"`
+	Projects   []string `json:"projects,omitempty"`
+	Addresses  []string `json:"addresses,omitempty"`
+	Home       *home    `json:"instance,omitempty"`
+
+	Minted  time.Time `json:"minted"`
+	Expires time.Time `json:"expires"`
+	// Member and PID are the daemon that holds the token, in memory only.
+	Member string `json:"member,omitempty"`
+	PID    int    `json:"pid"`
+
+	// Operation and Digest are empty until the token exists. Earlier has the digests of those that it replaces.
+	Operation string   `json:"operation,omitempty"`
+	Digest    string   `json:"digest,omitempty"`
+	Earlier   []string `json:"earlier,omitempty"`
+	// Fingerprint is the client's certificate as last seen, or nobody.
+	Fingerprint string `json:"fingerprint,omitempty"`
+}
+
+// nobody marks an entry whose token is dead and has no client. One that takes the name later is not ours.
+const nobody = "none"
+
+// home is the instance that a token was made for.
+type home struct {
+	Place
+	UUID    string    `json:"uuid,omitempty"`
+	Created time.Time `json:"created"`
+}
+
+// is recognises the instance after a rename or a move, and tells it from a later one of the same name. One on a
+// cluster member that is down is listed by its name alone.
+func (h *home) is(inst *api.Instance) bool {
+	if inst.CreatedAt.IsZero() {
+		return inst.Project == h.Project && inst.Name == h.Instance
+	}
+	return h.UUID != "" && h.UUID == inst.Config["volatile.uuid"] || h.Created.Equal(inst.CreatedAt)
+}
+
+// entryPrefix hides the name, which may hold what a profile's may not.
+func entryPrefix(name string) string {
+	sum := sha256.Sum256([]byte(name))
+	return fmt.Sprintf("join-%x-", sum[:10])
+}
+
+func (e *entry) profile() string { return entryPrefix(e.Name) + strconv.Itoa(e.Generation) }
+
+// content is all in the description. To read one profile's config, LXD 5.0 loads that of every profile.
+func (e *entry) content() api.ProfilePut {
+	data, _ := json.Marshal(e) // cannot fail for these types
+	return api.ProfilePut{Description: string(data)}
+}
+
+// decodeEntry returns nil for a profile that tokenjoin did not write.
+func decodeEntry(profile api.Profile) *entry {
+	e := new(entry)
+	if json.Unmarshal([]byte(profile.Description), e) != nil || e.profile() != profile.Name {
+		return nil
+	}
+	return e
+}
 
 // findLedger chooses the project, once, and then returns what it holds. A user's own of the usual name will not
 // do: whoever may write there could forge an entry, and have a sweep mint for it.
@@ -77,7 +152,7 @@ func (o *Operator) entries(ctx context.Context) ([]*entry, error) {
 			entries = append(entries, e)
 		}
 	}
-	slices.SortFunc(entries, compareEntries)
+	slices.SortFunc(entries, func(a, b *entry) int { return cmp.Or(cmp.Compare(a.Name, b.Name), a.Generation-b.Generation) })
 	return entries, nil
 }
 
@@ -94,31 +169,30 @@ func (o *Operator) ledgerProfiles(ctx context.Context) (names []string, err erro
 	return names, err
 }
 
-// outlines lists a name's entries as far as their profiles' names tell, newest first.
-func (o *Operator) outlines(ctx context.Context, name string) (found []*entry, err error) {
+// newest returns a name's highest generation, or 0.
+func (o *Operator) newest(ctx context.Context, name string) (highest int, err error) {
 	profiles, err := o.ledgerProfiles(ctx)
 	prefix := entryPrefix(name)
 	for _, profile := range profiles {
-		if !strings.HasPrefix(profile, prefix) {
-			continue
-		} else if e := outline(name, profile); e != nil {
-			found = append(found, e)
+		if number, ok := strings.CutPrefix(profile, prefix); ok {
+			generation, _ := strconv.Atoi(number)
+			highest = max(highest, generation)
 		}
 	}
-	slices.SortFunc(found, func(a, b *entry) int { return compareEntries(b, a) })
-	return found, err
+	return highest, err
 }
 
 // latest returns a name's newest entry, or nil.
 func (o *Operator) latest(ctx context.Context, name string) (*entry, error) {
 	for {
-		found, err := o.outlines(ctx, name)
-		if err != nil || len(found) == 0 {
+		generation, err := o.newest(ctx, name)
+		if err != nil || generation == 0 {
 			return nil, err
 		}
+		newest := &entry{Name: name, Generation: generation}
 		var profile api.Profile
-		if err := o.get(ctx, o.entryPath(found[0]), &profile); status(err) == http.StatusNotFound {
-			continue // replaced, pinned or removed since it was listed
+		if err := o.get(ctx, o.entryPath(newest), &profile); status(err) == http.StatusNotFound {
+			continue // replaced or removed since it was listed
 		} else if err != nil {
 			return nil, err
 		}
@@ -126,34 +200,20 @@ func (o *Operator) latest(ctx context.Context, name string) (*entry, error) {
 			return e, nil
 		}
 		return nil, fault.New(fault.Refused, "the record of %q has been edited, and makes no sense", name).
-			Next("remove it with `%s`", o.command(o.ledger, "profile", "delete", o.at(found[0].profile())))
+			Next("remove it with `%s`", o.command(o.ledger, "profile", "delete", o.at(newest.profile())))
 	}
 }
 
-// reread returns an entry as it is stored now, under whichever pin, or fails with errOvertaken if it is gone.
+// reread returns an entry as it is stored now, or fails with errOvertaken if it is gone.
 func (o *Operator) reread(ctx context.Context, e *entry) (*entry, error) {
-	at := func(place *entry) (*entry, error) {
-		var profile api.Profile
-		if err := o.get(ctx, o.entryPath(place), &profile); err != nil && status(err) != http.StatusNotFound {
-			return nil, err
-		}
-		if stored := decodeEntry(profile); stored != nil && stored.ID == e.ID {
-			return stored, nil
-		}
-		return nil, nil
+	var profile api.Profile
+	if err := o.get(ctx, o.entryPath(e), &profile); err != nil && status(err) != http.StatusNotFound {
+		return nil, err
 	}
-	if stored, err := at(e); stored != nil || err != nil {
-		return stored, err
+	if stored := decodeEntry(profile); stored != nil && stored.ID == e.ID {
+		return stored, nil
 	}
-	found, err := o.outlines(ctx, e.Name)
-	for _, place := range found {
-		if place.Generation == e.Generation && place.Pin != e.Pin {
-			if stored, err := at(place); stored != nil || err != nil {
-				return stored, err
-			}
-		}
-	}
-	return nil, cmp.Or(err, errOvertaken)
+	return nil, errOvertaken
 }
 
 // enter creates e as the successor of old, which may be nil, or fails with errOvertaken. After any failure the
@@ -193,17 +253,11 @@ func (o *Operator) enter(ctx context.Context, old, e *entry) error {
 
 // leads fails with errOvertaken unless e is its name's newest entry.
 func (o *Operator) leads(ctx context.Context, e *entry) error {
-	found, err := o.outlines(ctx, e.Name)
-	if err != nil || len(found) == 0 || found[0].Generation != e.Generation {
-		return cmp.Or(err, errOvertaken)
+	newest, err := o.newest(ctx, e.Name)
+	if err == nil && newest != e.Generation {
+		return errOvertaken
 	}
-	// A pinned one is either a rival that has finished, or e itself after a quick join.
-	if found[0].Pin != "" {
-		if stored, err := o.reread(ctx, e); err != nil || stored.Pin == "" {
-			return cmp.Or(err, errOvertaken)
-		}
-	}
-	return nil
+	return err
 }
 
 // amend changes an entry, here and on the server, or fails with errOvertaken if it is gone.
@@ -214,46 +268,20 @@ func (o *Operator) amend(ctx context.Context, e *entry, change func(*entry)) err
 		return err
 	}
 	change(stored)
-	if err := o.do(ctx, http.MethodPut, o.entryPath(stored), stored.content(), nil); status(err) != http.StatusNotFound {
+	if err := o.do(ctx, http.MethodPut, o.entryPath(e), stored.content(), nil); status(err) != http.StatusNotFound {
 		return err
 	}
 	return errOvertaken
 }
 
-// pin notes which certificate an entry's token let in. It is no error if another operator has come first.
-func (o *Operator) pin(ctx context.Context, e *entry, fingerprint string) error {
-	if e.Pin == pinOf(fingerprint) {
-		return nil
-	}
-	stored, err := o.reread(ctx, e)
-	if e.Pin = pinOf(fingerprint); err == nil && stored.Pin != e.Pin {
-		if err = o.do(ctx, http.MethodPost, o.entryPath(stored), api.ProfilePost{Name: e.profile()}, nil); err != nil {
-			// A server has no one answer for a profile that has just gone.
-			if now, again := o.reread(ctx, stored); errors.Is(again, errOvertaken) || again == nil && now.Pin != stored.Pin {
-				return nil
-			}
-		}
-	}
-	if errors.Is(err, errOvertaken) {
-		return nil
-	}
-	return err
-}
-
 // strike removes an entry that may be gone already.
 func (o *Operator) strike(ctx context.Context, e *entry) error {
-	for {
-		stored, err := o.reread(ctx, e)
-		if errors.Is(err, errOvertaken) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		// One that is missing now may only have been pinned.
-		if err := o.do(ctx, http.MethodDelete, o.entryPath(stored), nil, nil); status(err) != http.StatusNotFound {
-			return err
-		}
+	if _, err := o.reread(ctx, e); errors.Is(err, errOvertaken) {
+		return nil
+	} else if err != nil {
+		return err
 	}
+	return o.remove(ctx, o.entryPath(e))
 }
 
 // closeLedger removes the project once it holds no entry. The server refuses if one has come since.

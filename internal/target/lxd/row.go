@@ -75,7 +75,7 @@ func (r *row) judge(ctx context.Context, e *entry, cancelled bool) {
 		if r.State = operator.Pending; state == operator.Pending && e.Operation != "" && holds(e.Earlier...) {
 			r.plan("deliver the token that replaces a lost one", func() error { return r.deliver(ctx, e, inst, r.trust.vouchersOf(e)[0]) })
 		}
-	case !cancelled && e.Digest != "" && e.Pin == "" && r.trust.now.Before(e.Expires) && holds(all...) &&
+	case !cancelled && e.Digest != "" && e.Fingerprint == "" && r.trust.now.Before(e.Expires) && holds(all...) &&
 		len(r.trust.named[e.Name]) == 0 && r.trust.stranger(e.Name, e) == nil && r.restarted(ctx, e):
 		r.State = operator.Pending
 		r.plan("replace the token, which a restart lost", func() error { return r.replace(ctx, e, inst) })
@@ -105,7 +105,7 @@ func (r *row) joined(ctx context.Context, e *entry, copies []sighting) {
 	r.clear(ctx, copies)
 	if len(admitted) == 1 {
 		r.plan("", func() error { return r.pin(ctx, e, admitted[0]) })
-	} else if e.Pin == "" {
+	} else if e.Fingerprint == "" {
 		// By now the second may as well be one that an administrator has added under the same name.
 		r.plan(fmt.Sprintf("none: %d CLIENTS HAVE THIS NAME", len(admitted)), nil)
 		r.err = fault.New(fault.Refused, "%w", spentTwice(e.Name, admitted)).

@@ -3,6 +3,7 @@ package lxd
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -27,7 +28,7 @@ func (t *trustStore) state(e *entry) operator.State {
 		return operator.Joined
 	case e.Operation == "" && t.now.Before(e.Minted.Add(mintLimit)):
 		return operator.Pending
-	case e.Operation == "" || e.Pin != "" || len(own) == 0:
+	case e.Operation == "" || e.Fingerprint != "" || len(own) == 0:
 		return operator.Expired
 	case !own[0].running():
 		return operator.Claimed
@@ -87,6 +88,17 @@ func pause(ctx context.Context, d time.Duration) error {
 		return nil
 	}
 	return fault.New(fault.Unreachable, "stopped before the server had settled").Next("run again")
+}
+
+// pin notes which certificate an entry's token let in.
+func (o *Operator) pin(ctx context.Context, e *entry, fingerprint string) error {
+	if e.Fingerprint == fingerprint {
+		return nil
+	}
+	if err := o.amend(ctx, e, func(e *entry) { e.Fingerprint = fingerprint }); !errors.Is(err, errOvertaken) {
+		return err
+	}
+	return nil
 }
 
 // Standing is what the server knows of a name.

@@ -66,7 +66,7 @@ func (k *tracker) confirm(ctx context.Context) (operator.State, error) {
 		return "", fault.New(fault.Refused, "%w, and they could NOT all be revoked: %w", twice, err).
 			Next("remove each at once with `%s`", k.o.command("", "config", "trust", "remove", k.o.at("FINGERPRINT")))
 	}
-	k.e.Pin = nobody
+	k.e.Fingerprint = nobody
 	return "", fault.New(fault.Refused, "%w; all were revoked", twice).
 		Next("someone else may have read the token: find out how, look in the server's log for what they did, then mint again")
 }

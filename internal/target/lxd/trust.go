@@ -74,9 +74,9 @@ func secretDigest(text string) string {
 type trustStore struct {
 	vouchers map[string][]*voucher
 	named    map[string][]api.Certificate
-	// pinned gives the fingerprint for a pin.
-	pinned map[string]string
-	now    time.Time
+	// names gives the name for a fingerprint.
+	names map[string]string
+	now   time.Time
 }
 
 // readTrust reads the tokens first. One that is spent meanwhile is then seen twice, and not missed.
@@ -85,7 +85,7 @@ func (o *Operator) readTrust(ctx context.Context) (*trustStore, error) {
 	if err := o.get(ctx, "/1.0/operations?recursion=1", &operations); err != nil {
 		return nil, err
 	}
-	t := &trustStore{vouchers: map[string][]*voucher{}, named: map[string][]api.Certificate{}, pinned: map[string]string{}, now: o.now()}
+	t := &trustStore{vouchers: map[string][]*voucher{}, named: map[string][]api.Certificate{}, names: map[string]string{}, now: o.now()}
 	for _, list := range operations {
 		for _, raw := range list {
 			v := new(voucher)
@@ -100,7 +100,7 @@ func (o *Operator) readTrust(ctx context.Context) (*trustStore, error) {
 	}
 	for _, c := range certificates {
 		if c.Type == api.CertificateTypeClient {
-			t.named[c.Name], t.pinned[pinOf(c.Fingerprint)] = append(t.named[c.Name], c), c.Fingerprint
+			t.named[c.Name], t.names[c.Fingerprint] = append(t.named[c.Name], c), c.Name
 		}
 	}
 	return t, nil
@@ -122,15 +122,15 @@ func (t *trustStore) vouchersOf(e *entry) []*voucher {
 // admitted lists the fingerprints of the clients that an entry's token let in. A client gets its token's name,
 // which nobody had at the mint. Once it is known, another of that name counts only if a renewal could have made it.
 func (t *trustStore) admitted(e *entry) (fingerprints []string) {
-	if e.Operation == "" || e.Pin == nobody {
+	if e.Operation == "" || e.Fingerprint == nobody {
 		return nil
 	}
-	if fingerprint, ok := t.pinned[e.Pin]; ok {
-		return []string{fingerprint}
+	if _, ok := t.names[e.Fingerprint]; ok {
+		return []string{e.Fingerprint}
 	}
 	for _, c := range t.named[e.Name] {
 		cert, err := parseCertificate(c.Certificate)
-		if e.Pin == "" || err == nil && slices.Contains(cert.Subject.Organization, "tokenjoin") {
+		if e.Fingerprint == "" || err == nil && slices.Contains(cert.Subject.Organization, "tokenjoin") {
 			fingerprints = append(fingerprints, c.Fingerprint)
 		}
 	}
