@@ -13,13 +13,14 @@ import (
 const tokenKey = "user.tokenjoin.token"
 
 func operatorScenarios(joins int) []scenario {
-	b, large, small := &mintBench{}, &sweepBench{joins: joins}, &sweepBench{joins: joins / 10}
+	b, fresh, large, small := &mintBench{}, &mintBench{}, &sweepBench{joins: joins}, &sweepBench{joins: joins / 10}
 	first := &bracket{large: large, small: []*sweepBench{small}}
 	for range 5 {
 		first.small = append(first.small, &sweepBench{joins: small.joins})
 	}
 	return []scenario{
 		{name: "mint", unit: "ms", ours: b.ours, peer: b.stock, peerName: "lxc config trust add, then lxc config set", goal: 1},
+		{name: "mint-first", unit: "ms", ours: fresh.opening, peer: fresh.stock, peerName: "the same, where the mint must first make the ledger"},
 		{name: "sweep-tokens", unit: "ms", ours: sweepTokens(joins), peer: sweepTokens(joins / 10), peerName: "a sweep of a tenth as many joins", goal: 12, rounds: 1},
 		{name: "sweep", unit: "ms", ours: first.ours, peer: first.peer, peerName: "the same, where each join has an instance", goal: 12, rounds: 1},
 		{name: "sweep-idle", unit: "ms", ours: large.again, peer: small.again, peerName: "the same, with nothing left to do", goal: 12, rounds: 5},
@@ -53,6 +54,15 @@ func (b *mintBench) ours(t lab.T) float64 {
 	return b.round(t, func(name string) float64 {
 		return wallTime(t, b.operator.Command("mint", "lxd", "--instance", b.instance.Name, "--name", name))
 	})
+}
+
+// opening removes the ledger after each round.
+func (b *mintBench) opening(t lab.T) float64 {
+	took := b.ours(t)
+	image := b.server.Admin(t, "image", "list", "--project=tokenjoin", "--format=csv", "--columns=f")
+	b.server.Admin(t, "image", "delete", "--project=tokenjoin", strings.TrimSpace(image))
+	b.server.Admin(t, "project", "delete", "tokenjoin")
+	return took
 }
 
 func (b *mintBench) stock(t lab.T) float64 {

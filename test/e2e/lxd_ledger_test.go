@@ -24,7 +24,7 @@ func (h lxdHost) meanwhile(t *testing.T, when func(*http.Request) bool, rival fu
 
 func onRecord(method string) func(*http.Request) bool {
 	return func(r *http.Request) bool {
-		return r.Method == method && strings.HasPrefix(r.URL.Path, "/1.0/profiles")
+		return r.Method == method && strings.HasPrefix(r.URL.Path, "/1.0/images/aliases")
 	}
 }
 
@@ -36,7 +36,7 @@ func (h lxdHost) joinAndSweep(t *testing.T, name string) {
 // wantNoted checks that a name has one client and no token, and that the only record names that client.
 func (h lxdHost) wantNoted(t *testing.T, name string) {
 	t.Helper()
-	records := h.Admin(t, "profile", "list", "--project=tokenjoin", "--format=csv")
+	records := h.Admin(t, "image", "alias", "list", "--project=tokenjoin", "--format=csv")
 	clients, tokens := h.Certificates(t, name), h.PendingSecrets(t, name)
 	if len(clients) != 1 || len(tokens) != 0 || strings.Count(records, "join-") != 1 || !strings.Contains(records, clients[0]) {
 		t.Errorf("%s has the clients %v and %d tokens, and the ledger is\n%s", name, clients, len(tokens), records)

@@ -77,8 +77,8 @@ func TestLXDSweepTouchesOnlyItsOwn(t *testing.T) {
 		h.mint(t, "--instance", spent.Name, "--key", "user.custom").Expect(t, 0)
 		h.Redeem(t, newPair(t), lab.ParseToken(t, spent.Get(t, "user.custom")))
 		h.Admin(t, "copy", spent.Name, "copy")
-		if profiles := h.Admin(t, "profile", "list", "--project=tokenjoin", "--format=csv"); strings.Contains(profiles, "join-") {
-			t.Errorf("the user's own project holds %s", profiles)
+		if images := h.Admin(t, "image", "list", "--project=tokenjoin", "--format=csv"); images != "" {
+			t.Errorf("the user's own project holds %s", images)
 		}
 		time.Sleep(time.Until(expiry))
 		table := lab.Exec(t, h.desk.Command("sweep", "--dry-run")).Expect(t, 0)

@@ -57,6 +57,8 @@ func (s *Server) Contents(t T) map[string]any {
 	s.Call(t, http.MethodGet, "/1.0/projects?recursion=1", nil, &projects)
 	for _, project := range projects {
 		contents["project "+project.Name] = project.Description
+		read("/1.0/images?project=" + project.Name)
+		read("/1.0/images/aliases?recursion=1&project=" + project.Name)
 		for _, collection := range []string{"profiles", "instances"} {
 			var members []struct {
 				Name   string

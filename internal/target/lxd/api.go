@@ -27,13 +27,19 @@ func query(ctx context.Context, via http.RoundTripper, method, path string, in, 
 	return err
 }
 
+// upload is a request's body that is sent as it is.
+type upload []byte
+
 var errNotLXD = errors.New("its answer is not the JSON that was expected")
 
 // exchange also takes and returns an ETag. An error has a [status] only if it is LXD's own, and not that of a
 // proxy, which cannot know what became of the request.
 func exchange(ctx context.Context, via http.RoundTripper, method, path string, in any, etag string) (*api.Response, string, error) {
 	var body io.Reader
-	if in != nil {
+	contentType := "application/json"
+	if file, ok := in.(upload); ok {
+		body, contentType = bytes.NewReader(file), "application/octet-stream"
+	} else if in != nil {
 		data, err := json.Marshal(in)
 		if err != nil {
 			return nil, "", err
@@ -46,7 +52,7 @@ func exchange(ctx context.Context, via http.RoundTripper, method, path string, i
 	}
 	req.Header.Set("User-Agent", "tokenjoin")
 	if in != nil {
-		req.Header.Set("Content-Type", "application/json")
+		req.Header.Set("Content-Type", contentType)
 	}
 	if etag != "" {
 		req.Header.Set("If-Match", etag)

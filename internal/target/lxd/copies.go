@@ -61,7 +61,7 @@ func (o *Operator) sightings(ctx context.Context, instances []*api.Instance) ([]
 	}
 	for _, project := range projects {
 		// A project without that feature shows the default one's profiles.
-		if project.Description == ledgerDescription || project.Name != api.ProjectDefaultName && project.Config["features.profiles"] != "true" {
+		if project.Name != api.ProjectDefaultName && project.Config["features.profiles"] != "true" {
 			continue
 		}
 		var profiles []api.Profile

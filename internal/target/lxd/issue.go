@@ -6,7 +6,6 @@ import (
 	"errors"
 	"net/http"
 	"slices"
-	"time"
 
 	"github.com/canonical/lxd/shared/api"
 
@@ -36,7 +35,7 @@ func (o *Operator) issue(ctx context.Context, t *trustStore, old, e *entry) (*vo
 		}
 	}
 	e.Generation, e.ID = e.Generation+1, rand.Text()
-	e.Minted, e.PID, e.Member = o.now().Truncate(time.Second), server.ServerPid, ""
+	e.PID, e.Member = server.ServerPid, ""
 	if server.ServerClustered {
 		e.Member = server.ServerName
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -34,6 +35,8 @@ type Operator struct {
 	remote string
 	// ledger is the project that holds the entries, once something has needed it.
 	ledger string
+	// anchor is the image that took new entries when the ledger was last read.
+	anchor string
 	server *api.Server
 	recent reading
 	log    *slog.Logger
@@ -109,6 +112,19 @@ func (o *Operator) remove(ctx context.Context, path string) error {
 		return err
 	}
 	return nil
+}
+
+// await makes a request that starts an operation, and waits for its end.
+func (o *Operator) await(ctx context.Context, method, path string, in any) error {
+	var op api.Operation
+	err := o.do(ctx, method, path, in, &op)
+	if err == nil {
+		err = o.get(ctx, "/1.0/operations/"+url.PathEscape(op.ID)+"/wait", &op)
+	}
+	if err == nil && op.Err != "" {
+		return o.classify(api.NewStatusError(http.StatusInternalServerError, op.Err))
+	}
+	return err
 }
 
 // do makes a request that is safe to repeat, and waits out a server that is restarting.

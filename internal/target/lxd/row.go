@@ -19,10 +19,9 @@ type row struct {
 	*sweep
 	operator.Join
 	steps []step
-	// keys are those that the steps unset, and strikes says that they end by removing the entry.
-	keys    []sighting
-	strikes bool
-	err     error
+	// keys are those that the steps unset.
+	keys []sighting
+	err  error
 }
 
 // step is something to do, and what the report says of it, if anything. One with nothing to do is a remark.
@@ -116,15 +115,10 @@ func (r *row) joined(ctx context.Context, e *entry, copies []sighting) {
 // retire removes an entry that has neither token nor client. It stays while it is the only way to recognise a copy.
 func (r *row) retire(ctx context.Context, e *entry, copies []sighting) {
 	if r.clear(ctx, copies); len(r.Copies) == 0 {
-		r.drop(ctx, "remove the record", e)
+		r.plan("remove the record", func() error { return r.strike(ctx, e) })
 	} else {
 		r.plan("", func() error { return r.pin(ctx, e, nobody) })
 	}
-}
-
-func (r *row) drop(ctx context.Context, what string, e *entry) {
-	r.strikes = true
-	r.plan(what, func() error { return r.strike(ctx, e) })
 }
 
 // clear removes a dead token from instances, and reports where else it is.

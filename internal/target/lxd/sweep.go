@@ -70,7 +70,7 @@ func (o *Operator) Sweep(ctx context.Context, req SweepRequest) ([]operator.Join
 		row := &row{sweep: s, Join: operator.Join{Kind: kind, Name: e.Name, Expires: e.Expires}}
 		if i+1 < len(entries) && entries[i+1].Name == e.Name && !s.spared[e] {
 			row.State = operator.Expired
-			row.drop(ctx, "remove the record of an earlier token", e)
+			row.plan("remove the record of an earlier token", func() error { return s.strike(ctx, e) })
 		} else {
 			row.judge(ctx, e, doomed[e])
 		}
@@ -84,9 +84,7 @@ func (o *Operator) Sweep(ctx context.Context, req SweepRequest) ([]operator.Join
 			rows = append(rows, row)
 		}
 	}
-	// Every entry slows the server's work on an instance, so those that can go, go first.
-	s.work(ctx, slices.DeleteFunc(slices.Clone(rows), func(r *row) bool { return !r.strikes }))
-	s.work(ctx, slices.DeleteFunc(slices.Clone(rows), func(r *row) bool { return r.strikes }))
+	s.work(ctx, rows)
 	if !s.DryRun {
 		s.closeLedger(ctx)
 	}
@@ -117,9 +115,6 @@ func (s *sweep) work(ctx context.Context, rows []*row) {
 // read takes the ledger first. What is minted after that is not this sweep's business, and an instance that is
 // listed later cannot have been missed for being new.
 func (s *sweep) read(ctx context.Context) (entries []*entry, err error) {
-	if _, err := s.findLedger(ctx); err != nil {
-		return nil, err
-	}
 	if entries, err = s.entries(ctx); err != nil {
 		return nil, err
 	}
@@ -146,7 +141,7 @@ func (s *sweep) read(ctx context.Context) (entries []*entry, err error) {
 	// A mint that was under way at the start looks abandoned after a long reading.
 	for _, e := range entries {
 		if e.Operation == "" {
-			stored, err := s.reread(ctx, e)
+			stored, _, err := s.reread(ctx, e)
 			if err != nil && !errors.Is(err, errOvertaken) {
 				return nil, err
 			}
