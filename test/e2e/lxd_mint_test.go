@@ -400,6 +400,7 @@ func TestLXDMintKilledAtEachStep(t *testing.T) {
 		args := func(name, ttl string) []string {
 			return []string{"--instance", instance.Name, "--name", name, "--join-name", name, "--ttl", ttl}
 		}
+		h.emptyLedger(t) // so that each run has the same steps
 		// Where a kill leaves a token, that name is left to the sweep, and another is minted for again.
 		var again []string
 		for step := 1; ; step++ {
