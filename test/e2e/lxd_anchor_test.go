@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tokenjoin/tokenjoin/internal/operator"
+	"github.com/tokenjoin/tokenjoin/internal/target/lxd"
 	"github.com/tokenjoin/tokenjoin/test/lab"
 )
 
@@ -159,7 +161,7 @@ func TestLXDDeletedAnchorCostsNoClientItsTrust(t *testing.T) {
 	})
 }
 
-// LXD can then neither copy an image to every member nor delete one.
+// An upload fails to reach the member until the cluster has noticed, and no image can be deleted until it is back.
 func TestLXDLedgerWhileAClusterMemberIsDown(t *testing.T) {
 	onEachFlavor(t, func(t *testing.T, flavor lab.Flavor) {
 		one, two := lab.StartCluster(t, flavor)
@@ -175,11 +177,36 @@ func TestLXDLedgerWhileAClusterMemberIsDown(t *testing.T) {
 			})
 		}
 		two.Stop()
-		awaitOffline(true)
 		h.wantOnlyToken(t, h.printed(t, "--name", "web"))
+		awaitOffline(true)
 		token := h.printed(t, "--name", "web", "--replace")
 		two.Start(t)
 		awaitOffline(false)
 		h.wantRecorded(t, token, empty)
+	})
+}
+
+// As in an apply that makes some joins and destroys others, the ledger is opened and closed over and over.
+func TestLXDMintsAndRevocationsAtOnce(t *testing.T) {
+	onOwnHost(t, func(t *testing.T, h lxdHost) {
+		empty := h.Contents(t)
+		var workers sync.WaitGroup
+		for _, name := range []string{"a", "b", "c"} {
+			o := h.operator(t)
+			workers.Go(func() {
+				for round := range 150 {
+					time.Sleep(time.Duration(round*int(name[0])%7) * 100 * time.Millisecond)
+					_, err := o.Mint(t.Context(), lxd.MintRequest{Name: name, TTL: time.Hour})
+					standing, lookErr := o.Look(t.Context(), name)
+					if err := errors.Join(err, lookErr, o.Revoke(t.Context(), name)); err != nil || !standing.Ours || standing.State != operator.Pending {
+						t.Errorf("%s stood as %+v in round %d: %v", name, standing, round, err)
+						return
+					}
+				}
+			})
+		}
+		workers.Wait()
+		h.sweep(t)
+		h.wantContents(t, empty)
 	})
 }
