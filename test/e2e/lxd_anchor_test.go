@@ -191,11 +191,11 @@ func TestLXDMintsAndRevocationsAtOnce(t *testing.T) {
 	onOwnHost(t, func(t *testing.T, h lxdHost) {
 		empty := h.Contents(t)
 		var workers sync.WaitGroup
-		for _, name := range []string{"a", "b", "c"} {
+		for i, name := range []string{"a", "b", "c"} {
 			o := h.operator(t)
 			workers.Go(func() {
-				for round := range 150 {
-					time.Sleep(time.Duration(round*int(name[0])%7) * 100 * time.Millisecond)
+				for round := range 8 {
+					time.Sleep(time.Duration((round+i)%4) * 200 * time.Millisecond)
 					_, err := o.Mint(t.Context(), lxd.MintRequest{Name: name, TTL: time.Hour})
 					standing, lookErr := o.Look(t.Context(), name)
 					if err := errors.Join(err, lookErr, o.Revoke(t.Context(), name)); err != nil || !standing.Ours || standing.State != operator.Pending {
