@@ -43,11 +43,12 @@ func (r *row) carryOut() {
 		} else if s.do != nil && !r.DryRun {
 			err = s.do()
 		}
-		if errors.Is(err, errOvertaken) {
+		switch {
+		case errors.Is(err, errOvertaken):
 			actions = append(actions, "none: it changed during the sweep")
-		} else if err != nil {
+		case err != nil:
 			failure, actions = fmt.Errorf("%s: %w", r.Name, err), append(actions, "FAILED to "+s.what)
-		} else if s.what != "" {
+		case s.what != "":
 			actions = append(actions, s.what)
 		}
 	}
