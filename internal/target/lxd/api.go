@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"path"
+	"strings"
 
 	"github.com/canonical/lxd/shared/api"
 
@@ -74,6 +76,12 @@ func exchange(ctx context.Context, via http.RoundTripper, method, path string, i
 		return nil, "", errNotLXD
 	}
 	return answer, resp.Header.Get("ETag"), nil
+}
+
+// lastName returns the last element of a URL's path, still escaped.
+func lastName(url string) string {
+	url, _, _ = strings.Cut(url, "?")
+	return path.Base(url)
 }
 
 func status(err error) int {

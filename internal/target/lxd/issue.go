@@ -81,7 +81,8 @@ func (o *Operator) create(ctx context.Context, e *entry) (*voucher, error) {
 	if err != nil {
 		return nil, err
 	}
-	return v, o.leads(ctx, e)
+	_, err = o.leads(ctx, e)
+	return v, err
 }
 
 // abandon takes back a mint that failed. asked says that it may have a token, which nobody has seen.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -61,11 +60,6 @@ func (o *Operator) index(ctx context.Context) (names index, err error) {
 		names[i] = lastName(url)
 	}
 	return names, nil
-}
-
-func lastName(url string) string {
-	url, _, _ = strings.Cut(url, "?")
-	return path.Base(url)
 }
 
 // newest returns a name's highest generation, or 0.
@@ -135,8 +129,8 @@ func (o *Operator) enter(ctx context.Context, old, e *entry) error {
 			return errOvertaken
 		}
 	}
-	x, err := o.index(ctx)
-	if err == nil && (x.closed(anchor) || x.newest(e.Name) != e.Generation) {
+	x, err := o.leads(ctx, e)
+	if err == nil && x.closed(anchor) {
 		return errOvertaken
 	}
 	return err
@@ -156,13 +150,13 @@ func vanished(err error) bool {
 	return status(err) == http.StatusNotFound || says(err, "not found", "constraint failed")
 }
 
-// leads fails with errOvertaken unless e is its name's newest entry.
-func (o *Operator) leads(ctx context.Context, e *entry) error {
+// leads fails with errOvertaken unless e is its name's newest entry, and returns the index that shows it.
+func (o *Operator) leads(ctx context.Context, e *entry) (index, error) {
 	x, err := o.index(ctx)
 	if err == nil && x.newest(e.Name) != e.Generation {
-		return errOvertaken
+		return nil, errOvertaken
 	}
-	return err
+	return x, err
 }
 
 // amend changes an entry, here and on the server, or fails with errOvertaken if it is gone.

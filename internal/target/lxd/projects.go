@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"path"
 	"slices"
 	"strings"
 	"sync"
@@ -27,8 +26,7 @@ func (s *session) askProjects(ctx context.Context) {
 	s.projects = sync.OnceValues(func() (names []string, err error) {
 		err = query(ctx, c, http.MethodGet, "/1.0/projects", nil, &names)
 		for i, link := range names {
-			link, _, _ = strings.Cut(path.Base(link), "?")
-			names[i], _ = url.PathUnescape(link) // the server escaped it
+			names[i], _ = url.PathUnescape(lastName(link)) // the server escaped it
 		}
 		return names, err
 	})
