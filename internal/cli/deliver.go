@@ -123,6 +123,9 @@ func (d *delivery) destination() (operator.Destination, error) {
 		return terminal{d}, nil
 	}
 	path, err := filepath.Abs(d.file)
+	if d.cloudConfig {
+		return operator.UserDataFile(d.fs, path, d.name), err
+	}
 	return operator.File{FS: d.fs, Path: path, Content: d.content}, err
 }
 

@@ -18,6 +18,11 @@ func CloudConfig(join string, token secret.Value) secret.Value {
 	return secret.New(fmt.Sprintf("#cloud-config\n%s:\n  joins:\n    %s:\n      token: %s\n", config.BlockKey, quote.YAML(join), quote.YAML(token.Reveal())))
 }
 
+// UserDataFile is the cloud-config at path, in which the token goes under the named join.
+func UserDataFile(fs *disk.FS, path, join string) Destination {
+	return File{FS: fs, Path: path, Content: func(token secret.Value) secret.Value { return CloudConfig(join, token) }}
+}
+
 // File is a [Destination] that only its owner can read.
 type File struct {
 	FS   *disk.FS
