@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [packaging, vm]
+  build-tags: [lab, packaging, vm]
   allow-serial-runners: true
 
 linters:

@@ -28,7 +28,7 @@ install-provider: provider
 TEST ?= ./...
 # A test often waits for its servers, so one more runs at a time than there are cores.
 test: build test-setup
-	$(LAB) go test -count=1 -parallel $$(($$(nproc) + 1)) -timeout 30m $(TEST)
+	$(LAB) go test -tags lab -count=1 -parallel $$(($$(nproc) + 1)) -timeout 30m $(TEST)
 
 test-setup:
 	scripts/setup-lab.sh
@@ -46,7 +46,7 @@ bench: build
 
 lint:
 	linter=$$(scripts/setup-lint.sh) && "$$linter" run ./...
-	go vet -tags vm,packaging ./...
+	go vet -tags lab,packaging,vm ./...
 	shellcheck -x $(SCRIPTS)
 	PATH=$$(scripts/setup-python-lint.sh):$$PATH && ruff check --no-cache . && ruff format --no-cache --check cloudinit && mypy cloudinit/*.py
 
