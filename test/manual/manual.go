@@ -28,6 +28,7 @@ type Page struct {
 	Links    []string
 	Anchors  []string
 	Terms    []Term
+	Rows     []Row
 }
 
 // Term is a code span in the first column of a table.
@@ -35,6 +36,13 @@ type Term struct {
 	Text string
 	// Heading is the nearest above, and Column is the table's first title.
 	Heading, Column string
+}
+
+// Row is a row of a table, other than its titles.
+type Row struct {
+	Heading string            // the nearest above
+	Terms   []string          // the code spans in its first column
+	Cells   map[string]string // by the column's title
 }
 
 // Pages reads the README, docs/ and the READMEs of the examples.
@@ -80,14 +88,29 @@ func Read(t lab.T, path string) Page {
 			page.Examples = append(page.Examples, Example{path, "sh", string(n.Lines().Value(source))})
 		case *tables.TableHeader:
 			column = plain(n.FirstChild(), source)
-		case *ast.CodeSpan:
-			if cell, ok := n.Parent().(*tables.TableCell); ok && cell.PreviousSibling() == nil && cell.Parent().Kind() == tables.KindTableRow {
-				page.Terms = append(page.Terms, Term{plain(n, source), heading, column})
+		case *tables.TableRow:
+			row := readRow(n, heading, source)
+			page.Rows = append(page.Rows, row)
+			for _, term := range row.Terms {
+				page.Terms = append(page.Terms, Term{term, heading, column})
 			}
 		}
 		return ast.WalkContinue, nil
 	}))
 	return page
+}
+
+func readRow(node *tables.TableRow, heading string, source []byte) Row {
+	row, title := Row{Heading: heading, Cells: map[string]string{}}, node.Parent().FirstChild().FirstChild()
+	for cell := node.FirstChild(); cell != nil; cell, title = cell.NextSibling(), title.NextSibling() {
+		row.Cells[plain(title, source)] = plain(cell, source)
+	}
+	for part := node.FirstChild().FirstChild(); part != nil; part = part.NextSibling() {
+		if part.Kind() == ast.KindCodeSpan {
+			row.Terms = append(row.Terms, plain(part, source))
+		}
+	}
+	return row
 }
 
 func plain(node ast.Node, source []byte) string {
