@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/tokenjoin/tokenjoin/internal/quote"
 )
@@ -22,6 +23,9 @@ func (f File) Text(result map[string]any) (string, error) {
 		var err error
 		if values[key], err = f.execute(key, result); err != nil {
 			return "", err
+		}
+		if f.Format != Kubernetes && !utf8.ValidString(values[key]) {
+			return "", fmt.Errorf("%s %w", key, errBinary)
 		}
 	}
 	switch {

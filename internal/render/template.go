@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"text/template"
+	"unicode/utf8"
 
 	"github.com/tokenjoin/tokenjoin/internal/quote"
 )
@@ -22,6 +23,7 @@ const maxOutput = 4 << 20
 
 var (
 	errTooLong = errors.New("the output is over the limit of 4 MiB")
+	errBinary  = errors.New("is not UTF-8 text; pass it through base64")
 	errNUL     = errors.New("holds a NUL byte, which no variable or argument can")
 )
 
@@ -31,17 +33,37 @@ func (f File) parse(key string) (*template.Template, error) {
 	if key != "" {
 		text = f.Values[key]
 	}
-	quoting := func(quote func(string) string) func(any) string {
-		return func(v any) string { return quote(plain(v)) }
-	}
-	return template.New(cmp.Or(key, "template")).Option("missingkey=error").Funcs(template.FuncMap{
-		"json":   toJSON,
-		"yaml":   quoting(quote.YAML),
-		"hcl":    quoting(quote.HCL),
-		"shell":  shell,
-		"base64": quoting(func(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) }),
-		"index":  index,
+	t, err := template.New(cmp.Or(key, "template")).Option("missingkey=error").Funcs(template.FuncMap{
+		"json":     quoting(toJSON),
+		"yaml":     quoting(func(v any) string { return quote.YAML(plain(v)) }),
+		"hcl":      quoting(func(v any) string { return quote.HCL(plain(v)) }),
+		"shell":    shell,
+		"base64":   func(v any) string { return base64.StdEncoding.EncodeToString([]byte(plain(v))) },
+		"index":    index,
+		"printf":   printf,
+		"print":    printing(fmt.Sprint),
+		"println":  printing(fmt.Sprintln),
+		"html":     printing(template.HTMLEscaper),
+		"js":       printing(template.JSEscaper),
+		"urlquery": printing(template.URLQueryEscaper),
 	}).Parse(text)
+	if err != nil {
+		return nil, err
+	}
+	for _, defined := range t.Templates() {
+		pipeToPrint(defined.Root)
+	}
+	return t, nil
+}
+
+// quoting refuses bytes that a quoted string cannot hold, and would replace with U+FFFD.
+func quoting(quote func(any) string) func(any) (string, error) {
+	return func(v any) (string, error) {
+		if text, ok := v.(string); ok && !utf8.ValidString(text) {
+			return "", errBinary
+		}
+		return quote(v), nil
+	}
 }
 
 func shell(v any) (string, error) {
@@ -122,11 +144,14 @@ func withoutValues(err error, result map[string]any) error {
 	place, cause, _ := strings.Cut(err.Error(), ">: ")
 	place += ">"
 	field, missing := strings.CutPrefix(cause, "map has no entry for key ")
+	for _, ours := range []error{errNUL, errBinary, errVerb} {
+		if errors.Is(err, ours) {
+			return fmt.Errorf("%s: the value %w", place, ours)
+		}
+	}
 	switch {
 	case errors.Is(err, errTooLong):
 		return errTooLong
-	case errors.Is(err, errNUL):
-		return fmt.Errorf("%s: the value %w", place, errNUL)
 	case missing:
 		return fmt.Errorf("%s: %w (its top-level fields are %s)", place, missingError(field), strings.Join(slices.Sorted(maps.Keys(result)), ", "))
 	case errors.Is(err, ErrMissing):
