@@ -107,6 +107,10 @@ func (f *File) open(main stored, spares []stored) (held Held, err error) {
 	if held.Secret, err = f.decode(main); err != nil {
 		return held, err
 	}
+	if held.Secret.Empty() && strings.TrimSpace(paste.Text(main.data)) != "" {
+		return held, fault.New(fault.Usage, "%s holds text, and no secret", f.Path).
+			Next("choose another path, or empty that file")
+	}
 	for _, spare := range spares {
 		value, err := f.decode(spare)
 		if err == nil && value.IsUUID() {

@@ -323,6 +323,7 @@ func TestBootstrapStores(t *testing.T) {
 	recipient := keys.identity.Recipient().String()
 	plain := lab.WriteFile(t, filepath.Join(keys.dir, "plain"), token)
 	notes := lab.WriteFile(t, filepath.Join(keys.dir, "notes"), "some notes")
+	comments := lab.WriteFile(t, filepath.Join(keys.dir, "comments"), "# some notes\n")
 	lab.Exec(t, m.Command("bootstrap", "nomad", "--secret-file", plain, "--age-file", keys.path, "--age-recipient", recipient)).Expect(t, 0)
 	if decryptFile(t, keys.path, keys.identity) != token {
 		t.Error("a working secret was not copied to a new store")
@@ -334,6 +335,8 @@ func TestBootstrapStores(t *testing.T) {
 		{"needs one place", nil},
 		{"needs one place", []string{"--age-file", keys.path}},
 		{"that is a secret", []string{"--secret-file", token}},
+		{"that is a secret", []string{"--age-file", token, "--age-recipient", recipient}},
+		{"no secret", []string{"--secret-file", comments}},
 		{"not a UUID", []string{"--secret-file", "-"}},
 		{"not a UUID", []string{"--secret-file", notes}},
 		{"not a UUID", []string{"--secret-file", keys.path}},
@@ -342,13 +345,13 @@ func TestBootstrapStores(t *testing.T) {
 		{"age keys", []string{"--age-file", keys.path, "--age-identity", plain}},
 		{"cannot decrypt", []string{"--age-file", keys.path, "--age-identity", stranger.identityFile}},
 	} {
-		before := tree(t, plain, notes, keys.path)
+		before := tree(t, plain, notes, comments, keys.path)
 		result := lab.Exec(t, m.Command(append([]string{"bootstrap", "nomad"}, bad.args...)...))
 		wantFailure(t, result, exitUsage, bad.word)
 		if output := result.Stdout + result.Stderr; strings.Contains(output, token) || strings.Contains(output, keys.identity.String()) {
 			t.Errorf("a secret in %v", result)
 		}
-		if fmt.Sprint(tree(t, plain, notes, keys.path)) != fmt.Sprint(before) {
+		if fmt.Sprint(tree(t, plain, notes, comments, keys.path)) != fmt.Sprint(before) {
 			t.Errorf("a file was changed by %v", result)
 		}
 	}

@@ -58,7 +58,7 @@ func (h Host) Store(ctx context.Context, p Place) (store bootstrap.Store, suppli
 	case p.VaultPath != "" && p.AgeFile != "", usesAge != (p.AgeFile != ""), p.VaultPath+p.AgeFile+p.SecretFile == "":
 		return nil, supplied, fault.New(fault.Usage, "the secret needs one place: --vault-path, --age-file with --age-recipient, or --secret-file").
 			Next("see `tokenjoin bootstrap --help`")
-	case secret.New(p.SecretFile).IsUUID():
+	case secret.New(p.SecretFile).IsUUID(), secret.New(p.AgeFile).IsUUID():
 		return nil, supplied, fault.New(fault.Usage, "that is a secret, where the name of a file belongs").Next("pipe it to `--secret-file -`")
 	case p.VaultPath != "":
 		o, err := vault.NewOperator(h.Getenv, pinned.System(), h.Log)
