@@ -6,6 +6,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"unicode"
 
@@ -69,9 +70,14 @@ func worse(a, b *problem) *problem {
 	return a
 }
 
+// argumentSecrets hides the secrets that were typed on the command line. A UUID from anywhere else is an id
+// that the user may need, such as a token's accessor.
+var argumentSecrets = secret.InArguments(os.Args[1:])
+
 // clean removes what looks like a token, and the control characters with which a server or a token could
 // write to the terminal.
 func clean(text string) string {
+	text = argumentSecrets.Replace(text)
 	return strings.Map(func(r rune) rune {
 		if unicode.IsControl(r) {
 			return ' '

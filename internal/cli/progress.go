@@ -24,7 +24,7 @@ func (*progress) Enabled(_ context.Context, level slog.Level) bool { return leve
 func (p *progress) Handle(_ context.Context, r slog.Record) error {
 	message := clean(about(p.join, r.Message))
 	p.service.Status(message)
-	if p.journal && notify.Log(r.Level, message, map[string]string{"join": p.join}) == nil {
+	if p.journal && notify.Log(r.Level, message, map[string]string{"join": clean(p.join)}) == nil {
 		return nil
 	}
 	if r.Level >= slog.LevelWarn {

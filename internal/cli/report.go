@@ -47,9 +47,9 @@ type copyResult struct {
 
 func newJoinResult(r join.Report) joinResult {
 	j := joinResult{
-		Name: r.Name, Kind: r.Kind, State: r.State, Changed: r.Changed, Verified: r.Verified, Expires: r.Expires.UTC(),
+		Name: clean(r.Name), Kind: r.Kind, State: r.State, Changed: r.Changed, Verified: r.Verified,
 		Files: append([]string{}, r.Files...), Copies: []copyResult{}, Details: r.Details, Error: describe(r.Err),
-		Renewal: r.Outcome, Due: r.Due.UTC().Truncate(time.Second), Removed: r.Removed,
+		Renewal: r.Outcome, Due: r.Due.UTC().Truncate(time.Second), Removed: r.Removed, Expires: r.Expires.UTC(),
 	}
 	for _, c := range r.Chores {
 		j.Chores = append(j.Chores, journal.Chore{What: clean(c.What), Command: c.Command})
@@ -150,10 +150,20 @@ func (j joinResult) print(w io.Writer, joining bool) {
 }
 
 func (a *app) printJSON(v any) error {
-	encoder := json.NewEncoder(a.stdout)
+	var out strings.Builder
+	encoder := json.NewEncoder(&out)
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
-	return encoder.Encode(v)
+	if err := encoder.Encode(v); err != nil {
+		return err
+	}
+	text := out.String()
+	// A minted token and its cloud-config have to come out whole.
+	if minted, ok := v.(mintResult); !ok || minted.Text == "" {
+		text = argumentSecrets.Replace(text)
+	}
+	_, err := io.WriteString(a.stdout, text)
+	return err
 }
 
 // table is rows of a label and a value.

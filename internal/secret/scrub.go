@@ -3,7 +3,7 @@ package secret
 import "strings"
 
 // tokenPrefixes open the tokens that can be told by sight. "eyJ" is base64 for the start of a JSON object.
-var tokenPrefixes = []string{"tj1.", "hvs.", "eyJ"}
+var tokenPrefixes = []string{"tj1.", "hvs.", "hvb.", "hvr.", "AGE-SECRET-KEY-", "eyJ"}
 
 // shortestToken keeps ordinary words that happen to hold a prefix out of the net.
 const shortestToken = 24
