@@ -104,7 +104,7 @@ func open(text string) (*document, error) {
 	case strings.HasPrefix(start, "#cloud-config-"), strings.HasPrefix(start, "#include"):
 		return nil, refuse("it is an archive, a patch or a list of includes", part)
 	case !strings.HasPrefix(start, strings.TrimSpace(Header)):
-		return nil, refuse("it does not start with #cloud-config", "add that line if it is a cloud-config")
+		return nil, refuse("it does not start with #cloud-config", "make that its first line, as cloud-init requires")
 	}
 	d, err := parse(text)
 	if err != nil && jinja {

@@ -125,3 +125,13 @@ func TestPutRefuses(t *testing.T) {
 		}
 	}
 }
+
+func TestMixedLineEndsStay(t *testing.T) {
+	for _, text := range []string{head + "a: 1\r\n", head + "tokenjoin:\r\n  token: x\n"} {
+		merged, _, err := edit.Put(text, "web", "NEW")
+		got, also := edit.Take(merged, "web", "NEW")
+		if err := errors.Join(err, also); err != nil || got != text {
+			t.Errorf("%q became %q, %v", text, got, err)
+		}
+	}
+}

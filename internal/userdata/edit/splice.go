@@ -1,6 +1,7 @@
 package edit
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -34,7 +35,8 @@ func (d *document) insertions(found []entry, missing []string, value string) []s
 		margin = last.value.Content[0].Column - 1
 	}
 	at := d.lineEnd(d.start(last.key))
-	return []string{d.splice(at, at, d.newline()+d.block(found, missing, value, margin))}
+	eol := cmp.Or(newline.FindString(d.text[at:]), d.newline()) // a file may mix its line ends
+	return []string{d.splice(at, at, eol+d.block(found, missing, value, margin))}
 }
 
 // atTopLevel prefers the end of the text. That will not do after "...", or after a block scalar that has no
@@ -87,6 +89,9 @@ func (d *document) without(e entry) string {
 	if comment := strings.TrimLeft(d.text[to:end], " \t"); comment != "" {
 		return d.splice(from, end, comment)
 	}
-	before := strings.TrimSuffix(strings.TrimSuffix(d.text[:d.lines[e.key.Line-1]], "\n"), "\r")
-	return before + d.text[end:]
+	before := d.text[:d.lines[e.key.Line-1]]
+	if end == len(d.text) {
+		return strings.TrimSuffix(strings.TrimSuffix(before, "\n"), "\r")
+	}
+	return before + d.text[end+len(newline.FindString(d.text[end:])):]
 }
