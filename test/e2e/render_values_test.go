@@ -2,6 +2,7 @@ package e2e_test
 
 import (
 	"encoding/json"
+	"net/http"
 	"path/filepath"
 	"testing"
 
@@ -12,11 +13,14 @@ func TestRenderWritesOtherValuesAsJSON(t *testing.T) {
 	t.Parallel()
 	const template = `{{.data.object}} {{.data.list}} {{.data.null}} {{.data.million}} {{printf "%d" .data.big}}`
 	const want = `{"a":[1,2]} ["a","b"] null 1000000 9007199254740993`
-	v := sharedVault(t)
-	kv, _ := v.newSecret(t, item{
+	// Version 2 of KV would itself round the large number.
+	v, mount := sharedVault(t), lab.UniqueName("kv")
+	v.Call(t, http.MethodPost, "sys/mounts/"+mount, item{"type": "kv"}, nil)
+	kv := mount + "/app"
+	v.Call(t, http.MethodPost, kv, item{
 		"object": item{"a": []int{1, 2}}, "list": []string{"a", "b"}, "null": nil,
 		"million": 1e6, "big": json.Number("9007199254740993"),
-	})
+	}, nil)
 	a, values := v.newTicket(t, "--kv", kv).given(t, ""), item{"all": template}
 	path := func(name string) string { return filepath.Join(a.Dir, name) }
 	giveFiles(t, a.Machine, nil,
