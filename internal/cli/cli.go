@@ -45,6 +45,7 @@ func Main(version string) int {
 	a.service = notify.Supervised()
 	a.log = slog.New(&progress{out: a.stderr, service: a.service, journal: notify.StderrIsJournal()})
 	root := a.root()
+	watchRepeats(root)
 	cmd, err := root.ExecuteContextC(ctx)
 	if err != nil && !a.started {
 		a.json = a.json || slices.Contains(os.Args[1:], "--json")
@@ -85,7 +86,11 @@ func (a *app) root() *cobra.Command {
 	root.SetVersionTemplate("tokenjoin {{.Version}}\n")
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print the result as JSON")
-	root.PersistentPreRun = func(*cobra.Command, []string) { a.started = true }
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		err := checkRepeats(cmd)
+		a.started = err == nil
+		return err
+	}
 	root.AddCommand(a.joinCommand(), a.statusCommand(), a.checkCommand(), a.inspectCommand(), a.renewCommand(), a.leaveCommand(), a.redactCommand(), a.resetCommand(), a.mintCommand(), a.sweepCommand(), a.bootstrapCommand(), a.versionCommand())
 	return root
 }

@@ -69,7 +69,7 @@ func mintConsul(ctx context.Context, d *delivery, req consul.MintRequest, key *c
 		return err
 	}
 	defer o.Close()
-	return d.issue(ctx, req.TTL, ticketMinter(o, func(ctx context.Context) (*ticket.Ticket, error) {
+	return d.issue(ctx, req.TTL, ticketMinter(o, consulRights(req, key != nil), func(ctx context.Context) (*ticket.Ticket, error) {
 		if key != nil {
 			return o.MintIntro(ctx, req, key)
 		}

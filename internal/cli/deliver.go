@@ -32,6 +32,8 @@ type delivery struct {
 	host *lxd.Operator
 	// expires is the token's deadline, which an LXD token does not carry itself.
 	expires time.Time
+	rights  *operator.Rights
+	start   time.Time
 }
 
 // minter makes a token.
@@ -50,8 +52,8 @@ func (a *app) delivering(cmd *cobra.Command, run func(ctx context.Context, d *de
 	set.StringVar(&d.project, "project", "", "the `NAME` of that instance's project (default: the remote's)")
 	set.StringVar(&d.remote, "remote", "", "the `NAME` of one of lxc's remotes (default: lxc's own)")
 	set.StringVar(&d.key, "key", "", "that `KEY`, instead of "+instancekey.Key(usual))
-	set.StringVar(&d.file, "file", "", "write the token to `FILE`, and do not print it")
-	set.BoolVar(&d.cloudConfig, "cloud-config", false, "print or write it as a ready cloud-config")
+	set.StringVar(&d.file, "file", "", "write the token to `FILE`, which may hold only an older token, and do not print it")
+	set.BoolVar(&d.cloudConfig, "cloud-config", false, "print it as a ready cloud-config, or merge it into the user-data in --file")
 	set.StringVar(&d.name, "join-name", usual, "the `NAME` of the machine's join, in that key or cloud-config")
 	set.BoolVar(&d.wait, "wait", false, "return once the machine has joined, and remove the token; cancel it if that does not happen")
 	set.DurationVar(&d.timeout, "timeout", 0, "wait at most this `DURATION` (default: 1m, or with --wait as long as the token lasts)")
@@ -65,6 +67,7 @@ func (a *app) delivering(cmd *cobra.Command, run func(ctx context.Context, d *de
 		if err := d.validate(cmd); err != nil {
 			return err
 		}
+		d.start = time.Now()
 		return run(cmd.Context(), d)
 	}
 	return cmd
@@ -138,19 +141,23 @@ func (d *delivery) content(token secret.Value) secret.Value {
 	return secret.New(token.Reveal() + "\n")
 }
 
+// within ends a context at --timeout, or else at fallback, from the command's start.
+func (d *delivery) within(ctx context.Context, fallback time.Duration) (context.Context, context.CancelFunc) {
+	return context.WithDeadline(ctx, d.start.Add(cmp.Or(d.timeout, fallback)))
+}
+
 // issue mints, delivers and waits. ttl is how long the token was asked to last.
 func (d *delivery) issue(ctx context.Context, ttl time.Duration, mint minter) error {
 	to, err := d.destination()
 	if err != nil {
 		return err
 	}
-	start := time.Now()
-	minting, cancel := context.WithTimeout(ctx, cmp.Or(d.timeout, operatorTimeout))
+	minting, cancel := d.within(ctx, operatorTimeout)
 	defer cancel()
 	var result mintResult
 	m, err := operator.Issue(minting, func(ctx context.Context) (m *operator.Minted, err error) {
 		if m, err = mint(ctx); err == nil {
-			d.expires = m.Expires.UTC()
+			d.expires, d.rights = m.Expires.UTC(), &m.Rights
 		}
 		return m, err
 	}, to, d.log)
@@ -161,6 +168,7 @@ func (d *delivery) issue(ctx context.Context, ttl time.Duration, mint minter) er
 		d.log.Info("that name has joined already, so nothing was minted")
 		return d.conclude(mintResult{Token: &join.Token{Kind: d.kind}, State: operator.Joined}, nil)
 	}
+	d.announce(m.Rights)
 	if !d.printed() {
 		if result, err = d.describe(m.Token); err != nil {
 			return err
@@ -169,7 +177,7 @@ func (d *delivery) issue(ctx context.Context, ttl time.Duration, mint minter) er
 		d.log.Info("the token is in " + to.String())
 	}
 	if d.wait {
-		waiting, cancel := context.WithDeadline(ctx, start.Add(cmp.Or(d.timeout, ttl+operatorTimeout)))
+		waiting, cancel := d.within(ctx, ttl+operatorTimeout)
 		defer cancel()
 		if err = operator.Wait(waiting, m, to, d.log); err == nil {
 			d.log.Info("joined")
@@ -186,9 +194,10 @@ type mintResult struct {
 	Text        string `json:"token,omitempty"`
 	CloudConfig string `json:"cloud_config,omitempty"`
 	*join.Token
-	State     operator.State `json:"state,omitempty"`
-	Delivered string         `json:"delivered,omitempty"`
-	Error     *problem       `json:"error,omitempty"`
+	State     operator.State   `json:"state,omitempty"`
+	Delivered string           `json:"delivered,omitempty"`
+	Grants    *operator.Rights `json:"grants,omitempty"`
+	Error     *problem         `json:"error,omitempty"`
 }
 
 func (d *delivery) describe(text secret.Value) (mintResult, error) {
@@ -196,7 +205,7 @@ func (d *delivery) describe(text secret.Value) (mintResult, error) {
 	if err == nil {
 		token.Expires = d.expires
 	}
-	return mintResult{Token: token, State: operator.Pending}, err
+	return mintResult{Token: token, State: operator.Pending, Grants: d.rights}, err
 }
 
 // conclude prints no second document after a token that went to stdout.

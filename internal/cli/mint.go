@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"time"
@@ -40,13 +41,13 @@ func addTicketFlags(set *pflag.FlagSet, req *ticket.Request, addressDefault, caD
 }
 
 // ticketMinter follows the ticket that mint makes on server.
-func ticketMinter(server ticketServer, mint func(context.Context) (*ticket.Ticket, error)) minter {
+func ticketMinter(server ticketServer, rights operator.Rights, mint func(context.Context) (*ticket.Ticket, error)) minter {
 	return func(ctx context.Context) (*operator.Minted, error) {
 		t, err := mint(ctx)
 		if err != nil {
 			return nil, err
 		}
-		return &operator.Minted{Token: t.Encode(), Expires: t.Expires, Tracker: server.Track(t)}, nil
+		return &operator.Minted{Token: t.Encode(), Expires: t.Expires, Rights: rights, Tracker: server.Track(t)}, nil
 	}
 }
 
@@ -57,6 +58,9 @@ func (a *app) mintLXDCommand() *cobra.Command {
 		Long: `Makes a trust token for one client. For a name that has a pending token it gives that
 token, and for one that has joined it does nothing.
 
+A new client is unrestricted, which is root on the host, unless --projects or --restricted
+says otherwise. A name or an instance that tokenjoin has a record of keeps its rights.
+
 LXD itself has one expiry for all tokens. --ttl is kept by --wait and by "sweep".
 
 The server is the one that lxc would use: its default remote, or the local socket.`,
@@ -66,18 +70,37 @@ The server is the one that lxc would use: its default remote, or the local socke
 	var req lxd.MintRequest
 	set := cmd.Flags()
 	set.StringVar(&req.Name, "name", "", "the client's `NAME` (default: the instance's)")
-	set.BoolVar(&req.Restricted, "restricted", false, "keep the client to --projects")
+	set.BoolVar(&req.Restricted, "restricted", false, "keep the client to --projects; --restricted=false lifts an earlier restriction")
 	set.StringSliceVar(&req.Projects, "projects", nil, "the `NAMES` of the projects that it may use, with commas; implies --restricted")
 	set.DurationVar(&req.TTL, "ttl", usualTTL, "the `DURATION` after which the token is to be cancelled")
 	set.StringArrayVar(&req.Addresses, "address", nil, "a `HOST:PORT` at which the machine reaches the server, instead of the server's own (repeatable)")
-	set.BoolVar(&req.Replace, "replace", false, "first revoke the token or the identity that tokenjoin has made for this name")
+	set.BoolVar(&req.Replace, "replace", false, "first revoke the token or the client; the new one keeps its settings")
 	return a.delivering(cmd, func(ctx context.Context, d *delivery) error {
 		if req.Place = d.place(); req.Place == nil && req.Name == "" {
 			return fault.New(fault.Usage, "the token needs a client to be for").Next("give --instance NAME or --name NAME")
 		}
+		if set.Changed("projects") && len(req.Projects) == 0 && !set.Changed("restricted") {
+			return fault.New(fault.Usage, "--projects is empty, and the client would not be restricted at all").
+				Next("name the projects, or give --restricted for none or --restricted=false for everything")
+		}
 		o, err := d.lxd()
 		if err != nil {
 			return err
+		}
+		if set.Changed("join-name") {
+			req.Join = d.name
+		}
+		reading, cancel := d.within(ctx, operatorTimeout)
+		defer cancel()
+		req, err = o.Inherit(reading, req, lxd.Stated{
+			Rights: set.Changed("restricted") || set.Changed("projects"),
+			Key:    set.Changed("join-name") || d.key != "",
+		})
+		if err != nil {
+			return err
+		}
+		if d.name = cmp.Or(req.Join, d.name); req.Place != nil {
+			d.key = req.Place.Key
 		}
 		return d.issue(ctx, req.TTL, func(ctx context.Context) (*operator.Minted, error) { return o.Mint(ctx, req) })
 	})
@@ -111,7 +134,8 @@ Vault is found through VAULT_ADDR, VAULT_TOKEN, VAULT_CACERT and their companion
 			return err
 		}
 		defer o.Close()
-		return d.issue(ctx, req.TTL, ticketMinter(o, func(ctx context.Context) (*ticket.Ticket, error) { return o.Mint(ctx, req) }))
+		mint := func(ctx context.Context) (*ticket.Ticket, error) { return o.Mint(ctx, req) }
+		return d.issue(ctx, req.TTL, ticketMinter(o, vaultRights(req), mint))
 	})
 }
 
@@ -145,6 +169,7 @@ Nomad is found through NOMAD_ADDR, NOMAD_TOKEN, NOMAD_CACERT and their companion
 			return err
 		}
 		defer o.Close()
-		return d.issue(ctx, req.TTL, ticketMinter(o, func(ctx context.Context) (*ticket.Ticket, error) { return o.Mint(ctx, req) }))
+		mint := func(ctx context.Context) (*ticket.Ticket, error) { return o.Mint(ctx, req) }
+		return d.issue(ctx, req.TTL, ticketMinter(o, nomadRights(req), mint))
 	})
 }

@@ -24,7 +24,20 @@ type Minted struct {
 	Expires time.Time
 	// Reused is set when the token was pending before this mint.
 	Reused bool
+	Rights Rights
 	Tracker
+}
+
+// Rights is what a machine gets for a token. Its JSON form is part of what mint prints.
+type Rights struct {
+	Summary string `json:"summary"`
+	// Everything is set when the machine becomes an administrator of the server.
+	Everything bool     `json:"everything"`
+	Projects   []string `json:"projects,omitempty"`
+	Policies   []string `json:"policies,omitempty"`
+	Role       string   `json:"role,omitempty"`
+	Path       string   `json:"path,omitempty"`
+	Node       string   `json:"node,omitempty"`
 }
 
 // Tracker follows one token on its server, without spending it. Its methods are safe to repeat, and wait out

@@ -3,6 +3,7 @@ package provider
 import (
 	"cmp"
 	"context"
+	"errors"
 
 	"github.com/hashicorp/terraform-plugin-framework/path"
 	"github.com/hashicorp/terraform-plugin-framework/resource"
@@ -76,7 +77,7 @@ func (r *lxdJoin) Create(ctx context.Context, req resource.CreateRequest, resp *
 		return m.onHost(c, func(o *lxd.Operator) error {
 			var made bool
 			err := m.deliver(ctx, c, o, func(ctx context.Context) (*operator.Minted, error) {
-				minted, err := mintOwn(ctx, c, o, m.request())
+				minted, err := mintOwn(ctx, c, o, m.request(), !m.Restricted.IsNull() || !m.Projects.IsNull())
 				made = err == nil && !minted.Token.Empty() && !minted.Reused
 				return minted, err
 			})
@@ -89,8 +90,9 @@ func (r *lxdJoin) Create(ctx context.Context, req resource.CreateRequest, resp *
 }
 
 // mintOwn is Mint for an operator that will revoke the outcome. It carries on from tokenjoin's own work for the same
-// instance and rights, such as that of an apply which was killed, and from nobody else's.
-func mintOwn(ctx context.Context, c call, o *lxd.Operator, req lxd.MintRequest) (*operator.Minted, error) {
+// instance and rights, such as that of an apply which was killed, and from nobody else's. stated says that
+// the resource names its rights.
+func mintOwn(ctx context.Context, c call, o *lxd.Operator, req lxd.MintRequest, stated bool) (*operator.Minted, error) {
 	const nameTaken = "set name to another, or remove that one with `lxc config trust remove` or `lxc config trust revoke-token`"
 	look := func() (lxd.Standing, error) {
 		s, err := o.Look(ctx, req.Name)
@@ -112,8 +114,20 @@ func mintOwn(ctx context.Context, c call, o *lxd.Operator, req lxd.MintRequest) 
 				Next(nameTaken)
 		}
 	}
+	// The state could not show inherited rights, so the resource has to name them.
+	if before.State != operator.Joined && before.State != operator.Pending {
+		if kept, err := o.Inherit(ctx, req, lxd.Stated{Rights: stated}); err != nil {
+			return nil, err
+		} else if kept.Inherited {
+			return nil, fault.New(fault.Usage, "%q would get everything, where an earlier client was restricted", req.Name).
+				Next("set projects, or restricted = false")
+		}
+	}
 	req.Replace = before.State == operator.Orphaned
 	minted, err := o.Mint(ctx, req)
+	if errors.Is(err, lxd.ErrNameTaken) {
+		return nil, fault.New(fault.Usage, "%w", err).Next("set name to another")
+	}
 	if err != nil || !minted.Token.Empty() && !minted.Reused {
 		return minted, err
 	}

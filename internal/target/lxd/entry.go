@@ -19,10 +19,15 @@ type entry struct {
 	// ID tells an entry from a later one of the same alias, since generations start again once a name has none.
 	ID string `json:"id"`
 
-	Restricted bool     `json:"restricted,omitempty"`
-	Projects   []string `json:"projects,omitempty"`
-	Addresses  []string `json:"addresses,omitempty"`
-	Home       *home    `json:"instance,omitempty"`
+	rights
+	// Inherited is set when the restriction came from an earlier entry, and not from the request.
+	Inherited bool `json:"inherited,omitempty"`
+	// Edited is what an administrator has made of the certificate's rights since.
+	Edited *rights `json:"edited,omitempty"`
+
+	Join      string   `json:"join,omitempty"`
+	Addresses []string `json:"addresses,omitempty"`
+	Home      *home    `json:"instance,omitempty"`
 
 	Minted  time.Time `json:"minted"`
 	Expires time.Time `json:"expires"`

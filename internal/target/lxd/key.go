@@ -35,8 +35,11 @@ type Place struct {
 }
 
 func (o *Operator) whole(p Place) Place {
-	return Place{cmp.Or(p.Project, o.project), p.Instance, cmp.Or(p.Key, instancekey.Key(config.DefaultJoin))}
+	return Place{cmp.Or(p.Project, o.project), p.Instance, cmp.Or(p.Key, joinKey(""))}
 }
+
+// joinKey is the instance key of a join, or with "" of the default one.
+func joinKey(name string) string { return instancekey.Key(cmp.Or(name, config.DefaultJoin)) }
 
 // label names an instance, or a snapshot or profile, as a table or a message does.
 func label(project, name string) string {

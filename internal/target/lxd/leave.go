@@ -70,6 +70,11 @@ func (s *session) Revoke(ctx context.Context, attempt *journal.Attempt) (left []
 		if s.link, err = s.connect(ctx, s.addresses(m), m.Fingerprint, pair); err != nil {
 			return nil, err
 		}
+		if pair == m.keyPair && !s.link.trusted() {
+			if err := s.noteRevocation(m); err != nil {
+				return nil, err
+			}
+		}
 		if kept, err := s.link.deleteSelf(ctx); err != nil {
 			return nil, err
 		} else if kept {

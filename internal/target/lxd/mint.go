@@ -10,6 +10,8 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/canonical/lxd/shared/api"
+
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/operator"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
@@ -32,6 +34,10 @@ type MintRequest struct {
 	// Projects implies Restricted.
 	Restricted bool
 	Projects   []string
+	// Inherited is set by [Operator.Inherit] when the restriction is that of an earlier mint.
+	Inherited bool
+	// Join is the machine's name for the join, if it is not the default one.
+	Join string
 	// Addresses take the place of those that the server lists.
 	Addresses []string
 	TTL       time.Duration
@@ -39,11 +45,29 @@ type MintRequest struct {
 	Replace bool
 }
 
+func (r *MintRequest) name() string {
+	if r.Place == nil {
+		return r.Name
+	}
+	return cmp.Or(r.Name, r.Place.Instance)
+}
+
+func (r *MintRequest) validate() error {
+	name, unfit := r.name(), func(c rune) bool { return c == '/' || !unicode.IsPrint(c) }
+	if r.Name == "" && strings.Contains(name, "/") {
+		return fault.New(fault.Usage, "%q is not the name of an instance", name).Next("give --instance NAME, with no / in it")
+	} else if name == "" || len(name) > 255 || name[0] == '-' || strings.ContainsFunc(name, unfit) {
+		return fault.New(fault.Usage, "the client needs a short name, with no / in it and no - at its start").
+			Next("give --instance NAME or --name NAME")
+	}
+	return ticket.Request{TTL: r.TTL, Addresses: r.Addresses}.Validate()
+}
+
 // Mint returns the name's pending token, or none if the name has joined, or else a new one.
 func (o *Operator) Mint(ctx context.Context, req MintRequest) (*operator.Minted, error) {
 	want, err := o.plan(ctx, req)
 	if err == nil && req.Replace {
-		err = o.Revoke(ctx, want.Name)
+		err = o.revokeFor(ctx, want)
 	}
 	if err != nil {
 		return nil, err
@@ -61,18 +85,12 @@ func (o *Operator) Mint(ctx context.Context, req MintRequest) (*operator.Minted,
 
 // plan checks all that can be checked, and returns the entry that the request calls for.
 func (o *Operator) plan(ctx context.Context, req MintRequest) (*entry, error) {
-	want := &entry{
-		Name: req.Name, Restricted: req.Restricted || len(req.Projects) > 0,
-		Projects: sorted(req.Projects), Addresses: pinned.Addresses(defaultPort, req.Addresses),
-	}
-	if req.Place != nil {
-		want.Name = cmp.Or(want.Name, req.Place.Instance)
-	}
-	if want.Name == "" || len(want.Name) > 255 || want.Name[0] == '-' || strings.ContainsFunc(want.Name, func(r rune) bool { return r == '/' || !unicode.IsPrint(r) }) {
-		return nil, fault.New(fault.Usage, "the client needs a short name, with no / in it and no - at its start").Next("give --instance NAME or --name NAME")
-	}
-	if err := (ticket.Request{TTL: req.TTL, Addresses: req.Addresses}).Validate(); err != nil {
+	if err := req.validate(); err != nil {
 		return nil, err
+	}
+	want := &entry{
+		Name: req.name(), Join: req.Join, Addresses: pinned.Addresses(defaultPort, req.Addresses),
+		rights: rights{req.Restricted || len(req.Projects) > 0, sorted(req.Projects)}, Inherited: req.Inherited,
 	}
 	if err := o.connect(ctx); err != nil {
 		return nil, err
@@ -125,11 +143,11 @@ func (o *Operator) mintOnce(ctx context.Context, want entry, ttl time.Duration) 
 		return nil, errOvertaken
 	}
 	if (state == operator.Joined || state == operator.Pending) && !old.Home.same(want.Home) {
-		gone, err := o.homeless(ctx, old)
+		owner, err := o.findHome(ctx, old.Home)
 		if err != nil {
 			return nil, err
-		} else if !gone || state == operator.Joined {
-			return nil, nameTaken(old, gone)
+		} else if owner != nil || state == operator.Joined {
+			return nil, nameTaken(old, owner)
 		}
 		state = operator.Expired
 	}
@@ -137,7 +155,7 @@ func (o *Operator) mintOnce(ctx context.Context, want entry, ttl time.Duration) 
 	case state == operator.Pending:
 		return o.again(ctx, old, &want, t.vouchersOf(old)[0])
 	case state == operator.Joined || len(t.named[want.Name]) > 0:
-		if c := t.named[want.Name]; len(c) == 1 && !want.grants(c[0].Restricted, c[0].Projects) {
+		if c := t.named[want.Name]; len(c) == 1 && (!want.grants(c[0].Restricted, c[0].Projects) || want.omitsRightsOf(old)) {
 			o.log.Warn(want.Name + " has joined with other rights than these, and keeps them")
 		}
 		return &operator.Minted{}, nil
@@ -158,23 +176,31 @@ func (h *home) same(other *home) bool {
 	return h == nil || other == nil || h.UUID != "" && h.UUID == other.UUID || h.Created.Equal(other.Created)
 }
 
-func nameTaken(e *entry, gone bool) error {
-	taken := fault.New(fault.Usage, "the name %q %w: %s", e.Name, ErrNameTaken, label(e.Home.Project, e.Home.Instance))
-	if gone {
-		return fault.New(fault.Usage, "%w, as it was before it was deleted", taken).
+// nameTaken names the instance as it is called now. owner is nil if that is gone.
+func nameTaken(e *entry, owner *api.Instance) error {
+	was := label(e.Home.Project, e.Home.Instance)
+	if owner == nil {
+		return fault.New(fault.Usage, "the name %q %w: %s, as it was before it was deleted", e.Name, ErrNameTaken, was).
 			Next("add --replace to revoke that identity, or run `tokenjoin sweep --revoke-orphans`")
 	}
-	return taken.Next("give this client another with --name")
+	now := label(owner.Project, owner.Name)
+	described := now
+	if now != was {
+		described += ", which was " + was + " at the time"
+	}
+	return fault.New(fault.Usage, "the name %q %w: %s", e.Name, ErrNameTaken, described).
+		Next("give this client another name with --name, or add --replace to take the name and lock %s out", now)
 }
 
-func (e *entry) grants(restricted bool, projects []string) bool {
-	return e.Restricted == restricted && (!restricted || slices.Equal(e.Projects, sorted(projects)))
-}
+// omitsRightsOf reports whether e's request named no rights, where that of old did. It is then no repeat of that
+// request, and may have been meant to get full rights. old may be nil.
+func (e *entry) omitsRightsOf(old *entry) bool { return e.Inherited && old != nil && !old.Inherited }
 
 // again hands out a token of ours that is still pending. Its deadline stays.
 func (o *Operator) again(ctx context.Context, e, want *entry, v *voucher) (*operator.Minted, error) {
-	if !want.grants(e.Restricted, e.Projects) {
-		return nil, fault.New(fault.Usage, "%q %w", e.Name, ErrOtherRights).Next("add --replace to cancel that one")
+	if !want.grants(e.Restricted, e.Projects) || want.omitsRightsOf(e) {
+		return nil, fault.New(fault.Usage, "%q %w", e.Name, ErrOtherRights).
+			Next("give the same --projects or --restricted as before, or add --replace to cancel that one")
 	}
 	moved, readdressed := want.Home != nil && (e.Home == nil || e.Home.Place != want.Home.Place), len(want.Addresses) > 0 && !slices.Equal(e.Addresses, want.Addresses)
 	change := func(e *entry) {
@@ -210,5 +236,7 @@ func (o *Operator) borrow(ctx context.Context, seen, want *entry, v *voucher) (*
 }
 
 func (o *Operator) minted(e *entry, v *voucher, reused bool) *operator.Minted {
-	return &operator.Minted{Token: v.text(e.Addresses), Expires: e.Expires, Reused: reused, Tracker: &tracker{o, e}}
+	return &operator.Minted{
+		Token: v.text(e.Addresses), Expires: e.Expires, Reused: reused, Rights: e.describe(), Tracker: &tracker{o, e},
+	}
 }

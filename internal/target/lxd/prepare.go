@@ -54,7 +54,7 @@ func (s *session) Prepare(ctx context.Context) (join.Plan, error) {
 	there, err := s.out.keyPair()
 	if err != nil {
 		return join.Plan{}, err
-	} else if there != m.keyPair && s.inherited(there) {
+	} else if there != m.keyPair && (s.inherited(there) || s.obsolete(there)) {
 		m.Replaces = there.fingerprint()
 	}
 	m.ServerCert, m.Incus = toPEM("CERTIFICATE", s.link.Seen().Chain[0].Raw), s.link.incus()
@@ -127,34 +127,52 @@ func (s *session) introduce(ctx context.Context, claimed keyPair) error {
 	if err != nil {
 		return err
 	}
-	made := len(pairs) == 0
-	s.member.Sole = made
-	if made {
-		pair, err := newKeyPair(time.Now())
-		if err != nil {
-			return err
-		}
-		pairs = append(pairs, pair)
-	}
 	for _, pair := range pairs {
 		if err := s.present(ctx, pair); err != nil || s.link.trusted() {
 			return err
 		}
 	}
-	// A clock that is years out has made a certificate that will not last. The server's clock is the one that counts.
-	if now := s.link.Seen().Time; made && s.link.cert.Leaf.NotAfter.Before(now.AddDate(validYears-2, 0, 0)) {
-		pair, err := newKeyPair(now)
-		if err != nil {
-			return err
-		}
-		if err := s.present(ctx, pair); err != nil {
-			return err
-		}
+	if len(pairs) == 0 {
+		err = s.presentNew(ctx)
+	} else if s.token != nil {
+		err = s.avoidRevoked(ctx, claimed)
 	}
-	if s.token == nil {
+	if err != nil || s.link.trusted() {
+		return err
+	} else if s.token == nil {
 		return s.untrusted()
 	}
 	return fit(s.link.cert.Leaf, s.link.Seen().Time, s.link.wantsCA.Load())
+}
+
+// avoidRevoked presents another pair, if the one presented last is not to be offered again.
+func (s *session) avoidRevoked(ctx context.Context, claimed keyPair) error {
+	if replace, err := s.mustReplace(s.member.keyPair); err != nil || !replace {
+		return err
+	}
+	// An earlier run has made the successor, and its request may yet get through.
+	if trusted, used := s.history(claimed); claimed.homemade() && !trusted && !used {
+		return s.present(ctx, claimed)
+	}
+	return s.presentNew(ctx)
+}
+
+func (s *session) presentNew(ctx context.Context) error {
+	s.member.Sole = true
+	pair, err := newKeyPair(time.Now())
+	if err == nil {
+		err = s.present(ctx, pair)
+	}
+	if err != nil {
+		return err
+	}
+	// A clock that is years out has made a certificate that will not last. The server's clock is the one that counts.
+	if now := s.link.Seen().Time; s.link.cert.Leaf.NotAfter.Before(now.AddDate(validYears-2, 0, 0)) {
+		if pair, err = newKeyPair(now); err == nil {
+			err = s.present(ctx, pair)
+		}
+	}
+	return err
 }
 
 func (s *session) untrusted() error {

@@ -105,6 +105,7 @@ func (r *row) joined(ctx context.Context, e *entry, copies []sighting) {
 	r.clear(ctx, copies)
 	if len(admitted) == 1 {
 		r.plan("", func() error { return r.pin(ctx, e, admitted[0]) })
+		r.plan("", func() error { return r.noteRights(ctx, r.trust, e) })
 	} else if e.Fingerprint == "" {
 		// By now the second may as well be one that an administrator has added under the same name.
 		r.plan(fmt.Sprintf("none: %d CLIENTS HAVE THIS NAME", len(admitted)), nil)
@@ -113,9 +114,11 @@ func (r *row) joined(ctx context.Context, e *entry, copies []sighting) {
 	}
 }
 
-// retire removes an entry that has neither token nor client. It stays while it is the only way to recognise a copy.
+// retire removes an entry that has neither token nor client. It stays while it is the only way to recognise a copy,
+// or keeps the next mint for its instance from being unrestricted.
 func (r *row) retire(ctx context.Context, e *entry, copies []sighting) {
-	if r.clear(ctx, copies); len(r.Copies) == 0 {
+	restricts := e.lastRights().Restricted && r.homeOf(e) != nil
+	if r.clear(ctx, copies); len(r.Copies) == 0 && !restricts {
 		r.plan("remove the record", func() error { return r.strike(ctx, e) })
 	} else {
 		r.plan("", func() error { return r.pin(ctx, e, nobody) })

@@ -33,7 +33,7 @@ type membership struct {
 	Spare bool `json:"spare,omitempty"`
 	// Identity is set when the token was for a fine-grained identity.
 	Identity bool `json:"identity,omitempty"`
-	// Replaces is the fingerprint of the pair from before the last renewal, or of an inherited one.
+	// Replaces is the fingerprint of the pair from before the last renewal, or of an inherited or revoked one.
 	Replaces string `json:"replaces,omitempty"`
 }
 

@@ -165,24 +165,25 @@ func (o *Operator) Revoke(ctx context.Context, name string) error {
 		if err := o.distrust(ctx, t.admitted(e)); err != nil {
 			return err
 		}
-		if err := o.forget(ctx, e); err != nil {
+		if err := o.unsetTokens(ctx, e); err != nil {
+			return err
+		}
+		if err := o.strike(ctx, e); err != nil {
 			return err
 		}
 	}
 }
 
-// forget removes a dead token from its instance, and then its entry.
-func (o *Operator) forget(ctx context.Context, e *entry) error {
-	if e.Home != nil {
-		inst, err := o.findHome(ctx, e.Home)
-		if err == nil && inst != nil {
-			err = o.unsetKey(ctx, Place{inst.Project, inst.Name, e.Home.Key}, e.minted)
-		}
-		if err != nil {
-			return err
-		}
+// unsetTokens removes an entry's dead tokens from its instance.
+func (o *Operator) unsetTokens(ctx context.Context, e *entry) error {
+	if e.Home == nil {
+		return nil
 	}
-	return o.strike(ctx, e)
+	inst, err := o.findHome(ctx, e.Home)
+	if err != nil || inst == nil {
+		return err
+	}
+	return o.unsetKey(ctx, Place{inst.Project, inst.Name, e.Home.Key}, e.minted)
 }
 
 // minted reports whether text is one of the entry's tokens.

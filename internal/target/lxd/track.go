@@ -93,6 +93,13 @@ func (k *tracker) Cancel(ctx context.Context) (operator.State, error) {
 	} else if len(t.admitted(k.e)) > 0 {
 		return k.confirm(ctx)
 	}
+	if k.e.Restricted {
+		// The entry stays, for the next mint to find the rights in.
+		if err := k.o.amend(ctx, k.e, func(e *entry) { e.Fingerprint = nobody }); !errors.Is(err, errOvertaken) {
+			return operator.Expired, err
+		}
+		return operator.Expired, nil
+	}
 	defer k.o.closeLedger(ctx)
 	return operator.Expired, k.o.strike(ctx, k.e)
 }

@@ -1,0 +1,57 @@
+package cli
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/tokenjoin/tokenjoin/internal/operator"
+	"github.com/tokenjoin/tokenjoin/internal/target/consul"
+	"github.com/tokenjoin/tokenjoin/internal/target/nomad"
+	"github.com/tokenjoin/tokenjoin/internal/target/vault"
+)
+
+// No ticket grants everything: mint refuses Vault's root policy, and makes no management token.
+
+func consulRights(req consul.MintRequest, autoConfig bool) operator.Rights {
+	what := "an agent token for the Consul node %s, the CA and the gossip key"
+	if autoConfig {
+		what = "what auto_config gives the Consul node %s: an agent token, a certificate and the gossip key"
+	}
+	return operator.Rights{Summary: fmt.Sprintf(what, req.Node), Node: req.Node}
+}
+
+func vaultRights(req vault.MintRequest) operator.Rights {
+	rights := operator.Rights{Policies: req.Policies, Role: req.TokenRole}
+	switch {
+	case req.KV != "":
+		rights.Summary, rights.Path = "every field of the Vault secret "+req.KV, req.KV
+	case req.AppRole != "":
+		rights.Summary, rights.Role = "a secret id for the AppRole "+req.AppRole+", and so that role's policies", req.AppRole
+	case len(req.Policies) == 0:
+		rights.Summary = "a Vault token with the policies of the token role " + req.TokenRole
+	default:
+		rights.Summary = "a Vault token with these policies: " + strings.Join(req.Policies, ", ")
+		if req.TokenRole != "" {
+			rights.Summary += ", through the token role " + req.TokenRole
+		}
+	}
+	return rights
+}
+
+func nomadRights(req nomad.MintRequest) operator.Rights {
+	if req.Node != "" {
+		summary := fmt.Sprintf("a place in the node pool %s for the Nomad client %s", req.Pool, req.Node)
+		return operator.Rights{Summary: summary, Node: req.Node}
+	}
+	summary := "a Nomad ACL token with these policies: " + strings.Join(req.Policies, ", ")
+	return operator.Rights{Summary: summary, Policies: req.Policies}
+}
+
+// announce says on stderr what a token grants.
+func (a *app) announce(rights operator.Rights) {
+	if text := "the token grants " + rights.Summary; rights.Everything {
+		a.log.Warn(text)
+	} else {
+		a.log.Info(text)
+	}
+}
