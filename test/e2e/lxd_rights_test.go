@@ -93,7 +93,6 @@ func TestLXDReplacementKeepsTheJoinOfACloudConfig(t *testing.T) {
 func TestLXDRightsOutlastTheTokenAndTheClient(t *testing.T) {
 	onOwnHost(t, func(t *testing.T, h lxdHost) {
 		instance, project := h.NewInstance(t), h.NewProject(t)
-		empty := h.Contents(t)
 		h.mintInto(t, instance, "--projects", project)
 		h.mint(t, "--instance", instance.Name, "--replace", "--wait", "--ttl=1s").Expect(t, exitRefused)
 		h.wantSweep(t, map[string]string{instance.Name: "expired"})
@@ -127,9 +126,8 @@ func TestLXDRightsOutlastTheTokenAndTheClient(t *testing.T) {
 
 		h.Revoke(t, instance.Name)
 		h.Call(t, http.MethodDelete, instance.Path(), nil, nil)
-		delete(empty, "default/instances/"+instance.Name)
 		h.sweep(t)
-		h.wantContents(t, empty)
+		h.wantSweep(t, nil)
 	})
 }
 
