@@ -69,7 +69,8 @@ func mintConsul(ctx context.Context, d *delivery, req consul.MintRequest, key *c
 		return err
 	}
 	defer o.Close()
-	return d.issue(ctx, req.TTL, ticketMinter(o, consulRights(req, key != nil), func(ctx context.Context) (*ticket.Ticket, error) {
+	rights := consulRights(req, key != nil)
+	return d.issue(ctx, req.TTL, ticketMinter(o, rights, func(ctx context.Context) (*ticket.Ticket, error) {
 		if key != nil {
 			return o.MintIntro(ctx, req, key)
 		}

@@ -52,8 +52,10 @@ func (a *app) delivering(cmd *cobra.Command, run func(ctx context.Context, d *de
 	set.StringVar(&d.project, "project", "", "the `NAME` of that instance's project (default: the remote's)")
 	set.StringVar(&d.remote, "remote", "", "the `NAME` of one of lxc's remotes (default: lxc's own)")
 	set.StringVar(&d.key, "key", "", "that `KEY`, instead of "+instancekey.Key(usual))
-	set.StringVar(&d.file, "file", "", "write the token to `FILE`, which may hold only an older token, and do not print it")
-	set.BoolVar(&d.cloudConfig, "cloud-config", false, "print it as a ready cloud-config, or merge it into the user-data in --file")
+	set.StringVar(&d.file, "file", "",
+		"write the token to `FILE`, and do not print it; other text there needs --cloud-config")
+	set.BoolVar(&d.cloudConfig, "cloud-config", false,
+		"print it as a ready cloud-config, or merge it into the user-data in --file")
 	set.StringVar(&d.name, "join-name", usual, "the `NAME` of the machine's join, in that key or cloud-config")
 	set.BoolVar(&d.wait, "wait", false, "return once the machine has joined, and remove the token; cancel it if that does not happen")
 	set.DurationVar(&d.timeout, "timeout", 0, "wait at most this `DURATION` (default: 1m, or with --wait as long as the token lasts)")

@@ -26,7 +26,8 @@ func vaultRights(req vault.MintRequest) operator.Rights {
 	case req.KV != "":
 		rights.Summary, rights.Path = "every field of the Vault secret "+req.KV, req.KV
 	case req.AppRole != "":
-		rights.Summary, rights.Role = "a secret id for the AppRole "+req.AppRole+", and so that role's policies", req.AppRole
+		rights.Role = req.AppRole
+		rights.Summary = "a secret id for the AppRole " + req.AppRole + ", and so that role's policies"
 	case len(req.Policies) == 0:
 		rights.Summary = "a Vault token with the policies of the token role " + req.TokenRole
 	default:

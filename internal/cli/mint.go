@@ -41,7 +41,9 @@ func addTicketFlags(set *pflag.FlagSet, req *ticket.Request, addressDefault, caD
 }
 
 // ticketMinter follows the ticket that mint makes on server.
-func ticketMinter(server ticketServer, rights operator.Rights, mint func(context.Context) (*ticket.Ticket, error)) minter {
+func ticketMinter(
+	server ticketServer, rights operator.Rights, mint func(context.Context) (*ticket.Ticket, error),
+) minter {
 	return func(ctx context.Context) (*operator.Minted, error) {
 		t, err := mint(ctx)
 		if err != nil {
@@ -70,7 +72,8 @@ The server is the one that lxc would use: its default remote, or the local socke
 	var req lxd.MintRequest
 	set := cmd.Flags()
 	set.StringVar(&req.Name, "name", "", "the client's `NAME` (default: the instance's)")
-	set.BoolVar(&req.Restricted, "restricted", false, "keep the client to --projects; --restricted=false lifts an earlier restriction")
+	set.BoolVar(&req.Restricted, "restricted", false,
+		"keep the client to --projects; --restricted=false lifts an earlier restriction")
 	set.StringSliceVar(&req.Projects, "projects", nil, "the `NAMES` of the projects that it may use, with commas; implies --restricted")
 	set.DurationVar(&req.TTL, "ttl", usualTTL, "the `DURATION` after which the token is to be cancelled")
 	set.StringArrayVar(&req.Addresses, "address", nil, "a `HOST:PORT` at which the machine reaches the server, instead of the server's own (repeatable)")

@@ -51,7 +51,7 @@ func watchRepeats(cmd *cobra.Command) {
 func checkRepeats(cmd *cobra.Command) (err error) {
 	cmd.Flags().Visit(func(flag *pflag.Flag) {
 		if v, ok := flag.Value.(*singleValue); ok && v.conflict {
-			err = fmt.Errorf("--%s takes one value, and was given different ones; run the command once for each", flag.Name)
+			err = fmt.Errorf("--%s takes one value, and was given different ones", flag.Name)
 		}
 	})
 	return err

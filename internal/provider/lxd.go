@@ -119,7 +119,7 @@ func mintOwn(ctx context.Context, c call, o *lxd.Operator, req lxd.MintRequest, 
 		if kept, err := o.Inherit(ctx, req, lxd.Stated{Rights: stated}); err != nil {
 			return nil, err
 		} else if kept.Inherited {
-			return nil, fault.New(fault.Usage, "%q would get everything, where an earlier client was restricted", req.Name).
+			return nil, fault.New(fault.Usage, "%q would get everything, but was restricted before", req.Name).
 				Next("set projects, or restricted = false")
 		}
 	}

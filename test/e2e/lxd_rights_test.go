@@ -61,7 +61,8 @@ func TestLXDReplacementKeepsItsSettings(t *testing.T) {
 			wantKeyGone(t, instance, tokenKey)
 			return token
 		}
-		h.wantRights(t, mint("--name", name, "--projects", project, "--join-name", "maas", "--address", address), project)
+		first := mint("--name", name, "--projects", project, "--join-name", "maas", "--address", address)
+		h.wantRights(t, first, project)
 		h.wantRights(t, mint("--replace"), project)
 		h.wantRights(t, mint("--replace", "--projects", "default"), "default")
 		h.wantRights(t, mint("--replace", "--restricted=false"))
@@ -134,7 +135,8 @@ func TestLXDRightsOutlastTheTokenAndTheClient(t *testing.T) {
 func TestLXDMintRefusesFlagsThatWouldBeDropped(t *testing.T) {
 	onEachHost(t, func(t *testing.T, h lxdHost) {
 		a, b := h.NewInstance(t), h.NewInstance(t)
-		for _, flags := range [][]string{{"--projects", ""}, {"--instance", b.Name}, {"--restricted", "--restricted=false"}} {
+		refused := [][]string{{"--projects", ""}, {"--instance", b.Name}, {"--restricted", "--restricted=false"}}
+		for _, flags := range refused {
 			h.mint(t, append([]string{"--instance", a.Name}, flags...)...).Expect(t, exitUsage)
 			h.wantNothingFor(t, a.Name)
 			h.wantNothingFor(t, b.Name)

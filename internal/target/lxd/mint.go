@@ -55,7 +55,8 @@ func (r *MintRequest) name() string {
 func (r *MintRequest) validate() error {
 	name, unfit := r.name(), func(c rune) bool { return c == '/' || !unicode.IsPrint(c) }
 	if r.Name == "" && strings.Contains(name, "/") {
-		return fault.New(fault.Usage, "%q is not the name of an instance", name).Next("give --instance NAME, with no / in it")
+		return fault.New(fault.Usage, "%q is not the name of an instance", name).
+			Next("give --instance NAME, with no / in it")
 	} else if name == "" || len(name) > 255 || name[0] == '-' || strings.ContainsFunc(name, unfit) {
 		return fault.New(fault.Usage, "the client needs a short name, with no / in it and no - at its start").
 			Next("give --instance NAME or --name NAME")
@@ -155,7 +156,8 @@ func (o *Operator) mintOnce(ctx context.Context, want entry, ttl time.Duration) 
 	case state == operator.Pending:
 		return o.again(ctx, old, &want, t.vouchersOf(old)[0])
 	case state == operator.Joined || len(t.named[want.Name]) > 0:
-		if c := t.named[want.Name]; len(c) == 1 && (!want.grants(c[0].Restricted, c[0].Projects) || want.omitsRightsOf(old)) {
+		if c := t.named[want.Name]; len(c) == 1 &&
+			(!want.grants(c[0].Restricted, c[0].Projects) || want.omitsRightsOf(old)) {
 			o.log.Warn(want.Name + " has joined with other rights than these, and keeps them")
 		}
 		return &operator.Minted{}, nil

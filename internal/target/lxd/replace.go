@@ -92,7 +92,8 @@ func nameToReplace(clients []*entry, p Place, stated Stated) (string, error) {
 	} else if len(names) == 1 {
 		return names[0], nil
 	}
-	return "", fault.New(fault.Usage, "%s %w: %s", label(p.Project, p.Instance), ErrSeveralClients, strings.Join(names, ", ")).
+	instance := label(p.Project, p.Instance)
+	return "", fault.New(fault.Usage, "%s %w: %s", instance, ErrSeveralClients, strings.Join(names, ", ")).
 		Next("say which one to replace with --name")
 }
 

@@ -52,7 +52,7 @@ func (s *session) mustReplace(pair keyPair) (bool, error) {
 	}
 	return false, fault.New(fault.Usage, "%w in %s, and a new pair would lock out %s",
 		ErrRevokedPairShared, s.out.dir, strings.Join(users, " and ")).
-		Next("give this join a folder of its own with `out` or --out, or first leave or remove those; the token is unspent")
+		Next("give this join its own folder with `out` or --out, or first leave or remove those; the token is unspent")
 }
 
 // otherUsers names the joins and remotes that present a folder's pair to another server than the given one.
