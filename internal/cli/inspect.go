@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -13,7 +14,9 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/secret"
 	"github.com/tokenjoin/tokenjoin/internal/source/file"
+	"github.com/tokenjoin/tokenjoin/internal/userdata"
 )
 
 func (a *app) inspectCommand() *cobra.Command {
@@ -32,6 +35,10 @@ func (a *app) inspectCommand() *cobra.Command {
 				a.log.Info("reading the token from stdin; end it with Ctrl-D")
 			}
 			text, err := file.New(a.fs, a.stdin).Read(cmd.Context(), place.Key)
+			// Settings beside the token matter only to a join.
+			if inner, _, err := userdata.Unwrap(text.Reveal()); errors.Is(err, userdata.ErrHasSettings) {
+				text = secret.New(inner)
+			}
 			var token *join.Token
 			if err == nil {
 				token, err = a.engine(new(guestFlags)).Parse(text)

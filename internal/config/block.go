@@ -2,6 +2,7 @@ package config
 
 import (
 	"reflect"
+	"slices"
 
 	"gopkg.in/yaml.v3"
 
@@ -26,6 +27,19 @@ type Block struct {
 	Tokens []Token
 }
 
+// HasSettings reports whether a block's config does more than name joins.
+func (d Document) HasSettings() bool {
+	for _, root := range d.roots {
+		for pair := range slices.Chunk(root.Content, 2) {
+			isSet := func(n *yaml.Node) bool { return len(n.Content) > 0 }
+			if pair[0].Value != "joins" || slices.ContainsFunc(pair[1].Content, isSet) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 // ReadBlock reads a document that is a config and may hold tokens.
 func ReadBlock(doc Document) (*Block, error) {
 	r := reader{doc.Origin}
@@ -33,7 +47,7 @@ func ReadBlock(doc Document) (*Block, error) {
 	if err != nil {
 		return nil, err
 	}
-	return r.block(roots)
+	return r.block(roots, nil)
 }
 
 // FindBlock reads the `tokenjoin:` block of a cloud-config, and gives nil if there is none. The rest of the
@@ -55,15 +69,20 @@ func FindBlock(doc Document) (*Block, error) {
 	if len(blocks) == 0 {
 		return nil, nil
 	}
-	return r.block(blocks)
+	return r.block(blocks, doc.Typed)
 }
 
-func (r reader) block(roots []*yaml.Node) (*Block, error) {
+func (r reader) block(roots []*yaml.Node, typed Spellings) (*Block, error) {
 	b := &Block{Config: Document{Origin: r.origin}}
 	left := budget{maxNodes, maxText}
 	for _, root := range roots {
 		if err := r.bound(root, 0, &left); err != nil {
 			return nil, err
+		}
+		if typed != nil {
+			if err := r.respell(root, "", typed, map[*yaml.Node]bool{}); err != nil {
+				return nil, err
+			}
 		}
 		top, err := r.takeToken(b, root, DefaultJoin, "the "+BlockKey+" block")
 		if err != nil {

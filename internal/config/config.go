@@ -57,6 +57,8 @@ func (p Place) String() string { return p.Source + ":" + p.Key }
 type Document struct {
 	Origin string
 	Data   []byte
+	// Typed is set for a cloud-config that cloud-init has loaded and dumped again.
+	Typed Spellings
 	// roots stands in for Data in a [Block], and keeps the lines of the file that it was part of.
 	roots []*yaml.Node
 }

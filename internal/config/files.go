@@ -13,17 +13,17 @@ import (
 // Dir holds the machine's own configuration.
 const Dir = "/etc/tokenjoin"
 
-// Files reads the file that was asked for or, when path is empty, config.yaml and then config.d/*.yaml.
+// Files reads the file that was asked for or, when path is empty, config.yml, config.yaml and then config.d.
 func Files(d *disk.FS, path string) ([]Document, error) {
 	paths := []string{path}
 	if path == "" {
-		paths[0] = filepath.Join(Dir, "config.yaml")
+		paths = []string{filepath.Join(Dir, "config.yml"), filepath.Join(Dir, "config.yaml")}
 		names, err := d.List(filepath.Join(Dir, "config.d"))
 		if err != nil {
 			return nil, err
 		}
 		for _, name := range names {
-			if ext := filepath.Ext(name); (ext == ".yaml" || ext == ".yml") && !strings.HasPrefix(name, ".") {
+			if IsDropIn(name) {
 				paths = append(paths, filepath.Join(Dir, "config.d", name))
 			}
 		}
@@ -43,6 +43,12 @@ func Files(d *disk.FS, path string) ([]Document, error) {
 		}
 	}
 	return docs, nil
+}
+
+// IsDropIn reports whether a file of this name in config.d is read.
+func IsDropIn(name string) bool {
+	ext := filepath.Ext(name)
+	return (ext == ".yaml" || ext == ".yml") && !strings.HasPrefix(name, ".")
 }
 
 func tooLarge(origin string) error {

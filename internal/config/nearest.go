@@ -33,3 +33,19 @@ func distance(a, b string) int {
 	}
 	return d[len(a)][len(b)]
 }
+
+// Resembles reports whether a key starts with "tokenjoin", give or take capitals, punctuation and one slip.
+func Resembles(key string) bool {
+	letters := strings.Map(func(r rune) rune {
+		if r < 'a' || r > 'z' {
+			return -1
+		}
+		return r
+	}, strings.ToLower(key[:min(len(key), 32)]))
+	for length := len(BlockKey) - 1; length <= min(len(letters), len(BlockKey)+1); length++ {
+		if distance(letters[:length], BlockKey) <= 1 {
+			return true
+		}
+	}
+	return false
+}

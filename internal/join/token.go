@@ -8,6 +8,7 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/paste"
 	"github.com/tokenjoin/tokenjoin/internal/redact"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
+	"github.com/tokenjoin/tokenjoin/internal/userdata"
 )
 
 // MaxToken bounds the text that a token is read from.
@@ -24,12 +25,17 @@ func TooLarge() error {
 	return fault.New(fault.Usage, "%w", ErrTokenTooLarge).Next("check that it holds the token and nothing else")
 }
 
-// Parse reads a token as a person pasted it, and tells its kind from its shape. Blank or redacted text gives nil.
+// Parse reads a token as a person pasted it or as mint printed it, and tells its kind from its shape. Blank or
+// redacted text gives nil.
 func (e *Engine) Parse(text secret.Value) (*Token, error) {
 	if len(text.Reveal()) > MaxToken {
 		return nil, TooLarge()
 	}
-	clean := secret.New(paste.Token(text.Reveal()))
+	inner, _, err := userdata.Unwrap(text.Reveal())
+	if err != nil {
+		return nil, err
+	}
+	clean := secret.New(paste.Token(inner))
 	if clean.Empty() || redact.IsMark(clean.Reveal()) {
 		return nil, nil
 	}

@@ -36,13 +36,19 @@ type File struct {
 
 // Permissions returns the mode of a valid file.
 func (f File) Permissions() uint32 {
-	mode, _ := f.permissions()
+	mode, _ := ParseMode(f.Mode)
 	return mode
 }
 
-// permissions reads octal with or without its leading zero, as chmod does.
-func (f File) permissions() (uint32, error) {
-	mode, err := strconv.ParseUint(strings.TrimPrefix(cmp.Or(f.Mode, "600"), "0o"), 8, 9)
+// ParseMode reads octal with or without its leading zero, as chmod does. A mode that gives the group or others
+// more than the owner comes with an error: it is what a tool leaves when it turns 0640 into the number 416.
+func ParseMode(text string) (uint32, error) {
+	mode, err := strconv.ParseUint(strings.TrimPrefix(cmp.Or(text, "600"), "0o"), 8, 9)
+	if err != nil {
+		err = errors.New(`mode must be octal, such as "0640"`)
+	} else if (mode>>3|mode)&^(mode>>6)&0o7 != 0 {
+		err = errors.New(`mode gives the group or others more than the owner; write it in quotes, such as "0640"`)
+	}
 	return uint32(mode), err
 }
 
@@ -51,8 +57,8 @@ func (f File) Validate() error {
 	if !filepath.IsAbs(f.Path) || filepath.Clean(f.Path) != f.Path || strings.ContainsAny(f.Path, "\x00\n") {
 		return errors.New("path must be an absolute path, with no '.', '..' or spare '/' in it")
 	}
-	if _, err := f.permissions(); err != nil {
-		return errors.New("mode must be octal, such as 0640")
+	if _, err := ParseMode(f.Mode); err != nil {
+		return err
 	}
 	if err := f.validateFormat(); err != nil {
 		return err

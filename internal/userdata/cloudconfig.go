@@ -1,8 +1,14 @@
 package userdata
 
 import (
+	"cmp"
 	"errors"
+	"maps"
+	"net/textproto"
+	"regexp"
+	"slices"
 	"strings"
+	"sync"
 
 	"gopkg.in/yaml.v3"
 
@@ -10,12 +16,31 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 )
 
+// renderedHeading opens the file into which cloud-init merges the cloud-config parts.
+var renderedHeading = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^#cloud-config\n\n# from \d+ files\n`)
+})
+
 func (r *reader) cloudConfig(p part, text string) error {
+	root := new(yaml.Node)
+	if mentionsToken(text) || strings.Contains(text, "vendor_data") {
+		root = r.outline(text)
+	}
+	r.Rendered = r.Rendered || p.depth == 0 && renderedHeading().MatchString(head(text, 64))
+	// The directives in a rendered copy are left over from its parts.
+	if !r.Rendered {
+		p = p.directed(root)
+	}
+	if r.forAnother(p, text) {
+		return nil
+	}
 	r.noteDisabled(text)
+	r.nearMisses(p, root)
 	if !strings.Contains(text, config.BlockKey) {
 		return nil
 	}
 	cut := cutBlock(text, config.BlockKey)
+	r.noteSpellings(cmp.Or(cut, text))
 	if len(text) > min(r.yaml, config.MaxSize) {
 		if text = cut; cut == "" {
 			return r.unreadable(p, overLimit(p.origin, "in a cloud-config of over 1 MiB, the block must start a line"))
@@ -51,7 +76,37 @@ func (r *reader) block(p part, text string) error {
 	if r.yaml -= len(text); r.yaml < 0 {
 		return overLimit(p.origin, "a config may be 1 MiB at most, and all of them 2 MiB")
 	}
-	return r.add(config.FindBlock(config.Document{Origin: p.origin, Data: []byte(text)}))
+	doc := config.Document{Origin: p.origin, Data: []byte(text)}
+	if r.Rendered {
+		doc.Typed = config.Spellings{}
+		maps.Copy(doc.Typed, r.Spellings)
+	}
+	block, err := config.FindBlock(doc)
+	return r.add(p, block, err)
+}
+
+func (r *reader) noteSpellings(block string) {
+	if r.Spellings != nil && !r.Rendered && len(block) <= config.MaxSize {
+		r.Spellings.Note(block)
+	}
+}
+
+// include notes a part that only cloud-init can fetch.
+func (r *reader) include(p part) {
+	if ours, _ := r.compareIndex(p); !ours {
+		note(&r.others, "%s: the #include has a launch-index that is not known to be this machine's", p.origin)
+		return
+	}
+	r.Includes = true
+	note(&r.Unfetched, "%s: tokenjoin fetches no #include, and found no copy that cloud-init has fetched", p.origin)
+}
+
+// leaveToRender notes a part that only cloud-init can turn into cloud-config.
+func (r *reader) leaveToRender(p part, text string) {
+	r.Templates = true
+	if strings.Contains(text, config.BlockKey+":") || strings.Contains(text, "/"+config.BlockKey+`"`) {
+		note(&r.Unrendered, "%s: only cloud-init can render this part, and no rendered block was found", p.origin)
+	}
 }
 
 // cutBlock returns the lines of one top-level key alone, under the numbers that they had. It is empty if no line
@@ -60,7 +115,7 @@ func cutBlock(text, name string) string {
 	var block strings.Builder
 	inside, skipped := false, 0
 	for line := range strings.Lines(text) {
-		if !strings.ContainsAny(line[:1], " \t\n#") {
+		if !strings.ContainsAny(line[:1], " \t\n#") && !continues(line) {
 			key, _, isKey := strings.Cut(line, ":")
 			inside = isKey && strings.Trim(key, `"' `) == name
 		}
@@ -76,65 +131,89 @@ func cutBlock(text, name string) string {
 	return block.String()
 }
 
+// continues reports whether a line that is not indented still belongs to the key above it, as an item of a list
+// or a Jinja statement does.
+func continues(line string) bool {
+	return strings.HasPrefix(line, "- ") || strings.HasPrefix(line, "{%")
+}
+
 // template reads a block that rendering cannot change. Any other is cloud-init's to render first.
 func (r *reader) template(p part, text string) error {
-	r.Templates = true
-	_, body, _ := strings.Cut(strings.TrimLeft(text, " \t\n"), "\n")
-	block := cutBlock(text, config.BlockKey)
-	if !strings.HasPrefix(strings.TrimLeft(body, " \t\n"), "#cloud-config") || block == "" ||
-		strings.Contains(block, "{{") || strings.Contains(text, "{%") || strings.Contains(text, "{#") {
+	root := r.outline(text)
+	filtered := p.filtered
+	p = p.directed(root)
+	if p.filtered = filtered; r.forAnother(p, text) {
 		return nil
 	}
-	// The block may use an anchor from the part that was cut away.
-	if err := r.block(p, block); !errors.Is(err, config.ErrSyntax) {
-		return err
+	r.Templates = true
+	_, body, _ := strings.Cut(strings.TrimLeft(text, " \t\n"), "\n")
+	if strings.HasPrefix(strings.TrimLeft(body, " \t\n"), "#!") {
+		return nil
 	}
+	r.nearMisses(p, root)
+	block := cutBlock(text, config.BlockKey)
+	r.noteSpellings(block)
+	if strings.HasPrefix(strings.TrimLeft(body, " \t\n"), "#cloud-config") && block != "" &&
+		!strings.Contains(block, "{{") && !strings.Contains(text, "{%") && !strings.Contains(text, "{#") {
+		// The block may use an anchor from the part that was cut away.
+		if err := r.block(p, block); !errors.Is(err, config.ErrSyntax) {
+			return err
+		}
+	}
+	r.leaveToRender(p, text)
 	return nil
 }
 
-// archive reads a list whose items are each a part's content, or a mapping with its type and content.
+// archive reads a list whose items are each a part's content, or a mapping with its content and headers.
 func (r *reader) archive(p part, text string) error {
-	if !strings.Contains(text, config.BlockKey) {
-		return nil
+	unreadable := func(err error) error {
+		if !strings.Contains(text, config.BlockKey) && !strings.Contains(text, "!!binary") {
+			return nil
+		}
+		return r.unreadable(p, err)
 	}
-	if r.yaml -= len(text); r.yaml < 0 || len(text) > config.MaxSize {
-		return r.unreadable(p, overLimit(p.origin, "a cloud-config-archive may be 1 MiB at most"))
+	if len(text) > min(r.yaml, config.MaxSize) {
+		return unreadable(overLimit(p.origin, "a cloud-config-archive may be 1 MiB at most"))
 	}
+	r.yaml -= len(text)
 	var items []yaml.Node
 	if yaml.Unmarshal([]byte(text), &items) != nil { // its error may quote a token
-		return r.unreadable(p, fault.New(fault.Usage, "%s: %w, or not a list", p.origin, config.ErrSyntax).Next("correct the cloud-config-archive"))
+		return unreadable(fault.New(fault.Usage, "%s: %w, or not a list", p.origin, config.ErrSyntax).
+			Next("correct the cloud-config-archive"))
 	}
-	for i, item := range items {
+	for i := range items {
 		if r.parts--; r.parts < 0 {
-			return r.unreadable(p, tooManyParts(p.origin))
+			return unreadable(tooManyParts(p.origin))
 		}
-		kind, content := "", scalar(&item)
-		for j := 0; item.Kind == yaml.MappingNode && j+1 < len(item.Content); j += 2 {
-			switch item.Content[j].Value {
-			case "type":
-				kind = scalar(item.Content[j+1])
-			case "content":
-				content = scalar(item.Content[j+1])
-			}
-		}
-		if kind == "" && !strings.HasPrefix(strings.TrimSpace(content), "#") {
-			kind = "text/cloud-config"
-		}
+		content, header := archived(unalias(&items[i]))
 		// An alias repeats its content for free, which is decompression by another name.
 		if r.inflate -= len(content); r.inflate < 0 {
 			r.inflate = 0
-			return r.unreadable(p, overLimit(p.origin, sizeLimit))
+			return unreadable(overLimit(p.origin, sizeLimit))
 		}
-		if err := r.read(p.child(i+1, kind, []byte(content))); err != nil {
+		if err := r.entity(p.child(i+1, content), header); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func scalar(n *yaml.Node) string {
-	if n.Kind == yaml.AliasNode {
-		n = n.Alias
+// archived turns an item of an archive into a MIME part, as cloud-init does.
+func archived(item *yaml.Node) ([]byte, textproto.MIMEHeader) {
+	header, value := textproto.MIMEHeader{}, item
+	if item.Kind == yaml.MappingNode {
+		for pair := range slices.Chunk(item.Content, 2) {
+			header.Set(pair[0].Value, unalias(pair[1]).Value)
+		}
+		header.Set(launchIndexKey, launchIndex(item))
+		value = field(item, "content")
 	}
-	return n.Value
+	content, kind := []byte(value.Value), field(item, "type").Value
+	if value.ShortTag() == "!!binary" {
+		content, _ = fromBase64(value.Value)
+	} else if kind == "" && !strings.HasPrefix(strings.TrimSpace(value.Value), "#") {
+		kind = "text/cloud-config"
+	}
+	header.Set("Content-Type", kind)
+	return content, header
 }

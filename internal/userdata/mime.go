@@ -3,6 +3,7 @@ package userdata
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -41,7 +42,10 @@ func (r *reader) message(p part, text string) error {
 // entity reads a body as its header describes it.
 func (r *reader) entity(p part, header textproto.MIMEHeader) error {
 	kind, params, _ := mime.ParseMediaType(header.Get("Content-Type"))
-	p.kind = kind
+	p.kind, p.merge = kind, mergeHow(cmp.Or(header.Get("Merge-Type"), header.Get("X-Merge-Type")))
+	if index := header.Get(launchIndexKey); index != "" {
+		p.index, p.filtered = index, true
+	}
 	if strings.HasPrefix(kind, "multipart/") && params["boundary"] != "" && p.depth <= maxDepth {
 		return r.multipart(p, params["boundary"])
 	}
@@ -79,7 +83,7 @@ func (r *reader) multipart(p part, boundary string) error {
 		if r.parts--; r.parts < 0 {
 			return r.unreadable(p, tooManyParts(p.origin))
 		}
-		if err := r.entity(p.child(number, "", data), next.Header); err != nil {
+		if err := r.entity(p.child(number, data), next.Header); err != nil {
 			return err
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
@@ -52,17 +53,56 @@ type Found struct {
 	Includes, Templates bool
 	// Disabled lists which of vendor_data and vendor_data2 it turns off.
 	Disabled []string
+	// Ignored describes what looks meant for tokenjoin and was passed over. Unfetched and Unrendered do the same
+	// for the parts that are left to cloud-init.
+	Ignored, Unfetched, Unrendered []string
+	// Others is set when a block was left out for its launch index, and Unfiltered when cloud-init would keep it.
+	Others, Unfiltered bool
+	// Undecided is set when a block may be for another machine. Tokens is then empty, and Held lists their joins.
+	Undecided error
+	Held      []string
+}
+
+// Options is what a source knows beyond the user-data itself.
+type Options struct {
+	// LaunchIndex returns this machine's, or "". It is called only for user-data that needs it.
+	LaunchIndex func() string
+	// Rendered marks cloud-init's merged copy of the cloud-config parts.
+	Rendered bool
+	// Spellings is filled from the user's own text, and restores the values in the rendered copy.
+	Spellings config.Spellings
 }
 
 // Read undoes gzip, base64, MIME multipart and cloud-config-archive. User-data with no block, such as a shell
 // script, holds nothing and is no error.
-func Read(origin string, data []byte) (Found, error) {
+func Read(origin string, data []byte) (Found, error) { return Options{}.Read(origin, data) }
+
+// Read is [Read] on one machine.
+func (o Options) Read(origin string, data []byte) (Found, error) {
 	if len(data) > MaxSize {
 		return Found{}, TooLarge(origin)
 	}
-	r := &reader{inflate: MaxSize, parts: maxParts, yaml: maxYAML}
+	if o.LaunchIndex != nil {
+		o.LaunchIndex = sync.OnceValue(o.LaunchIndex)
+	}
+	r := &reader{Options: o, inflate: MaxSize, parts: maxParts, yaml: maxYAML, outlines: config.MaxSize}
 	if err := r.read(part{origin: origin, data: data}); err != nil {
 		return Found{}, err
+	}
+	// Only this machine redacts a token, so that part's index is its own, even once cloud-init's metadata is gone.
+	if isNumber(r.spentIndex) {
+		o.LaunchIndex = func() string { return r.spentIndex }
+		return o.Read(origin, data)
+	}
+	if r.Undecided != nil {
+		for _, token := range r.Tokens {
+			if !slices.Contains(r.Held, token.Join) {
+				r.Held = append(r.Held, token.Join)
+			}
+		}
+		r.Tokens, r.Ignored = nil, append(r.Ignored, r.Undecided.Error())
+	} else if len(r.Tokens)+len(r.Unrendered)+len(r.Unfetched) == 0 {
+		r.Ignored = append(r.Ignored, r.others[:min(len(r.others), maxNotes)]...)
 	}
 	if r.foreign != nil && len(r.Configs) == 0 {
 		return r.Found, r.foreign
@@ -88,7 +128,12 @@ func foreign(err error) error { return fmt.Errorf("%w; %w", err, ErrForeign) }
 // reader holds what has been found, and what is left of the bounds.
 type reader struct {
 	Found
-	inflate, parts, yaml int
+	Options
+	inflate, parts, yaml, outlines int
+	blocks                         config.Parts
+	// others describes the parts for other machines, and spentIndex is of an undecided one with a redacted token.
+	others     []string
+	spentIndex string
 	// origins says where each of the tokens was.
 	origins []string
 	// foreign is the first failure in a part that is somebody else's.
@@ -102,6 +147,11 @@ type part struct {
 	kind  string
 	data  []byte
 	depth int
+	// index is the launch index that the part is for, and filtered is set if cloud-init goes by that too. It
+	// overlooks the index of a part that holds other parts, and one in a template's text.
+	index    string
+	filtered bool
+	merge    config.MergeHow
 }
 
 func (p part) holding(data []byte) part {
@@ -109,8 +159,9 @@ func (p part) holding(data []byte) part {
 	return p
 }
 
-func (p part) child(number int, kind string, data []byte) part {
-	return part{fmt.Sprintf("%s, part %d", p.origin, number), kind, data, p.depth + 1}
+func (p part) child(number int, data []byte) part {
+	origin := fmt.Sprintf("%s, part %d", p.origin, number)
+	return part{origin: origin, data: data, depth: p.depth + 1, index: p.index}
 }
 
 func (p part) mentionsUs() bool {
@@ -138,28 +189,33 @@ func (r *reader) read(p part) error {
 	start := strings.ToLower(head(strings.TrimLeft(text, " \t\n"), 32))
 	switch {
 	case p.kind == MediaType:
-		return r.add(config.ReadBlock(config.Document{Origin: p.origin, Data: p.data}))
+		if r.forAnother(p, text) {
+			return nil
+		}
+		block, err := config.ReadBlock(config.Document{Origin: p.origin, Data: p.data})
+		return r.add(p, block, err)
 	case strings.HasPrefix(start, "## template:"), p.kind == "text/jinja2":
 		return r.template(p, text)
 	case strings.HasPrefix(start, "#cloud-config-archive"), p.kind == "text/cloud-config-archive":
 		return r.archive(p, text)
 	case strings.HasPrefix(start, "#cloud-config-jsonp"), p.kind == "text/cloud-config-jsonp":
-		r.Templates = true
+		if !r.forAnother(p, text) {
+			r.leaveToRender(p, text)
+		}
 	case strings.HasPrefix(start, "#include"), strings.HasPrefix(p.kind, "text/x-include"):
-		r.Includes = true
+		r.include(p)
 	case strings.HasPrefix(start, "#cloud-config"), p.kind == "text/cloud-config":
 		return r.cloudConfig(p, text)
 	case strings.HasPrefix(start, "#!"), strings.HasPrefix(start, "#cloud-boothook"), strings.HasPrefix(start, "#part-handler"):
 	case isMIME(text):
 		return r.message(p, text)
+	case len(text) < config.MaxSize && looksLikeToken(text) && !isWrappedJSON(text):
+		note(&r.Ignored, "%s: a token in user-data goes under `tokenjoin:`, as `token:`", p.origin)
 	default:
 		if decoded, ok := fromBase64(text); ok {
 			return r.read(p.holding(decoded))
 		}
-		// cloud-init passes over a file that lacks its heading, but a block in it is plainly meant for us.
-		if (p.kind == "" || p.kind == "text/plain") && cutBlock(text, config.BlockKey) != "" {
-			return r.cloudConfig(p, text)
-		}
+		return r.unheaded(p, text)
 	}
 	return nil
 }
@@ -172,7 +228,9 @@ func (r *reader) gunzip(p part) error {
 	if err == nil {
 		_, err = out.ReadFrom(io.LimitReader(in, int64(r.inflate)+1))
 	}
-	p = p.holding(out.Bytes())
+	if p = p.holding(out.Bytes()); strings.HasPrefix(p.kind, "application/") {
+		p.kind = "" // it told only of the compression
+	}
 	over := out.Len() > r.inflate
 	r.inflate = max(0, r.inflate-out.Len())
 	switch {
@@ -190,14 +248,33 @@ func fromBase64(text string) ([]byte, bool) {
 	return data, err == nil && len(data) > 0
 }
 
-func (r *reader) add(block *config.Block, err error) error {
+// isWrappedJSON tells a block in JSON and base64 from an LXD token, which starts in the same way.
+func isWrappedJSON(text string) bool {
+	decoded, _ := fromBase64(text)
+	return bytes.Contains(decoded, []byte(`"`+config.BlockKey+`":`))
+}
+
+func isSpent(token Token) bool { return redact.IsMark(paste.Token(token.Text.Reveal())) }
+
+func (r *reader) add(p part, block *config.Block, err error) error {
 	if block == nil {
 		return err
 	}
-	r.Configs = append(r.Configs, block.Config)
+	if _, known := r.compareIndex(p); !known {
+		r.undecided(p, block)
+		return nil
+	}
+	doc, lost, err := r.blocks.Add(block.Config, p.merge)
+	if err != nil {
+		return err
+	}
+	r.Configs = append(r.Configs, doc)
+	for _, setting := range lost {
+		note(&r.Ignored, "%s", setting)
+	}
 	for _, token := range block.Tokens {
 		text := paste.Token(token.Text.Reveal())
-		if text == "" || redact.IsMark(text) {
+		if text == "" || isSpent(token) {
 			continue
 		}
 		switch i := slices.IndexFunc(r.Tokens, func(t Token) bool { return t.Join == token.Join }); {

@@ -62,6 +62,7 @@ func answerEC2(m *Metadata, r *http.Request) (int, string) {
 	}
 	paths := map[string]string{
 		"/latest/user-data":                  m.userData,
+		"/latest/meta-data/ami-launch-index": "0",
 		"/latest/meta-data/instance-id":      "i-0abc",
 		"/latest/meta-data/placement/region": "eu-west-1",
 		"/latest/meta-data/tags/instance":    strings.Join(slices.Sorted(maps.Keys(m.labels)), "\n"),

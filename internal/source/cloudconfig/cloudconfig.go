@@ -111,68 +111,19 @@ func (s *Source) Search(ctx context.Context) (join.Findings, error) {
 			found.Configs, found.Offers = found.Configs[:configs], found.Offers[:offers]
 		}
 		add(&found, path, content)
+		found.Ignored = slices.Concat(found.Ignored, content.Unfetched, content.Unrendered)
 		searched = append(searched, origin(path))
 	}
 	found.Searched = strings.Join(searched, " or ")
 	return found, nil
 }
 
-// supply is user-data or vendor-data, by the names that cloud-init gives it.
-type supply struct{ setting, seed, raw, rendered string }
-
-// searchCloudInit lets user-data override vendor-data and turn it off, as cloud-init does.
-func (s *Source) searchCloudInit(ctx context.Context) (found join.Findings, err error) {
-	// Only the link says which instance this is. The other folders beside its target are of machines that this
-	// one was copied from.
-	instance, _ := filepath.EvalSymlinks(s.path(libDir, "instance"))
-	var disabled []string
-	for _, kind := range []supply{
-		{"", "user-data", "user-data.txt", "cloud-config.txt"},
-		{"vendor_data2", "", "vendor-data2.txt", "vendor2-cloud-config.txt"},
-		{"vendor_data", "vendor-data", "vendor-data.txt", "vendor-cloud-config.txt"},
-	} {
-		if slices.Contains(disabled, kind.setting) {
-			continue
-		}
-		stronger := found.Configs
-		found.Configs = nil
-		for paths := s.files(kind, instance); len(paths) > 0; paths = paths[1:] {
-			path := paths[0]
-			content, err := s.read(ctx, path)
-			switch {
-			case errors.Is(err, fs.ErrNotExist), errors.Is(err, fs.ErrPermission): // they are root's, and a user may have a token of their own
-			case errors.Is(err, userdata.ErrForeign), errors.Is(err, disk.ErrNotRegular):
-				found.Ignored = append(found.Ignored, err.Error())
-			case err != nil:
-				return join.Findings{}, err
-			}
-			add(&found, path, content)
-			disabled = append(disabled, content.Disabled...)
-			switch name := filepath.Base(path); {
-			case content.Includes && name == kind.raw:
-				paths = append(paths, path+".i")
-			case content.Templates && strings.HasPrefix(name, kind.raw):
-				paths = append(paths, filepath.Join(instance, kind.rendered))
-			}
-		}
-		found.Configs = append(found.Configs, stronger...)
-	}
-	return found, nil
-}
-
-// files lists where a supply lies as it came.
-func (s *Source) files(kind supply, instance string) (paths []string) {
-	if kind.seed != "" {
-		paths = []string{s.path(libDir, "seed/nocloud", kind.seed), s.path(libDir, "seed/nocloud-net", kind.seed)}
-	}
-	if instance != "" {
-		paths = append(paths, filepath.Join(instance, kind.raw))
-	}
-	return paths
-}
-
 func add(found *join.Findings, path string, content userdata.Found) {
 	found.Configs = append(found.Configs, content.Configs...)
+	found.Ignored = append(found.Ignored, content.Ignored...)
+	for _, name := range content.Held {
+		found.Offers = append(found.Offers, join.Offer{Join: name, Key: path + "#" + name, Err: content.Undecided})
+	}
 	for _, token := range content.Tokens {
 		found.Offers = append(found.Offers, join.Offer{Join: token.Join, Key: path + "#" + token.Join, Text: token.Text})
 	}
@@ -191,6 +142,8 @@ func (s *Source) Read(ctx context.Context, key string) (secret.Value, error) {
 		}
 	}
 	switch {
+	case slices.Contains(content.Held, name):
+		err = content.Undecided
 	case errors.Is(err, fs.ErrNotExist):
 		err = nil
 	case errors.Is(err, disk.ErrNotRegular):
@@ -200,6 +153,10 @@ func (s *Source) Read(ctx context.Context, key string) (secret.Value, error) {
 }
 
 func (s *Source) read(ctx context.Context, path string) (userdata.Found, error) {
+	return s.readWith(ctx, path, userdata.Options{})
+}
+
+func (s *Source) readWith(ctx context.Context, path string, options userdata.Options) (userdata.Found, error) {
 	var data []byte
 	var err error
 	if stream.Is(path) {
@@ -213,7 +170,11 @@ func (s *Source) read(ctx context.Context, path string) (userdata.Found, error) 
 	if err != nil {
 		return userdata.Found{}, err
 	}
-	return userdata.Read(origin(path), data)
+	options.LaunchIndex = func() string {
+		index, _ := s.launchIndex()
+		return index
+	}
+	return options.Read(origin(path), data)
 }
 
 // IsStream implements [join.Streamer].

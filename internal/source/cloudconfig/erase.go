@@ -53,9 +53,13 @@ func (s *Source) Erase(ctx context.Context, e join.Erasure) error {
 	}
 	// YAML has more ways to spell a string than redaction knows.
 	if text, _ := s.Read(ctx, e.Key); !text.Empty() && e.Spent(text.Reveal()) {
-		return &join.ReadOnlyError{Reason: "the token is spelt in a way that cannot be overwritten in place; edit the file"}
+		return errSpelling()
 	}
 	return nil
+}
+
+func errSpelling() error {
+	return &join.ReadOnlyError{Reason: "the token is spelt in a way that cannot be overwritten in place; edit the file"}
 }
 
 // scrub overwrites the tokens in a file that match accepts, and reports whether there were any.

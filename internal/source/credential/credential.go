@@ -17,6 +17,7 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/join"
 	"github.com/tokenjoin/tokenjoin/internal/quote"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
+	"github.com/tokenjoin/tokenjoin/internal/source/cloudconfig"
 )
 
 const (
@@ -81,7 +82,7 @@ func (s *Source) Search(ctx context.Context) (join.Findings, error) {
 		name := filepath.Base(key)
 		joinName, isToken := config.JoinOf(name, prefix, ".")
 		switch {
-		case !strings.HasPrefix(name, prefix):
+		case !config.Resembles(name):
 		case isToken:
 			text, err := s.Read(ctx, key)
 			found.Offers = append(found.Offers, join.Offer{Join: joinName, Key: key, Text: text, Err: err})
@@ -95,10 +96,28 @@ func (s *Source) Search(ctx context.Context) (join.Findings, error) {
 			}
 			found.Configs = append(found.Configs, config.Document{Origin: s.Kind() + ":" + key, Data: data})
 		default:
-			found.Ignored = append(found.Ignored, "the credential "+key+": tokens go in tokenjoin.token or tokenjoin.NAME.token")
+			found.Ignored = append(found.Ignored, "the credential "+key+
+				": tokens go in tokenjoin.token or tokenjoin.NAME.token, and config in "+configName)
 		}
 	}
+	found.Ignored = append(found.Ignored, s.encrypted(keys)...)
 	return found, nil
+}
+
+// encrypted describes the credentials that systemd has not decrypted for this process.
+func (s *Source) encrypted(readable []string) (ignored []string) {
+	dirs := []string{"/etc/credstore.encrypted", "/run/credstore.encrypted", "/run/credentials/@encrypted"}
+	for _, dir := range dirs {
+		names, _ := s.fs.List(dir) // nothing is read from here, so a failure loses nothing
+		for _, name := range names {
+			decrypted := slices.ContainsFunc(readable, func(key string) bool { return filepath.Base(key) == name })
+			if config.Resembles(name) && !decrypted {
+				ignored = append(ignored, "the credential "+filepath.Join(dir, name)+
+					": it is encrypted, so the unit needs LoadCredentialEncrypted=")
+			}
+		}
+	}
+	return ignored
 }
 
 // Places implements [join.Group]: a name stands for that credential in every store.
@@ -141,6 +160,9 @@ func (s *Source) Erase(ctx context.Context, e join.Erasure) error {
 		return nil
 	case !filepath.IsAbs(e.Key):
 		return &join.ReadOnlyError{Reason: "the hypervisor sets it; take it out of the virtual machine's definition"}
+	}
+	if wrapped, err := cloudconfig.EraseWrapped(ctx, s.fs, e); wrapped {
+		return err
 	}
 	err = s.fs.Remove(e.Key)
 	if !errors.Is(err, syscall.EROFS) && !errors.Is(err, syscall.EBUSY) && !errors.Is(err, fs.ErrPermission) {

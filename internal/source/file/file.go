@@ -16,6 +16,7 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/join"
 	"github.com/tokenjoin/tokenjoin/internal/quote"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
+	"github.com/tokenjoin/tokenjoin/internal/source/cloudconfig"
 	"github.com/tokenjoin/tokenjoin/internal/stream"
 )
 
@@ -58,6 +59,7 @@ func (s *Source) Search(ctx context.Context) (join.Findings, error) {
 		if err != nil && !errors.Is(err, fs.ErrPermission) { // they are root's, and a user may have a token of their own
 			return found, err
 		}
+		found.Ignored = append(found.Ignored, s.nearMisses(dir, names)...)
 		for _, name := range names {
 			if joinName, ok := config.JoinOf(name, "", "."); ok {
 				path := filepath.Join(dir, name)
@@ -90,7 +92,10 @@ func (s *Source) Read(ctx context.Context, path string) (secret.Value, error) {
 }
 
 // Erase implements [join.Source].
-func (s *Source) Erase(_ context.Context, e join.Erasure) error {
+func (s *Source) Erase(ctx context.Context, e join.Erasure) error {
+	if wrapped, err := cloudconfig.EraseWrapped(ctx, s.fs, e); wrapped {
+		return err
+	}
 	data, err := s.fs.Read(e.Key, join.MaxToken)
 	switch {
 	case errors.Is(err, disk.ErrTooLarge), errors.Is(err, disk.ErrNotRegular), err == nil && !e.Spent(string(data)):

@@ -67,10 +67,12 @@ func (s *Source) Search(ctx context.Context) (join.Findings, error) {
 				return join.Findings{}, err
 			}
 			found.Configs = append(found.Configs, config.Document{Origin: key, Data: data})
-		} else if strings.HasPrefix(key, instancekey.Prefix) {
-			found.Ignored = append(found.Ignored, "the instance key "+key+": tokens go in user.tokenjoin.token or user.tokenjoin.NAME.token")
+		} else if config.Resembles(strings.TrimPrefix(key, "user.")) {
+			found.Ignored = append(found.Ignored, "the instance key "+key+
+				": tokens go in user.tokenjoin.token or user.tokenjoin.NAME.token, and config in "+instancekey.Config)
 		}
 	}
+	found.Ignored = append(found.Ignored, s.undelivered(ctx)...)
 	return found, nil
 }
 

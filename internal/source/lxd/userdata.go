@@ -18,6 +18,22 @@ func isUserData(key string) bool {
 	return false
 }
 
+// undelivered describes the user-data that has a block, on an instance where no cloud-init has taken it up.
+func (s *Source) undelivered(ctx context.Context) (ignored []string) {
+	if len(s.userData) == 0 || userdata.CloudInitHasRun() {
+		return nil
+	}
+	for _, key := range s.userData {
+		data, _ := s.get(ctx, "/1.0/config/"+key, userdata.MaxSize)
+		found, _ := userdata.Read(key, data)
+		if len(found.Configs)+len(found.Unrendered)+len(found.Ignored) > 0 {
+			ignored = append(ignored, "the instance key "+key+
+				": it is read through cloud-init, which has not run here; without cloud-init, use user.tokenjoin.token")
+		}
+	}
+	return ignored
+}
+
 // Cached implements [join.Cacher], for the keys from which cloud-init gets its user-data.
 func (s *Source) Cached(ctx context.Context, match func(string) bool) []string {
 	return slices.DeleteFunc(slices.Clone(s.userData), func(key string) bool {

@@ -41,7 +41,7 @@ func (a *azure) fetch(ctx context.Context, _ func(string) bool) (content, error)
 	for _, tag := range compute.Tags {
 		tags[tag.Name] = tag.Value
 	}
-	return content{data, tags}, nil
+	return content{userData: data, labels: tags}, nil
 }
 
 func (a *azure) removal(_ context.Context, tag string) *join.ReadOnlyError {

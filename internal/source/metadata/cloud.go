@@ -62,6 +62,8 @@ type service interface {
 type content struct {
 	userData []byte
 	labels   map[string]string
+	// launchIndex is nil if the provider has none. It may make a request.
+	launchIndex func() ([]byte, error)
 }
 
 func (c content) labelNames() []string { return slices.Sorted(maps.Keys(c.labels)) }

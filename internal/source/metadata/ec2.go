@@ -39,7 +39,8 @@ func (e ec2) fetch(ctx context.Context, wanted func(string) bool) (content, erro
 		}
 		tags[name] = string(value)
 	}
-	return content{data, tags}, nil
+	launchIndex := func() ([]byte, error) { return optional(e.client.Get(ctx, "meta-data/ami-launch-index")) }
+	return content{data, tags, launchIndex}, nil
 }
 
 func (e ec2) removal(ctx context.Context, tag string) *join.ReadOnlyError {

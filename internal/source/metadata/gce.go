@@ -26,7 +26,7 @@ func (g gce) fetch(ctx context.Context, _ func(string) bool) (content, error) {
 	var attributes map[string]string
 	err = decode(body, &attributes)
 	// User-data is known to be base64 by its shape, so user-data-encoding is not needed.
-	return content{[]byte(attributes[userData]), attributes}, err
+	return content{userData: []byte(attributes[userData]), labels: attributes}, err
 }
 
 func (g gce) removal(ctx context.Context, attribute string) *join.ReadOnlyError {

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
@@ -25,13 +24,33 @@ type holding struct {
 
 func hold(c cloud, from service, got content) (*holding, error) {
 	h := &holding{cloud: c, service: from, labels: got.labels}
-	inUserData, err := userdata.Read(kind+":"+c.name+"/"+userData, got.userData)
-	if errors.Is(err, userdata.ErrForeign) {
+	var options userdata.Options
+	var unanswered error
+	if got.launchIndex != nil {
+		options.LaunchIndex = func() string {
+			var index []byte
+			index, unanswered = got.launchIndex()
+			return string(index)
+		}
+	}
+	inUserData, err := options.Read(kind+":"+c.name+"/"+userData, got.userData)
+	if unanswered != nil {
+		return nil, unanswered
+	} else if errors.Is(err, userdata.ErrForeign) {
 		h.found.Ignored = append(h.found.Ignored, err.Error())
 	} else if err != nil {
-		return nil, err
+		return nil, contentError{err}
 	}
 	h.found.Configs = inUserData.Configs
+	h.found.Ignored = append(h.found.Ignored, inUserData.Ignored...)
+	left := slices.Concat(inUserData.Unfetched, inUserData.Unrendered)
+	if len(left) > 0 && !userdata.CloudInitHasRun() {
+		h.found.Ignored = append(h.found.Ignored, left...)
+	}
+	for _, name := range inUserData.Held {
+		held := join.Offer{Join: name, Key: c.userDataKey(name), Err: inUserData.Undecided}
+		h.found.Offers = append(h.found.Offers, held)
+	}
 	for _, token := range inUserData.Tokens {
 		h.offer(join.Offer{Join: token.Join, Key: c.userDataKey(token.Join), Text: token.Text})
 	}
@@ -41,9 +60,10 @@ func hold(c cloud, from service, got content) (*holding, error) {
 			h.offer(join.Offer{Join: name, Key: key, Text: secret.New(value)})
 		} else if label == c.configLabel() {
 			h.found.Configs = append(h.found.Configs, config.Document{Origin: kind + ":" + key, Data: []byte(value)})
-		} else if strings.HasPrefix(label, ourPrefix) {
+		} else if config.Resembles(label) {
 			h.found.Ignored = append(h.found.Ignored,
-				fmt.Sprintf("%s:%s: tokens go in tokenjoin%[3]stoken or tokenjoin%[3]sNAME%[3]stoken", kind, key, c.separator))
+				fmt.Sprintf("%s:%s: tokens go in tokenjoin%[3]stoken or tokenjoin%[3]sNAME%[3]stoken, and config in %s",
+					kind, key, c.separator, c.configLabel()))
 		}
 	}
 	return h, nil

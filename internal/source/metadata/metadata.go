@@ -163,18 +163,20 @@ func (s *Source) ask(ctx context.Context, c cloud, base string, limit time.Durat
 	defer cancel()
 	service := c.open(imds.New(base, patience))
 	got, err := service.fetch(ctx, func(label string) bool {
-		return strings.HasPrefix(label, ourPrefix) || slices.Contains(keys, c.labelKey(label))
+		return config.Resembles(label) || slices.Contains(keys, c.labelKey(label))
 	})
-	if err != nil {
+	var h *holding
+	if err == nil {
+		h, err = hold(c, service, got)
+	}
+	if errors.As(err, new(contentError)) {
+		return err
+	} else if err != nil {
 		// A try that the deadline cut short knows less than the one before it.
 		if s.failed[c.name] == nil || ctx.Err() == nil {
 			s.failed[c.name] = err
 		}
 		return fmt.Errorf("the metadata of %s: %w", c.name, s.failed[c.name])
-	}
-	h, err := hold(c, service, got)
-	if err != nil {
-		return contentError{err}
 	}
 	s.held[c.name] = h
 	return nil

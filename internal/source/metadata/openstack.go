@@ -2,6 +2,7 @@ package metadata
 
 import (
 	"context"
+	"encoding/json"
 
 	"github.com/tokenjoin/tokenjoin/internal/imds"
 	"github.com/tokenjoin/tokenjoin/internal/join"
@@ -19,15 +20,16 @@ func (o *openStack) fetch(ctx context.Context, _ func(string) bool) (content, er
 		return content{}, err
 	}
 	var server struct {
-		UUID       string            `json:"uuid"`
-		Properties map[string]string `json:"meta"`
+		UUID        string            `json:"uuid"`
+		Properties  map[string]string `json:"meta"`
+		LaunchIndex json.RawMessage   `json:"launch_index"`
 	}
 	if err := decode(body, &server); err != nil {
 		return content{}, err
 	}
 	o.uuid = server.UUID
 	data, err := optional(o.client.Get(ctx, "/openstack/latest/user_data", nil))
-	return content{data, server.Properties}, err
+	return content{data, server.Properties, func() ([]byte, error) { return server.LaunchIndex, nil }}, err
 }
 
 func (o *openStack) removal(_ context.Context, property string) *join.ReadOnlyError {
