@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/join"
 	"github.com/tokenjoin/tokenjoin/internal/journal"
@@ -89,8 +90,12 @@ programs that use the credentials first. Running it again is safe.`,
 	return a.cleaningCommand(cmd, func(ctx context.Context, e *join.Engine) error {
 		ctx, cancel := context.WithTimeout(ctx, *timeout)
 		defer cancel()
-		cleared, err := e.Reset(ctx)
-		if !a.json && err == nil && len(cleared.Joins) == 0 {
+		docs, err := config.Files(a.fs, "")
+		if err != nil {
+			a.log.Warn("the paths in the config were not searched for credentials: " + err.Error())
+		}
+		cleared, err := e.Reset(ctx, docs...)
+		if !a.json && err == nil && len(cleared.Joins)+len(cleared.Files) == 0 {
 			fmt.Fprintln(a.stdout, "nothing to reset")
 		}
 		return a.printCleared(cleared, err)
@@ -101,10 +106,11 @@ func (a *app) printCleared(cleared join.Cleared, failure error) error {
 	out := struct {
 		Joins  []string     `json:"reset"`
 		Files  []string     `json:"files"`
+		Kept   []string     `json:"kept,omitempty"`
 		Copies []copyResult `json:"copies"`
 		Error  *problem     `json:"error,omitempty"`
 	}{
-		append([]string{}, cleared.Joins...), append([]string{}, cleared.Files...),
+		append([]string{}, cleared.Joins...), append([]string{}, cleared.Files...), cleared.Kept,
 		newJoinResult(join.Report{Copies: cleared.Copies}).Copies, describe(failure),
 	}
 	if a.json {
@@ -118,6 +124,9 @@ func (a *app) printCleared(cleared join.Cleared, failure error) error {
 		}
 		for _, path := range out.Files {
 			t.add("file", path)
+		}
+		for _, path := range out.Kept {
+			t.add("note", join.KeptNote(path))
 		}
 		for _, c := range out.Copies {
 			t.add("token", fmt.Sprintf("%s: %s", c.Place, c.State))

@@ -60,6 +60,10 @@ func explain(verb, path string, err error) error {
 		return e.Next("mount that file system writable or choose another folder, then run again")
 	case errors.Is(err, fs.ErrPermission):
 		return e.Next("run as root, or fix the permissions (and `chattr` flags) of that folder, then run again")
+	case errors.Is(err, fs.ErrNotExist):
+		return e.Next("put the file there or correct its path, then run again")
+	case errors.Is(err, ErrTooLarge), errors.Is(err, unix.ELOOP), errors.Is(err, unix.ENAMETOOLONG):
+		return e.Next("check that it is the right path, then run again")
 	case errors.Is(err, ErrUnsafeLink):
 		return e.Next("remove the link, or name the place that it leads to, then run again")
 	case errors.Is(err, ErrNotRegular), errors.Is(err, ErrFixed), errors.Is(err, unix.ENOTDIR):

@@ -9,6 +9,7 @@ package join
 import (
 	"fmt"
 	"log/slog"
+	"sync"
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/config"
@@ -27,6 +28,8 @@ type Engine struct {
 	Activator Activator
 	// Log takes progress and warnings.
 	Log *slog.Logger
+
+	warned sync.Map
 }
 
 // Request is what the user asked for.

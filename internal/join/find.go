@@ -60,6 +60,7 @@ func (s *survey) find(ctx context.Context, spec config.Join, record *journal.Rec
 			f.fresh, f.err = token, nil
 		}
 	}
+	f.offers = append(f.offers, s.copiesElsewhere(f, record)...)
 	if f.fresh != nil && f.fresh.Kind == Bare {
 		f.fresh, f.err = f.fresh.forTarget(spec.Target)
 	}
@@ -149,6 +150,10 @@ func (s *survey) noToken(spec config.Join) error {
 		searched = []string{named.String()}
 	}
 	where := strings.Join(append([]string{strings.Join(searched, " or ")}, s.ignored...), "; ignored ")
+	if o, ok := s.strayToken(spec.Name); ok {
+		return fault.New(fault.NoToken, "no token found in %s; the one in %s is for %q, which has no config", where, o.place, o.join).
+			Next("if it is meant for this join, %s; or else mint a token for it", s.cure(spec.Name, o.join, o.place))
+	}
 	return fault.New(fault.NoToken, "no token found in %s", where).
 		Next("mint a token and put it there, or pass one with --token-file")
 }

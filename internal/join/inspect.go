@@ -38,22 +38,30 @@ func (t *task) verify(ctx context.Context) error {
 // Check runs the prepare step of each join. It spends nothing and writes nothing.
 func (e *Engine) Check(ctx context.Context, req Request) ([]Report, error) {
 	return e.each(ctx, req, func(ctx context.Context, t *task) Report {
-		target := t.redeemable()
-		if target == nil {
-			return t.report(t.idle())
-		}
-		p, err := t.prepare(ctx, target)
-		r := t.report(err)
-		if err != nil {
-			return r
-		}
-		p.release()
-		p.Close()
-		if r.State != Refused {
-			r.Kind, r.State, r.Details, r.Files = target.Kind(), Ready, p.plan.Details, p.files
+		r := t.check(ctx)
+		if note := t.notYetWritten(ctx, r.Err); note != "" {
+			r.Err, r.Notes = nil, append(r.Notes, note)
 		}
 		return r
 	})
+}
+
+func (t *task) check(ctx context.Context) Report {
+	target := t.redeemable()
+	if target == nil {
+		return t.report(t.idle())
+	}
+	p, err := t.prepare(ctx, target)
+	r := t.report(err)
+	if err != nil {
+		return r
+	}
+	p.release()
+	p.Close()
+	if r.State != Refused {
+		r.Kind, r.State, r.Details, r.Files = target.Kind(), Ready, p.plan.Details, p.files
+	}
+	return r
 }
 
 func (e *Engine) each(ctx context.Context, req Request, look func(context.Context, *task) Report) ([]Report, error) {
@@ -66,10 +74,17 @@ func (e *Engine) each(ctx context.Context, req Request, look func(context.Contex
 	}
 	reports := []Report{}
 	for _, name := range s.names {
-		t, err := s.task(ctx, name)
-		if err != nil {
-			reports = append(reports, t.report(err))
-		} else if r := look(ctx, t); !req.IfPresent || !fault.Is(r.Err, fault.NoToken) {
+		var r Report
+		for again := true; again; {
+			before := e.records()
+			if t, err := s.task(ctx, name); err != nil {
+				r = t.report(err)
+			} else {
+				r = look(ctx, t)
+			}
+			again, r.Err = e.overtaken(ctx, before, r.Err)
+		}
+		if !req.IfPresent || !fault.Is(r.Err, fault.NoToken) {
 			reports = append(reports, r)
 		}
 	}

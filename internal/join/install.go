@@ -73,17 +73,18 @@ func (t *task) complete(ctx context.Context, session Session) (err error) {
 	return err
 }
 
-// uninstall removes what was written for an attempt, and returns the files that it removed or edited.
-func (e *Engine) uninstall(attempt *journal.Attempt, job Job) ([]string, error) {
+// uninstall removes what was written for an attempt. It returns the files that it removed or edited, and the
+// rendered ones that it kept since they have changed.
+func (e *Engine) uninstall(attempt *journal.Attempt, job Job) (removed, kept []string, err error) {
 	target, err := e.target(attempt.Kind)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	job.Spec, job.Log = attempt.Spec, e.Log
 	job.Spec.Owner = "" // who may be gone by now; a file that is edited keeps its owner
 	session, err := target.Open(job)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	defer session.Close()
 	paths := slices.Sorted(maps.Keys(attempt.Rendered))
@@ -91,9 +92,16 @@ func (e *Engine) uninstall(attempt *journal.Attempt, job Job) ([]string, error) 
 	for _, path := range slices.Concat(attempt.Files, paths) {
 		leftovers = append(leftovers, disk.Leftover(path))
 	}
-	rendered, err := e.FS.RemoveAll(append(leftovers, paths...)...)
-	if err != nil {
-		return rendered, err
+	if removed, err = e.FS.RemoveAll(leftovers...); err != nil {
+		return removed, nil, err
+	}
+	for _, path := range paths {
+		changed, keep, err := e.unrender(path, attempt.Rendered[path])
+		if removed = append(removed, changed...); err != nil {
+			return removed, kept, err
+		} else if keep {
+			kept = append(kept, path)
+		}
 	}
 	var own []string
 	if resetter, ok := session.(Resetter); ok {
@@ -101,5 +109,5 @@ func (e *Engine) uninstall(attempt *journal.Attempt, job Job) ([]string, error) 
 	} else {
 		own, err = e.FS.RemoveAll(attempt.Files...)
 	}
-	return append(rendered, own...), err
+	return append(removed, own...), kept, err
 }

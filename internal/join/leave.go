@@ -24,6 +24,9 @@ func (e *Engine) Leave(ctx context.Context, req Request, how Parting) ([]Report,
 		return nil, err
 	}
 	known, err := e.recorded(func(r *journal.Record) bool { return holds(r) || r.Left != nil })
+	if err == nil && len(known) == 0 {
+		err = e.checkNoOrphans(ctx, req.Config)
+	}
 	if err = cmp.Or(err, e.checkNames(req.Names, known)); err != nil {
 		return nil, err
 	}
@@ -196,7 +199,7 @@ func (t *task) clearOut(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if t.removed, err = t.uninstall(left.Attempt, Job{Known: known, Leaving: true}); err != nil {
+	if t.removed, left.Kept, err = t.uninstall(left.Attempt, Job{Known: known, Leaving: true}); err != nil {
 		return err
 	}
 	left.Attempt, t.changed = nil, true
@@ -213,6 +216,11 @@ func (t *task) describeLeft(r *Report) {
 	left := t.record.Left
 	*r = Report{Name: r.Name, Kind: left.Kind, State: Left, Chores: left.Chores, Changed: r.Changed, Removed: r.Removed, Err: r.Err}
 	r.Copies = slices.DeleteFunc(slices.Clone(left.Copies), func(c journal.Copy) bool { return c.State == journal.Erased })
+	for _, path := range left.Kept {
+		if !t.FS.Missing(path) {
+			r.Notes = append(r.Notes, KeptNote(path))
+		}
+	}
 	if t.leaving() {
 		r.Notes = append(r.Notes, "its files are not all removed; `tokenjoin leave` carries on")
 	}

@@ -84,6 +84,16 @@ func (t *task) job(kind string) (*journal.Attempt, Job) {
 
 // prepare does all that can fail without spending. It writes nothing.
 func (t *task) prepare(ctx context.Context, target Target) (*prepared, error) {
+	for _, ignored := range t.ignored {
+		t.warnOnce("ignored " + ignored)
+	}
+	others := t.withTokens(ctx)
+	if err := t.offeredTwice(others); err != nil {
+		return nil, err
+	}
+	if err := t.misnamed(others); err != nil {
+		return nil, err
+	}
 	if err := t.Activator.Check(t.spec); err != nil {
 		return nil, err
 	}
@@ -114,7 +124,11 @@ func (t *task) prepare(ctx context.Context, target Target) (*prepared, error) {
 	}
 	p.reserve(t.FS, cancel, append(rendered, draft)...)
 	p.plan, err = p.Prepare(ctx)
-	if err = cmp.Or(p.wait(), t.clash(p.files), err); err != nil {
+	var collision error
+	if !p.resumed || job.Refused { // a token that may be spent is seen to its end
+		collision = t.collision(target, p.files, others)
+	}
+	if err = cmp.Or(p.wait(), t.clash(p.files), collision, err); err != nil {
 		p.Close()
 		p.release()
 		return nil, err

@@ -60,9 +60,14 @@ func (t *task) drafts() ([]disk.File, error) {
 
 // clash refuses a rendered file in the place of one of the target's own, or among the journal's.
 func (t *task) clash(own []string) error {
-	state, _ := filepath.Abs(t.Journal.Dir) // if it fails, so does the journal
+	if len(t.spec.Files) == 0 {
+		return nil
+	}
+	taken := uses{}
+	t.use(taken, "its own", own...)
 	for _, f := range t.spec.Files {
-		if slices.Contains(own, f.Path) || filepath.Dir(f.Path) == state {
+		id := t.FS.Identify(f.Path)
+		if taken[id] != "" || id == t.FS.Identify(filepath.Join(t.Journal.Dir, filepath.Base(f.Path))) {
 			return fault.New(fault.Usage, "files: %s is among the files that the join writes itself", f.Path).Next("choose another path")
 		}
 	}
@@ -86,7 +91,8 @@ func (t *task) intact(f render.File) bool {
 
 // unrendered reports whether `files:` needs attention. It runs no template, as it is asked on every boot.
 func (t *task) unrendered() bool {
-	return t.record.Current.Todo.Render || slices.ContainsFunc(t.spec.Files, func(f render.File) bool { return !t.intact(f) })
+	files, _ := t.toRender()
+	return t.record.Current.Todo.Render || slices.ContainsFunc(files, func(f render.File) bool { return !t.intact(f) })
 }
 
 // render brings `files:` up to date. A field that is missing may have been added on the server since.
@@ -117,9 +123,9 @@ func (t *task) renderAll(ctx context.Context, session Session) error {
 		return err
 	}
 	rendered := map[string]journal.Rendered{}
-	maps.Copy(rendered, current.Rendered)
 	var files []disk.File
-	for _, f := range t.spec.Files {
+	wanted, _ := t.toRender()
+	for _, f := range wanted {
 		file, now, err := t.renderOne(ctx, f, result)
 		if err != nil {
 			return fault.New(fault.Local, "cannot render %s: %w", f.Path, err).
@@ -129,10 +135,17 @@ func (t *task) renderAll(ctx context.Context, session Session) error {
 			files, rendered[f.Path] = append(files, *file), now
 		}
 	}
+	if err := t.beforeRendering(files); err != nil {
+		return err
+	}
 	if err := t.write(files); err != nil {
 		return err
 	}
-	current.Rendered, current.Todo.Render = rendered, false
+	for path, now := range rendered {
+		now.Original = current.Rendered[path].Original
+		current.Rendered[path] = now
+	}
+	current.Todo.Render = false
 	return nil
 }
 

@@ -103,7 +103,9 @@ func (t *task) describe(r *Report, current *journal.Attempt) {
 			r.Notes = append(r.Notes, path+" is missing; `tokenjoin` restores it")
 		}
 	}
-	for _, f := range t.spec.Files {
+	files, notes := t.toRender()
+	r.Notes = append(r.Notes, notes...)
+	for _, f := range files {
 		if !t.intact(f) {
 			r.Notes = append(r.Notes, f.Path+" is not as the config describes it; `tokenjoin` renders it")
 		}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/journal"
 )
@@ -13,15 +14,19 @@ import (
 type Cleared struct {
 	// Joins are those that have been forgotten, and Files were removed or edited for them.
 	Joins, Files []string
+	// Kept are the rendered files that were not removed, since they had changed.
+	Kept []string
 	// Copies are the spent tokens that were still to be found.
 	Copies []journal.Copy
 }
 
 // Reset readies the machine for image capture: it removes every join's credentials and record. A record goes
-// last, so that a reset which fails or is interrupted can be repeated.
-func (e *Engine) Reset(ctx context.Context) (cleared Cleared, failure error) {
+// last, so that a reset which fails or is interrupted can be repeated. docs are the config files, which tell where
+// else to look for credentials whose record is gone.
+func (e *Engine) Reset(ctx context.Context, docs ...config.Document) (cleared Cleared, failure error) {
 	if e.FS.Missing(e.Journal.Dir) {
-		return cleared, nil
+		failure = e.resetOrphans(ctx, docs, &cleared)
+		return cleared, failure
 	}
 	writer, err := e.lock(ctx)
 	if err != nil {
@@ -42,7 +47,11 @@ func (e *Engine) Reset(ctx context.Context) (cleared Cleared, failure error) {
 	if failure != nil {
 		return cleared, failure
 	}
-	return cleared, writer.RemoveLeftovers()
+	// One of several state folders answers only for its own joins.
+	if len(names) == 0 || e.Journal.Dir == journal.DefaultDir {
+		failure = e.resetOrphans(ctx, docs, &cleared)
+	}
+	return cleared, cmp.Or(writer.RemoveLeftovers(), failure)
 }
 
 func (e *Engine) reset(ctx context.Context, writer *journal.Writer, name string, cleared *Cleared) error {
@@ -72,8 +81,8 @@ func (e *Engine) reset(ctx context.Context, writer *journal.Writer, name string,
 			}
 			cleared.Copies = append(cleared.Copies, c)
 		}
-		files, err := e.uninstall(current, Job{})
-		cleared.Files = append(cleared.Files, files...)
+		files, kept, err := e.uninstall(current, Job{})
+		cleared.Files, cleared.Kept = append(cleared.Files, files...), append(cleared.Kept, kept...)
 		if err != nil {
 			return err
 		}

@@ -125,7 +125,9 @@ func (r *run) wait(ctx context.Context, err error) bool {
 	}
 	var atLeast time.Duration
 	var temporary, missing error
+	misnamed := false
 	for _, failure := range failures {
+		misnamed = misnamed || errors.Is(failure, ErrMisnamed)
 		if fault.IsTemporary(failure) {
 			temporary, atLeast = cmp.Or(temporary, failure), max(atLeast, fault.Of(failure).RetryAfter)
 		} else if fault.Is(failure, fault.NoToken) {
@@ -139,7 +141,7 @@ func (r *run) wait(ctx context.Context, err error) bool {
 		pause := r.backoff.Next(atLeast)
 		r.Log.Info(fmt.Sprintf("waiting: %v; next try in %v", temporary, pause.Round(100*time.Millisecond)))
 		return retry.Sleep(ctx, pause)
-	case missing != nil && r.req.Token == nil:
+	case missing != nil && r.req.Token == nil && !misnamed:
 		return r.awaitToken(ctx, missing)
 	}
 	return false

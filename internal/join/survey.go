@@ -167,7 +167,9 @@ func (s *survey) choose(recorded []string) error {
 		}
 	} else {
 		for _, o := range s.offers {
-			all = append(all, o.join)
+			if !s.merelyCopy(o, all) {
+				all = append(all, o.join)
+			}
 		}
 		all = slices.Concat(all, recorded, s.req.Names)
 	}

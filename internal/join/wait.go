@@ -52,8 +52,12 @@ func (e *Engine) lock(ctx context.Context) (*journal.Writer, error) {
 			e.Log.Info("waiting for another tokenjoin to finish")
 		}
 		if !retry.Sleep(ctx, pause) {
-			return nil, fault.New(fault.Unreachable, "another tokenjoin is still at work in %s", e.Journal.Dir).
-				Next("let it finish, then run again")
+			return nil, e.stillAtWork()
 		}
 	}
+}
+
+func (e *Engine) stillAtWork() error {
+	return fault.New(fault.Unreachable, "another tokenjoin is still at work in %s", e.Journal.Dir).
+		Next("let it finish, then run again")
 }

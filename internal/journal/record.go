@@ -48,6 +48,8 @@ type Departure struct {
 	Attempt *Attempt `json:"attempt,omitempty"`
 	Chores  []Chore  `json:"chores,omitempty"`
 	Copies  []Copy   `json:"copies,omitempty"`
+	// Kept are the rendered files that were not removed, since they had changed.
+	Kept []string `json:"kept,omitempty"`
 }
 
 // Chore is something that only an operator can do.
@@ -104,6 +106,10 @@ type Rendered struct {
 	Recipe  string `json:"recipe"`
 	Text    string `json:"text"`
 	Content string `json:"content"`
+	// Pending are digests of content that a run set out to write, and that may be on disk in place of Content.
+	Pending []string `json:"pending,omitempty"`
+	// Original is the path of a copy of the file that was there before.
+	Original string `json:"original,omitempty"`
 }
 
 // Answer is what a join got for its token.
