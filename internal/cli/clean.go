@@ -81,7 +81,9 @@ func (a *app) resetCommand() *cobra.Command {
 		Short: "Remove this machine's credentials and journal, for image capture",
 		Long: `Removes every join's credentials and its journal, so that a machine made from an
 image of this one starts afresh. Only what tokenjoin wrote goes: your own remotes,
-key pairs and config stay, and so do unspent tokens.
+key pairs and config stay, and so do unspent tokens. If the journal is gone, it
+searches the usual folders and those in the config, and exits 1 if a file is left
+that may hold credentials.
 
 No server is told, so the identity stays valid there until it is removed. Stop the
 programs that use the credentials first. Running it again is safe.`,

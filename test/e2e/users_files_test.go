@@ -80,7 +80,8 @@ type joinPair struct {
 
 func newJoinPair(t *testing.T) joinPair {
 	v := sharedVault(t)
-	m := joinPair{lab.NewMachine(t), v.newTicket(t, "--policy", "default"), v.newTicket(t, "--policy", "default")}
+	flags := []string{"--policy", "default", "--token-ttl", "1h"}
+	m := joinPair{lab.NewMachine(t), v.newTicket(t, flags...), v.newTicket(t, flags...)}
 	m.Out = ""
 	lab.WriteFile(t, m.Dir+"/a.token", m.a.line)
 	lab.WriteFile(t, m.Dir+"/b.token", m.b.line)

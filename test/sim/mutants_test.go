@@ -49,7 +49,8 @@ func (k forgetful) Fsync(fd int) error {
 var spare = map[string]string{
 	"lxd-join fsync:/var/lib/tokenjoin#2":         askAgain,
 	"claim-join-files fsync:/var/lib/tokenjoin#2": askAgain,
-	"claim-join-files fsync:/var/lib/tokenjoin#3": "the record before activation is for a hook to read; the one before it leads to the same end",
+	"claim-join-files fsync:/var/lib/tokenjoin#3": "the digests saved before rendering are for leave and reset, which no scenario runs",
+	"claim-join-files fsync:/var/lib/tokenjoin#4": "the record before activation is for a hook to read; the one before it leads to the same end",
 }
 
 const askAgain = "the answer can be had again with the claim, as long as the server is there and remembers it"
