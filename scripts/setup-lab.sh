@@ -1,5 +1,5 @@
 #!/bin/bash
-# Fetches the named servers (default: all) for test/lab. Does nothing when they are there.
+# Fetches the named programs (default: all) for the tests in the lab. Does nothing when they are there.
 set -euo pipefail
 # shellcheck source=scripts/debian.sh
 . "$(dirname "$0")/debian.sh"
@@ -13,7 +13,7 @@ runtime=(attr rsync squashfs-tools xz-utils liblxc1 libuv1 libsqlite3-0 libacl1 
 install_missing e2fsprogs iproute2 nftables
 [ "$(id -u)" -eq 0 ] || install_missing uidmap
 
-[ $# -gt 0 ] || set -- lxd incus consul vault nomad opentofu
+[ $# -gt 0 ] || set -- lxd incus consul vault nomad opentofu release
 for server; do
 	case $server in
 	lxd)
@@ -35,8 +35,11 @@ for server; do
 	opentofu)
 		from_conda_forge opentofu 1.11.5
 		;;
+	release)
+		"$(dirname "$0")/setup-release.sh"
+		;;
 	*)
-		echo "usage: $0 [lxd] [incus] [consul] [vault] [nomad] [opentofu]" >&2
+		echo "usage: $0 [lxd] [incus] [consul] [vault] [nomad] [opentofu] [release]" >&2
 		exit 2
 		;;
 	esac
