@@ -37,7 +37,8 @@ func (e *Engine) overtaken(ctx context.Context, before map[string]*journal.Recor
 // midExchange reports whether a server may know more than the journal or the files do.
 func midExchange(records map[string]*journal.Record) bool {
 	for _, r := range records {
-		if r.Next != nil && r.Next.Refusal == "" || r.Current != nil && (r.Current.Todo.Renew || r.Current.Todo.Install) {
+		renewing := r.Current != nil && (r.Current.Todo.Renew || r.Current.Todo.Install)
+		if renewing || r.Next != nil && r.Next.Refusal == "" {
 			return true
 		}
 	}

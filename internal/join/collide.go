@@ -132,10 +132,11 @@ func (t *task) toRender() (files []render.File, notes []string) {
 	current := t.record.Current
 	for _, f := range slices.Backward(t.spec.Files) {
 		id := t.FS.Identify(f.Path)
+		rendered := !current.Todo.Render && current.Rendered[f.Path].Recipe == recipe(f)
 		switch {
 		case taken[id] != "":
 			notes = append(notes, f.Path+" is not rendered, since it is also "+taken[id]+"; choose another path")
-		case consumed[id] != "" && !current.Todo.Render && current.Rendered[f.Path].Recipe == recipe(f) && t.FS.Missing(f.Path):
+		case consumed[id] != "" && rendered && t.FS.Missing(f.Path):
 			// It was the token of a later join, which has spent and erased it.
 		default:
 			files, taken[id] = append(files, f), "rendered as "+f.Path

@@ -151,7 +151,8 @@ func (s *survey) noToken(spec config.Join) error {
 	}
 	where := strings.Join(append([]string{strings.Join(searched, " or ")}, s.ignored...), "; ignored ")
 	if o, ok := s.strayToken(spec.Name); ok {
-		return fault.New(fault.NoToken, "no token found in %s; the one in %s is for %q, which has no config", where, o.place, o.join).
+		return fault.New(fault.NoToken, "no token found in %s; the one in %s is for %q, which has no config",
+			where, o.place, o.join).
 			Next("if it is meant for this join, %s; or else mint a token for it", s.cure(spec.Name, o.join, o.place))
 	}
 	return fault.New(fault.NoToken, "no token found in %s", where).

@@ -64,7 +64,8 @@ func (e *Engine) orphans(ctx context.Context, docs []config.Document) (ours []Or
 		if locator, ok := target.(Locator); ok {
 			found, failure := locator.Orphans(joins)
 			err = cmp.Or(err, failure)
-			ours = append(ours, slices.DeleteFunc(found, func(o Orphan) bool { return slices.Contains(known, o.Proof.Path) })...)
+			found = slices.DeleteFunc(found, func(o Orphan) bool { return slices.Contains(known, o.Proof.Path) })
+			ours = append(ours, found...)
 		}
 	}
 	for _, spec := range joins {
@@ -117,6 +118,6 @@ func (e *Engine) checkNoOrphans(ctx context.Context, docs []config.Document) err
 	}
 	slices.Sort(paths)
 	return fault.New(fault.Local, "%w: %s", ErrOrphans, strings.Join(slices.Compact(paths), ", ")).
-		Next("pass --state-dir if the journal is not in %s; or else remove the identity on its server, and run `tokenjoin reset`",
-			e.Journal.Dir)
+		Next("pass --state-dir if the journal is not in %s; "+
+			"or else remove the identity on its server, and run `tokenjoin reset`", e.Journal.Dir)
 }

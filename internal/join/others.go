@@ -70,7 +70,8 @@ func (t *task) others() []otherJoin {
 		if name != t.name {
 			record := cmp.Or(records[name], &journal.Record{})
 			_, configured := t.config.Find(name)
-			others = append(others, otherJoin{spec: t.withoutFlags().spec(name, record), configured: configured, record: record})
+			spec := t.withoutFlags().spec(name, record)
+			others = append(others, otherJoin{spec: spec, configured: configured, record: record})
 		}
 	}
 	return others

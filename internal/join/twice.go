@@ -33,7 +33,8 @@ func (t *task) offeredTwice(others []otherJoin) error {
 	for _, o := range others {
 		ahead := slices.Contains(order[:max(0, slices.Index(order, t.name))], o.spec.Name)
 		if sent(o.record, digest) || ahead && o.fresh.digest() == digest {
-			return fault.New(fault.Usage, "%w: the token in %s is also that of the join %q", ErrSameToken, t.placeOf(t.fresh), o.spec.Name).
+			return fault.New(fault.Usage, "%w: the token in %s is also that of the join %q",
+				ErrSameToken, t.placeOf(t.fresh), o.spec.Name).
 				Next("a token works once: mint another for %q, or remove that join", t.name)
 		}
 	}

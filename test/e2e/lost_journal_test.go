@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -30,10 +31,16 @@ func TestLostJournalLeavesNoCredentials(t *testing.T) {
 			dir := filepath.Dir(c.secret)
 			t.Cleanup(func() { _ = os.RemoveAll(dir) })
 			mine := lab.WriteFile(t, dir+"/mine", "mine")
+			gone := []string{c.secret}
+			if c.kind == "consul" {
+				data := readJSON[item](t, dir+"/tokenjoin.json")["data_dir"].(string)
+				gone = append(gone, lab.WriteFile(t, data+"/serf/local.keyring", "the agent's"))
+			}
 			lab.Must(t, os.RemoveAll(m.State))
 
-			wantFailure(t, fromJournal(t, m, "leave"), exitLocal, c.secret)
-			if result := fromJournal(t, m, "reset").Expect(t, 0); exists(c.secret) || !exists(mine) || !strings.Contains(result.Stdout, c.secret) {
+			wantFailure(t, fromJournal(t, m, "leave"), exitLocal, gone...)
+			result := fromJournal(t, m, "reset").Expect(t, 0)
+			if slices.ContainsFunc(gone, exists) || !exists(mine) || !strings.Contains(result.Stdout, c.secret) {
 				t.Errorf("%v is left after %v", contentsOf(t, dir), result)
 			}
 			fromJournal(t, m, "leave").Expect(t, 0)

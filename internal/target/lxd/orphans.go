@@ -57,7 +57,8 @@ func (t Target) Orphans(joins config.Config) (orphans []join.Orphan, _ error) {
 		pair, _ := f.keyPair() // what cannot be read is not provably ours
 		cert, err := parseCertificate(pair.Cert)
 		// A certificate alone is what an unfinished reset leaves.
-		if pair.homemade() || err == nil && t.FS.Missing(f.path(keyFile)) && slices.Contains(cert.Subject.Organization, "tokenjoin") {
+		alone := err == nil && t.FS.Missing(f.path(keyFile))
+		if pair.homemade() || alone && slices.Contains(cert.Subject.Organization, "tokenjoin") {
 			proof := disk.File{Path: f.path(certFile), Data: []byte(pair.Cert), Mode: 0o644}
 			orphans = append(orphans, join.Orphan{Files: []string{f.path(keyFile)}, Proof: proof})
 		}
