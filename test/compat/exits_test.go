@@ -110,6 +110,7 @@ func (m *machine) operate(v version, args ...string) *exec.Cmd {
 
 func TestOperatorsCommands(t *testing.T) {
 	t.Parallel()
+	nowhere := "VAULT_ADDR=https://" + lab.FreeAddress()
 	for _, c := range []struct {
 		kind, line, env string
 		exit            int
@@ -121,8 +122,8 @@ func TestOperatorsCommands(t *testing.T) {
 		{"consul ticket", "bootstrap consul --secret-file secret", "", 0},
 		{"vault token", "mint vault --approle web --cloud-config --file user-data", "", 0},
 		{"vault token", "mint vault --approle web", "VAULT_TOKEN=unknown", exitRefused},
-		{"vault token", "mint vault --approle web --timeout 0", "VAULT_CACERT=", exitUnproven},
-		{"vault token", "mint vault --approle web --timeout 0", "VAULT_ADDR=https://" + lab.FreeAddress(), exitUnreached},
+		{"vault token", "mint vault --approle web", "VAULT_CACERT=", exitUnproven},
+		{"vault token", "mint vault --approle web --timeout 1s", nowhere, exitUnreached},
 		{"nomad token", "mint nomad --policy absent", "", exitUsage},
 	} {
 		t.Run(c.line, func(t *testing.T) {

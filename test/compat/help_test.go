@@ -14,6 +14,7 @@ import (
 var (
 	commandList = regexp.MustCompile(`(?m)^[A-Z][\w ]*[Cc]ommands:\n((?:  .*\n)+)`)
 	commandLine = regexp.MustCompile(`(?m)^  (\S+)`)
+	flagStart   = regexp.MustCompile(`(?m)^ {2,6}-`)
 	flagLine    = regexp.MustCompile(`(?m)^  (?:(-\w), |    )(--[\w-]+)( \S+)?  .*?(?:\(default (\S+)\))?$`)
 )
 
@@ -28,7 +29,7 @@ func readHelp(t *testing.T, v version, m *lab.Machine, command []string, found m
 			flags[match[1]] = match[2]
 		}
 	}
-	if listed := len(regexp.MustCompile(`(?m)^ {2,6}-`).FindAllString(flagList, -1)); listed == 0 || len(flags) < listed {
+	if listed := len(flagStart.FindAllString(flagList, -1)); listed == 0 || len(flags) < listed {
 		t.Fatalf("read %d flags of %d in\n%s", len(flags), listed, help)
 	}
 	found[strings.Join(append([]string{"tokenjoin"}, command...), " ")] = flags
@@ -44,7 +45,8 @@ func TestEveryCommandAndFlagStays(t *testing.T) {
 	compare(t, func(tr *trial) {
 		commands := map[string]map[string]any{}
 		readHelp(tr.t, tr.guest, lab.NewMachine(tr.t), nil, commands)
-		if ttl := asJSON(commands["tokenjoin mint consul"]["--ttl"]); ttl != `{"default":"10m0s","takes a value":true}` {
+		ttl := asJSON(commands["tokenjoin mint consul"]["--ttl"])
+		if ttl != `{"default":"10m0s","takes a value":true}` {
 			tr.t.Errorf("read --ttl of mint consul as %s", ttl)
 		}
 		tr.observe("help", commands)

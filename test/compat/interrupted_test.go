@@ -13,14 +13,15 @@ import (
 
 // moments names those of a run's steps after which a kill leaves a state of its own on disk. The released program
 // saves its journal by writing a temporary file and renaming it.
-func (m *machine) moments(steps []lab.Step) (names []string) {
+func (m *machine) moments(verb string, steps []lab.Step) (names []string) {
 	temporary, saves, installing := filepath.Join(m.State, ".default.json.tokenjoin"), 0, false
 	for _, step := range steps {
 		switch {
-		case step.Call == "create" && step.Path == temporary && saves > 0:
+		case step.Call == "create" && step.Path == temporary && (saves == 1 || saves == 2):
+			// The server has acted, and the journal does not say so.
 			names = append(names, fmt.Sprintf("before save %d", saves+1))
-		case step.Call == "write" && step.Path == temporary && saves == 1:
-			// For a join, the temporary file is now the only copy of the server's answer.
+		case step.Call == "write" && step.Path == temporary && saves == 1 && verb == "join":
+			// The temporary file is now the only copy of the server's answer.
 			names = append(names, "during save 2")
 		case step.From == temporary:
 			saves++
@@ -40,7 +41,7 @@ func interrupt(t *testing.T, kind string, args []string, prepare func(*machine) 
 	prepare(probe)
 	whole := lab.Trace{}.Run(t, probe.command(released, args[0], args[1:]...))
 	whole.Expect(t, 0)
-	moments := probe.moments(whole.Steps)
+	moments := probe.moments(args[0], whole.Steps)
 	if len(moments) < 4 {
 		t.Fatalf("found only %q in %v", moments, whole.Steps)
 	}
@@ -50,7 +51,7 @@ func interrupt(t *testing.T, kind string, args []string, prepare func(*machine) 
 				m := tr.newMachine(kind)
 				before := prepare(m)
 				trace := lab.Trace{KillWhen: func(steps []lab.Step) bool {
-					return slices.Contains(m.moments(steps), moment)
+					return slices.Contains(m.moments(args[0], steps), moment)
 				}}
 				if run := trace.Run(m.t, m.command(released, args[0], args[1:]...)); !run.Killed {
 					m.t.Fatalf("it was not killed: %v", run.Result)

@@ -31,7 +31,8 @@ func TestFromMintToLeave(t *testing.T) {
 			m := tr.newMachine(kind)
 			m.mintWith(m.mint)
 			if m.mintArgs != nil && m.instance == nil {
-				m.run("inspect", m.join.command(m.t, m.Machine, "inspect", "--json", m.path("given/token"))).Expect(m.t, 0)
+				inspect := m.join.command(m.t, m.Machine, "inspect", "--json", m.path("given/token"))
+				m.run("inspect", inspect).Expect(m.t, 0)
 			}
 			m.do(m.join, "status").Expect(m.t, 0)
 			m.do(m.join, "check").Expect(m.t, 0)

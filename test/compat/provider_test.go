@@ -14,13 +14,15 @@ import (
 	"github.com/tokenjoin/tokenjoin/test/lab"
 )
 
+const providerSource = "terraform.local/tokenjoin/tokenjoin"
+
 // newReleasedTofu returns a folder that uses the released provider, and a function that moves it to today's in the
 // way that the manual gives.
 func newReleasedTofu(t *testing.T, env ...string) (f *lab.Tofu, upgrade func()) {
 	f = lab.NewTofu(t, env...)
 	currentHome := f.Home
 	f.Home = lab.Dir(t)
-	dir := filepath.Join(f.Home, ".terraform.d/plugins/terraform.local/tokenjoin/tokenjoin/0.1.0", "linux_"+runtime.GOARCH)
+	dir := filepath.Join(f.Home, ".terraform.d/plugins", providerSource, "0.1.0", "linux_"+runtime.GOARCH)
 	const program = "terraform-provider-tokenjoin"
 	lab.Must(t, os.MkdirAll(dir, 0o755))
 	lab.Must(t, os.Symlink(releasedProgram(t, program), filepath.Join(dir, program+"_v0.1.0")))
@@ -64,7 +66,7 @@ func readSchema(t *testing.T, f *lab.Tofu) map[string]attribute {
 			add(parent+"."+name, a.Nested.Attributes)
 		}
 	}
-	schema := schemas.Providers["terraform.local/tokenjoin/tokenjoin"]
+	schema := schemas.Providers[providerSource]
 	add("provider", schema.Provider.Block.Attributes)
 	for _, blocks := range []map[string]schemaBlock{schema.Resources, schema.Ephemeral} {
 		for name, block := range blocks {
@@ -79,7 +81,8 @@ func TestEveryProviderAttributeStays(t *testing.T) {
 	f, upgrade := newReleasedTofu(t)
 	f.Write(t, "")
 	before := readSchema(t, f)
-	for _, name := range []string{"provider.consul.token", "tokenjoin_lxd_join.ttl", "tokenjoin_bootstrap_token.token"} {
+	samples := []string{"provider.consul.token", "tokenjoin_lxd_join.ttl", "tokenjoin_bootstrap_token.token"}
+	for _, name := range samples {
 		if before[name].Type != "string" {
 			t.Fatalf("read %s as %+v", name, before[name])
 		}
@@ -97,7 +100,8 @@ func TestEveryProviderAttributeStays(t *testing.T) {
 		}
 	}
 	for name, is := range after {
-		if _, old := before[strings.TrimSuffix(name, filepath.Ext(name))]; old && is.Required && !before[name].Required {
+		_, inOldBlock := before[strings.TrimSuffix(name, filepath.Ext(name))]
+		if inOldBlock && is.Required && !before[name].Required {
 			t.Errorf("%s has become required", name)
 		}
 	}
