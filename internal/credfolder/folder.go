@@ -40,7 +40,9 @@ type Folder struct {
 	FS    *disk.FS
 	Dir   string
 	Owner *disk.Owner
-	join  string
+	// Unused marks the usual names that this join does not write, so that a file of that name is the user's.
+	Unused map[string]bool
+	join   string
 }
 
 // Open resolves the owner, who is usual if the join names none and the machine has such a user.
@@ -98,7 +100,11 @@ func (f *Folder) marked() bool {
 func (f *Folder) Clear(paths ...string) (removed []string, err error) {
 	if f.marked() {
 		paths = slices.DeleteFunc(paths, func(path string) bool { return path == f.Path(EnvFile) })
-		paths = append(paths, f.Path(DropIn), f.Path(TokenFile), f.Path(DataFile), f.Path(CAFile), f.Path(EnvFile))
+		for _, name := range []string{DropIn, TokenFile, DataFile, CAFile, EnvFile} {
+			if !f.Unused[name] {
+				paths = append(paths, f.Path(name))
+			}
+		}
 	}
 	return f.FS.RemoveAll(paths...)
 }

@@ -3,6 +3,7 @@ package consul
 import (
 	"path/filepath"
 
+	"github.com/tokenjoin/tokenjoin/internal/credfolder"
 	"github.com/tokenjoin/tokenjoin/internal/journal"
 )
 
@@ -20,6 +21,9 @@ func (s *session) Reset(attempt *journal.Attempt) ([]string, error) {
 	paths := []string{filepath.Join(out.dataDir, "node-id"), filepath.Join(out.dataDir, "serf", "local.keyring")}
 	if m.Mode == modeAutoConfig {
 		paths = append(paths, out.persistedPath(), out.persistedPath()+previous, out.Path(introFile))
+	}
+	out.Unused = map[string]bool{
+		credfolder.DataFile: true, credfolder.CAFile: m.CA == "", credfolder.TokenFile: m.Mode == modeAutoConfig,
 	}
 	return out.Clear(append(paths, attempt.Files...)...)
 }

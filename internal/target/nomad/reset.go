@@ -1,6 +1,9 @@
 package nomad
 
-import "github.com/tokenjoin/tokenjoin/internal/journal"
+import (
+	"github.com/tokenjoin/tokenjoin/internal/credfolder"
+	"github.com/tokenjoin/tokenjoin/internal/journal"
+)
 
 // Reset implements [join.Resetter]. A client's identity is in the agent's own files, and a copy that kept them
 // would be the same node.
@@ -19,6 +22,10 @@ func (s *session) Reset(attempt *journal.Attempt) ([]string, error) {
 		for _, name := range []string{stateFile, idFile, secretFile} {
 			paths = append(paths, a.own(name), a.own(name+previous))
 		}
+	}
+	a.Unused = map[string]bool{
+		credfolder.DataFile: true, credfolder.CAFile: m.Bundle == "",
+		credfolder.TokenFile: m.Mode == modeClient, credfolder.DropIn: m.Mode != modeClient,
 	}
 	return a.Clear(append(paths, attempt.Files...)...)
 }

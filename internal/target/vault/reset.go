@@ -15,5 +15,9 @@ func (s *session) Reset(attempt *journal.Attempt) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
+	out.Unused = map[string]bool{
+		credfolder.DropIn: true, credfolder.CAFile: m.Bundle == "",
+		credfolder.TokenFile: m.Mode == modeKV, credfolder.DataFile: m.Mode != modeKV,
+	}
 	return out.Clear(attempt.Files...)
 }
