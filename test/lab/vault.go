@@ -56,19 +56,20 @@ func VaultCommand(t T, env []string, args ...string) *exec.Cmd {
 	return cmd
 }
 
+func vaultClient(t T, ca string) *http.Client {
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM([]byte(ca))
+	client := &http.Client{Timeout: Patience, Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}}
+	t.Cleanup(client.CloseIdleConnections)
+	return client
+}
+
 // StartVault starts a cluster, and waits until every server is unsealed and one is active.
 func StartVault(t T, options VaultOptions) *Vault {
 	t.Helper()
 	type object = map[string]any
 	ca, identity := newVaultPKI(t)
-	pki := Dir(t)
-	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM([]byte(ca))
-	v := &Vault{
-		CAFile: WriteFile(t, filepath.Join(pki, "ca.pem"), ca),
-		client: &http.Client{Timeout: Patience, Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}},
-	}
-	t.Cleanup(v.client.CloseIdleConnections)
+	v := &Vault{CAFile: WriteFile(t, filepath.Join(Dir(t), "ca.pem"), ca), client: vaultClient(t, ca)}
 	for range cmp.Or(options.Servers, 1) {
 		s, dir, cluster := &VaultServer{Address: FreeAddress()}, Dir(t), FreeAddress()
 		storage := object{"inmem": object{}}

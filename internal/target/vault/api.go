@@ -20,6 +20,7 @@ var (
 	ErrSealed    = errors.New("the Vault server is sealed")
 	ErrStandby   = errors.New("the Vault server is a standby that cannot pass requests on")
 	ErrNamespace = errors.New("wrong namespace")
+	ErrTooLarge  = errors.New("the secret is too large")
 )
 
 // api is one server, as seen with one token.
@@ -72,6 +73,9 @@ func (a api) do(ctx context.Context, method, path string, in any) (*reply, error
 	err := c.Do(ctx, method, (&url.URL{Path: "/v1/" + trim(path)}).EscapedPath(), in, out)
 	unwrapErrors(err)
 	switch code := rest.Status(err); {
+	case errors.Is(err, pinned.ErrTooLarge):
+		return nil, fault.New(fault.Refused, "%s: %w: over %d MiB", trim(path), ErrTooLarge, a.client.MaxReply>>20).
+			Next("split it into smaller secrets")
 	case code == 0:
 		return r, err
 	case a.namespace != "" && code < http.StatusInternalServerError && rest.Says(err, "namespace", "no handler for route"):
@@ -90,6 +94,13 @@ func unwrapErrors(err error) {
 	if e, ok := errors.AsType[*rest.StatusError](err); ok && json.Unmarshal([]byte(e.Body), &body) == nil && len(body.Errors) > 0 {
 		e.Body = strings.Join(body.Errors, "; ")
 	}
+}
+
+// within sets the limit on a reply until the result is called.
+func (a api) within(limit int) (restore func()) {
+	usual := a.client.MaxReply
+	a.client.MaxReply = limit
+	return func() { a.client.MaxReply = usual }
 }
 
 // healthPath answers 200 whatever the server's state.
@@ -120,7 +131,7 @@ func probe(ctx context.Context, c *pinned.Client) error {
 		return &pinned.UnfitError{Err: ErrSealed, Hint: "unseal it with `vault operator unseal`, then run again"}
 	}
 	if health.Standby {
-		if _, err := (api{client: c}).do(ctx, http.MethodGet, "sys/internal/ui/mounts", nil); fault.IsTemporary(err) {
+		if _, err := (api{client: c}).do(ctx, http.MethodGet, mountsPath, nil); fault.IsTemporary(err) {
 			return &pinned.UnfitError{Err: ErrStandby, Hint: "give the active server's address with --address, or wait until there is one"}
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"maps"
 	"net/http"
 	"slices"
 
@@ -21,10 +20,9 @@ func (s *session) Complete(ctx context.Context, answer *journal.Answer) (bool, e
 	if err != nil {
 		return false, err
 	}
-	paths := slices.Sorted(maps.Values(s.options.Read))
-	unread := slices.IndexFunc(paths, func(path string) bool { return m.Secrets[path] == nil })
+	unread := slices.DeleteFunc(s.paths(), func(path string) bool { return m.Secrets[path] != nil })
 	loggedOut := m.Mode == modeAppRole && m.Token == ""
-	if m.Mode == modeKV || unread < 0 && !loggedOut {
+	if m.Mode == modeKV || len(unread) == 0 && !loggedOut && !m.Untried {
 		return false, nil
 	}
 	if err := s.connect(ctx, m); err != nil {
@@ -38,12 +36,37 @@ func (s *session) Complete(ctx context.Context, answer *journal.Answer) (bool, e
 		}
 		err = s.loginAppRole(ctx, m, id)
 	} else {
-		err = s.read(ctx, m, paths[unread])
+		err = s.use(ctx, m, unread)
 	}
 	if err != nil {
 		return false, err
 	}
-	return true, s.store(m, answer)
+	return m.Untried || len(unread) > 0, s.store(m, answer)
+}
+
+// use reads one secret, or with none to read tries the token. If that token will not do, it logs in again once:
+// a renewal could not, since it waits for the join to finish.
+func (s *session) use(ctx context.Context, m *membership, unread []string) error {
+	fresh := freshToken
+	if s.canLogIn(m) {
+		fresh = "run again"
+	}
+	err := checkUses(m.Uses, len(unread), fresh)
+	if len(unread) == 0 {
+		err = s.try(ctx, m, secret.New(m.Token))
+	} else if err == nil {
+		err = s.read(ctx, m, unread[0])
+	}
+	m.Untried = false
+	switch {
+	case !s.canLogIn(m), !errors.Is(err, ErrUses) && !errors.Is(err, ErrRevoked):
+		return err
+	case !s.loggedIn:
+		return s.logInAgain(ctx, m)
+	case errors.Is(err, ErrRevoked):
+		return fault.Of(err).Next("check the role's token_ttl, token_num_uses and token_bound_cidrs, then run again")
+	}
+	return err
 }
 
 // Refresh implements [join.Refresher].
@@ -52,10 +75,11 @@ func (s *session) Refresh(ctx context.Context, answer *journal.Answer) error {
 	if err != nil {
 		return err
 	}
-	for _, path := range s.options.Read {
-		if slices.Contains(m.Leased, path) {
-			continue
-		}
+	paths := slices.DeleteFunc(s.paths(), func(path string) bool { return slices.Contains(m.Leased, path) })
+	if err := checkUses(m.Uses, len(paths), s.replacement(m)); err != nil {
+		return err
+	}
+	for _, path := range paths {
 		if err := s.connect(ctx, m); err != nil {
 			return err
 		}
@@ -79,8 +103,13 @@ func (s *session) read(ctx context.Context, m *membership, path string) error {
 	case errors.Is(err, ErrNamespace):
 		return err
 	case rest.Says(err, "invalid token"):
-		return fault.New(fault.Refused, "cannot read %w: this machine's token has expired or was revoked", err).Next("join again with a fresh token")
+		return s.rejected(m, err)
+	case errors.Is(err, ErrTooLarge):
+		return fault.Of(err).Next("split it into smaller secrets" + again)
 	case rest.Status(err) == http.StatusForbidden:
+		if err := s.try(ctx, m, a.token); err != nil { // then no policy would help
+			return err
+		}
 		return fault.New(fault.Refused, "cannot read %w", err).Next("add read on %q to one of the policies %v"+again, full, m.Policies)
 	case rest.Status(err) == http.StatusNotFound:
 		return fault.New(fault.Refused, "there is no secret at %s", full).Next("write it, or correct vault.read" + again)
@@ -88,6 +117,12 @@ func (s *session) read(ctx context.Context, m *membership, path string) error {
 		return fault.New(fault.Refused, "cannot read %w", err).Next("correct what Vault objects to" + again)
 	case err != nil:
 		return err
+	}
+	if m.Counted { // others may have used it, and a read that failed took a use too
+		if err := s.try(ctx, m, a.token); err != nil {
+			return err
+		}
+		m.Uses = max(m.Uses-1, 0)
 	}
 	if m.Secrets == nil {
 		m.Secrets = map[string]json.RawMessage{}

@@ -11,14 +11,14 @@ import (
 )
 
 // kvPath lets a version 2 secret be named as `vault kv get` names it, without the data/ that the API wants.
-// It also reports whether the mount is of that version.
-func (a api) kvPath(ctx context.Context, path string) (full string, versioned bool, err error) {
+// It also gives the mount's version of KV, which is 0 for any other engine.
+func (a api) kvPath(ctx context.Context, path string) (full string, version int, err error) {
 	path, a.wrapFor = trim(path), 0
-	r, err := a.do(ctx, http.MethodGet, "sys/internal/ui/mounts/"+path, nil)
+	r, err := a.do(ctx, http.MethodGet, mountsPath+"/"+path, nil)
 	if fault.Is(err, fault.Refused) {
-		return path, false, nil // reading it says why
+		return path, 0, nil // reading it says why
 	} else if err != nil {
-		return "", false, err
+		return "", 0, err
 	}
 	var mount struct {
 		Path, Type string
@@ -26,10 +26,13 @@ func (a api) kvPath(ctx context.Context, path string) (full string, versioned bo
 	}
 	_ = json.Unmarshal(r.Data, &mount) // then it is no KV mount
 	within, ok := strings.CutPrefix(path, mount.Path)
-	if !ok || mount.Type != "kv" || mount.Options.Version != "2" {
-		return path, false, nil
+	switch {
+	case !ok || mount.Type != "kv":
+		return path, 0, nil
+	case mount.Options.Version != "2":
+		return path, 1, nil
 	}
-	return mount.Path + "data/" + strings.TrimPrefix(within, "data/"), true, nil
+	return mount.Path + "data/" + strings.TrimPrefix(within, "data/"), 2, nil
 }
 
 // fields returns a secret's own fields, out of the envelope that version 2 of KV puts them in.

@@ -2,6 +2,7 @@ package vault
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"path"
 
@@ -36,7 +37,9 @@ func (s *session) Revoke(ctx context.Context, attempt *journal.Attempt) (left []
 	if err != nil || m.Token == "" {
 		return s.Chores(attempt)
 	}
-	if err := s.connect(ctx, m); err != nil {
+	if err := s.connectAsSelf(ctx, m); errors.Is(err, ErrProxy) {
+		return s.Chores(attempt)
+	} else if err != nil {
 		return nil, err
 	}
 	a := s.api(m, secret.New(m.Token))

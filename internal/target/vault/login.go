@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/rest"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
 
@@ -19,29 +20,43 @@ func (s *session) loginAsMachine(ctx context.Context, m *membership) error {
 }
 
 func (s *session) loginAppRole(ctx context.Context, m *membership, secretID string) error {
-	return s.login(ctx, m, m.Wrapping.appRoleMount(), map[string]any{"role_id": m.Wrapping.RoleID, "secret_id": secretID})
+	roleID := cmp.Or(s.options.RoleID, m.Wrapping.RoleID) // the config's may have been corrected since the unwrap
+	return s.login(ctx, m, m.Wrapping.appRoleMount(), map[string]any{"role_id": roleID, "secret_id": secretID})
 }
 
 // login makes a new token each time. One whose reply is lost is held by nobody, and lapses by itself.
 func (s *session) login(ctx context.Context, m *membership, mount string, body map[string]any) error {
 	r, err := s.api(m, secret.Value{}).do(ctx, http.MethodPost, mount+"/login", body)
 	switch {
+	case rest.Says(err, "error making upstream request") && !rest.Says(err, "received error code 4"):
+		return fault.New(fault.Unreachable, "Vault cannot reach AWS: %w", err).
+			Next("check Vault's way to STS, then run again")
 	case fault.Is(err, fault.Refused) && !errors.Is(err, ErrNamespace):
-		return fault.New(fault.Refused, "the login was refused: %w", err).Next("%s", loginHint(m.Mode))
+		return fault.New(fault.Refused, "the login was refused: %w", err).Next("%s", loginHint(m.Mode, err))
 	case err != nil:
 		return err
 	case r.Auth == nil || r.Auth.ClientToken == "":
 		return fault.New(fault.Refused, "%s/login gave no token", mount).Next("turn off MFA for that mount; nobody is there to answer it")
 	}
 	s.adopt(m, r)
+	s.loggedIn = true
 	return nil
 }
 
-func loginHint(mode string) string {
-	switch mode {
-	case modeAppRole:
-		return "the secret id has expired or is used up, perhaps by a login of ours whose reply was lost; " + mintAnother
-	case modeAWS:
+func loginHint(mode string, err error) string {
+	switch {
+	case rest.Says(err, "CIDR restrictions on the secret ID"):
+		return "this secret id was made for other addresses; " +
+			"correct the cidr_list that it is made with, and " + mintAnother
+	case rest.Says(err, "CIDR", "source address"):
+		return "add this machine's address to the role's secret_id_bound_cidrs and token_bound_cidrs, then run again"
+	case rest.Status(err) == http.StatusForbidden:
+		return "check that the auth mount exists, that the role's token_bound_cidrs allow this machine, and " +
+			"that failed logins have not locked it out (`vault read sys/locked-users`), then run again"
+	case mode == modeAppRole:
+		return "if vault.role_id is set, check it; or else the secret id has expired or is used up, " +
+			"perhaps by a login of ours whose reply was lost; " + mintAnother
+	case mode == modeAWS:
 		return "check the role's bound_iam_principal_arn, and that vault.aws.server_id and vault.aws.region match the mount's config"
 	}
 	return "check that the JWT is fresh, and that the role's bound claims and audiences match it"

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/pinned"
 	"github.com/tokenjoin/tokenjoin/internal/rest"
 	"github.com/tokenjoin/tokenjoin/internal/ticket"
 )
@@ -46,14 +47,21 @@ func (r MintRequest) validate() error {
 		return slices.Contains([]string{"", "root"}, strings.ToLower(strings.TrimSpace(p)))
 	}):
 		return fault.New(fault.Usage, "--policy is empty or root, and would give a machine the operator's own rights").Next("name a policy with only what the machine needs")
+	case r.TokenTTL != 0 && r.TokenTTL < time.Second:
+		return fault.New(fault.Usage, "--token-ttl must be a second or more").Next("give a duration such as 1h")
+	case r.TokenRole != "" && strings.Trim(r.TokenRole, "/. ") == "":
+		return fault.New(fault.Usage, "--token-role names no role").Next("give the role's name")
 	}
 	return r.Validate()
 }
 
-// Mint has Vault wrap a secret, which the operator never sees unless Fields asks for a check of it.
+// Mint has Vault wrap a secret, of which the operator is shown nothing.
 func (o *Operator) Mint(ctx context.Context, req MintRequest) (*ticket.Ticket, error) {
 	if err := req.validate(); err != nil {
 		return nil, err
+	}
+	if req.AppRole == "" && cmp.Or(req.Mount, modeAppRole) != modeAppRole {
+		o.log.Warn("--mount has no effect without --approle")
 	}
 	t, err := req.Ticket(kind, defaultPort, o.api.client.Address, o.cas, o.log)
 	if err != nil {
@@ -74,10 +82,10 @@ func (o *Operator) Mint(ctx context.Context, req MintRequest) (*ticket.Ticket, e
 		path, err = o.checkKV(ctx, req)
 	case req.AppRole != "":
 		path = "auth/" + cmp.Or(trim(req.Mount), modeAppRole) + "/role/" + req.AppRole
-		w.RoleID, err = o.roleID(ctx, path)
+		w.RoleID, w.Uses, err = o.appRole(ctx, path)
 		path += "/secret-id"
 	default:
-		path, err = o.tokenRequest(ctx, req, body)
+		path, w.Uses, err = o.tokenRequest(ctx, req, body)
 	}
 	if err != nil {
 		return nil, err
@@ -104,48 +112,41 @@ func (o *Operator) Mint(ctx context.Context, req MintRequest) (*ticket.Ticket, e
 }
 
 // tokenRequest makes an orphan, so that the machine's token does not end with the operator's login.
-func (o *Operator) tokenRequest(ctx context.Context, req MintRequest, body map[string]any) (path string, err error) {
+func (o *Operator) tokenRequest(ctx context.Context, req MintRequest, body map[string]any) (string, int, error) {
 	body["display_name"], body["policies"] = "tokenjoin", req.Policies
 	if req.TokenTTL > 0 {
 		body["ttl"] = req.TokenTTL.String()
 	}
 	if req.TokenRole == "" {
-		return "auth/token/create-orphan", nil
+		return "auth/token/create-orphan", 0, nil
 	}
-	if len(req.Policies) == 0 {
-		// A role that allows no policies by name passes on those of whoever uses it.
-		r, err := o.do(ctx, o.api, http.MethodGet, "auth/token/roles/"+req.TokenRole, nil)
-		if err != nil {
-			return "", err
-		}
-		if allowed, _ := fields(r.Data)["allowed_policies"].([]any); len(allowed) == 0 || slices.Contains(allowed, "root") {
-			return "", fault.New(fault.Usage, "the role %q would give a machine the operator's own rights", req.TokenRole).
-				Next("add --policy, or set allowed_policies on the role")
-		}
-	}
-	return "auth/token/create/" + req.TokenRole, nil
+	uses, err := o.checkTokenRole(ctx, req)
+	return "auth/token/create/" + req.TokenRole, uses, err
 }
 
-func (o *Operator) roleID(ctx context.Context, role string) (string, error) {
-	r, err := o.do(ctx, o.api, http.MethodGet, role+"/role-id", nil)
+func (o *Operator) appRole(ctx context.Context, path string) (id string, uses int, err error) {
+	r, err := o.do(ctx, o.api, http.MethodGet, path+"/role-id", nil)
 	if err != nil {
-		return "", err
+		return "", 0, err
 	}
-	id, _ := fields(r.Data)["role_id"].(string)
-	return id, nil
+	id, _ = fields(r.Data)["role_id"].(string)
+	settings, err := o.role(ctx, path, false)
+	return id, settings.uses(), err
 }
 
-// checkKV finds a missing field now, while that costs no token.
+// checkKV finds a missing field, or a secret that a machine could not take, while that costs no token.
 func (o *Operator) checkKV(ctx context.Context, req MintRequest) (string, error) {
-	path, versioned, err := o.kvPath(ctx, req.KV)
-	if err != nil {
-		return "", err
+	path, version, err := o.kvPath(ctx, req.KV)
+	if err != nil || version == 0 && len(req.Fields) == 0 { // reading from another engine can make a credential
+		return path, err
 	}
 	absent := fault.New(fault.Refused, "there is no secret at %s", path).Next("write it, or correct --kv")
-	if len(req.Fields) == 0 {
-		// Vault wraps even the news that a secret is deleted. subkeys tells without showing a value, if the
-		// policy allows it and Vault is 1.10 or newer.
-		if versioned && strings.Count(path, "/data/") == 1 {
+	defer o.api.within(pinned.MaxReply)()
+	r, err := o.do(ctx, o.api, http.MethodGet, path, nil)
+	if rest.Status(err) == http.StatusForbidden && len(req.Fields) == 0 {
+		// A policy can allow only wrapped reads, and Vault wraps even the news that a secret is deleted. subkeys
+		// tells without showing a value, if the policy allows it and Vault is 1.10 or newer.
+		if version == 2 && strings.Count(path, "/data/") == 1 {
 			_, err := o.api.do(ctx, http.MethodGet, strings.Replace(path, "/data/", "/subkeys/", 1), nil)
 			if rest.Status(err) == http.StatusNotFound && !rest.Says(err, "unsupported path") {
 				return "", absent
@@ -153,7 +154,6 @@ func (o *Operator) checkKV(ctx context.Context, req MintRequest) (string, error)
 		}
 		return path, nil
 	}
-	r, err := o.do(ctx, o.api, http.MethodGet, path, nil)
 	if rest.Status(err) == http.StatusNotFound {
 		return "", absent
 	} else if err != nil {

@@ -68,7 +68,7 @@ func (o *Operator) do(ctx context.Context, a api, method, path string, in any) (
 	return r, err
 }
 
-func (o *Operator) kvPath(ctx context.Context, path string) (full string, versioned bool, err error) {
-	err = o.patiently(ctx, func() error { full, versioned, err = o.api.kvPath(ctx, path); return err })
-	return full, versioned, err
+func (o *Operator) kvPath(ctx context.Context, path string) (full string, version int, err error) {
+	err = o.patiently(ctx, func() error { full, version, err = o.api.kvPath(ctx, path); return err })
+	return full, version, err
 }

@@ -47,7 +47,7 @@ func (s *session) Propose(ctx context.Context, answer *journal.Answer, _ bool) (
 	if s.member, err = decodeMembership(answer); err != nil {
 		return nil, err
 	}
-	return nil, s.connect(ctx, s.member)
+	return nil, s.connectAsSelf(ctx, s.member)
 }
 
 // Renew implements [join.Renewer].
@@ -92,7 +92,7 @@ func (s *session) extend(ctx context.Context, m *membership) error {
 	r, err := s.api(m, secret.New(m.Token)).do(ctx, http.MethodPost, "auth/token/renew-self", nil)
 	switch now := s.finder.Client.Seen().Time; {
 	case rest.Says(err, "invalid token"), rest.Status(err) == http.StatusForbidden && now.After(m.Expires):
-		return fault.New(fault.Refused, "%w", ErrRevoked).Next("join again with a fresh token")
+		return fault.New(fault.Refused, "%w", ErrRevoked).Next(freshToken)
 	case rest.Says(err, "not renewable", "cannot be renewed"):
 		return ends(ErrNotRenewable)
 	case rest.Says(err, "past the max TTL"):

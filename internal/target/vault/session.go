@@ -14,6 +14,7 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/join"
 	"github.com/tokenjoin/tokenjoin/internal/journal"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
+	"github.com/tokenjoin/tokenjoin/internal/rest"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 	"github.com/tokenjoin/tokenjoin/internal/ticket"
 )
@@ -34,6 +35,11 @@ type membership struct {
 	Lease    journal.Lease   `json:"lease,omitzero"`
 	// Counted is set for a token that is good for only so many requests.
 	Counted bool `json:"counted,omitempty"`
+	// Uses is the most that such a token has left, or 0 if that is not known.
+	Uses int `json:"uses,omitempty"`
+	// Untried is set until Vault has taken a new token. One can die in its wrapper, and a login can give one that
+	// is bound to other addresses.
+	Untried bool `json:"untried,omitempty"`
 	// SecretID is kept after a login only if it is good for another.
 	SecretID       string `json:"secret_id,omitempty"`
 	SecretAccessor string `json:"secret_accessor,omitempty"`
@@ -67,6 +73,11 @@ type session struct {
 	spend   secret.Value
 	signed  map[string]any
 	expires time.Time
+	minted  tracked
+	// wrappedAt is when Vault made the wrapping token, and what is in it.
+	wrappedAt time.Time
+	// loggedIn is set once this session has made a token.
+	loggedIn bool
 }
 
 // Close implements [join.Session].
@@ -91,6 +102,15 @@ func (s *session) Prepare(ctx context.Context) (join.Plan, error) {
 	if m.Mode == modeKV && len(o.Read) > 0 {
 		return join.Plan{}, fault.New(fault.Usage, "vault.read needs a Vault token, and this token wraps only data").Next("mint with --policy or --approle, or remove vault.read")
 	}
+	if err := checkUses(s.minted.Uses, len(s.paths()), mintAnother); err != nil {
+		return join.Plan{}, err
+	}
+	credfolder.WarnUnused(s.Log, "a join of the type "+m.Mode, map[string]bool{
+		"vault.role_id":       o.RoleID != "" && m.Mode != modeAppRole,
+		"vault.creation_path": o.CreationPath != "" && !m.wrapped(),
+		"vault.aws":           o.AWS.Role != "" && m.Mode != modeAWS,
+		"vault.jwt":           o.JWT.Role != "" && m.Mode != modeJWT,
+	})
 	// The config's CA is the machine's own word, so it outranks the ticket's.
 	if err := m.TrustFile(s.FS, o.CAFile); err != nil {
 		return join.Plan{}, err
@@ -106,6 +126,12 @@ func (s *session) Prepare(ctx context.Context) (join.Plan, error) {
 	}
 	if err := s.api(m, secret.Value{}).checkNamespace(ctx); err != nil {
 		return join.Plan{}, err
+	}
+	// A login takes no token, so it works behind such a proxy. A read would be made with the proxy's rights.
+	if m.wrapped() || len(o.Read) > 0 {
+		if err := s.checkProxy(ctx, m); err != nil {
+			return join.Plan{}, err
+		}
 	}
 	switch m.Mode {
 	case modeAWS:
@@ -163,7 +189,7 @@ func (s *session) readTicket(m *membership) error {
 			Next("mint it with VAULT_NAMESPACE set, or correct that setting")
 	}
 	s.spend, m.Route, m.Namespace = t.Secret, t.Route(), t.Realm
-	s.expires = t.Expires
+	s.expires, s.minted = t.Expires, w
 	m.Wrapping = wrapping{cmp.Or(trim(s.options.CreationPath), w.CreationPath), cmp.Or(s.options.RoleID, w.RoleID)}
 	return nil
 }
@@ -224,9 +250,16 @@ func (s *session) Verify(ctx context.Context, answer *journal.Answer) error {
 	if err != nil {
 		return err
 	}
-	if _, err = s.api(m, token).do(ctx, http.MethodGet, "auth/token/lookup-self", nil); fault.Is(err, fault.Refused) && !errors.Is(err, ErrNamespace) {
-		return fault.New(fault.Refused, "Vault does not accept this machine's token, which has expired or was revoked: %w", err).
-			Next("join again with a fresh token")
+	if err := s.checkProxy(ctx, m); err != nil {
+		return err
 	}
-	return err
+	if !m.Counted { // a lookup would take one of its uses
+		_, err = s.api(m, token).do(ctx, http.MethodGet, "auth/token/lookup-self", nil)
+		if !fault.Is(err, fault.Refused) || errors.Is(err, ErrNamespace) {
+			return err
+		} else if rest.Says(err, "invalid token") {
+			return s.rejected(m, err)
+		}
+	}
+	return s.try(ctx, m, token) // without the default policy, a good token may not look itself up
 }

@@ -54,8 +54,8 @@ func (s *Store) locate(ctx context.Context) error {
 	if err := s.ready(ctx); err != nil {
 		return err
 	}
-	full, versioned, err := s.kvPath(ctx, s.Path)
-	if err == nil && !versioned {
+	full, kvVersion, err := s.kvPath(ctx, s.Path)
+	if err == nil && kvVersion != 2 {
 		return fault.New(fault.Refused, "%s is not in a version 2 KV mount that this token may use", s.Path).
 			Next("check VAULT_TOKEN, and that it may read, create and update that path")
 	}

@@ -135,7 +135,7 @@ func isBare(text secret.Value) bool {
 	return strings.HasPrefix(text.Reveal(), "hvs.") || strings.HasPrefix(text.Reveal(), "s.")
 }
 
-func parseTicket(text secret.Value) (t *ticket.Ticket, w wrapping, err error) {
+func parseTicket(text secret.Value) (t *ticket.Ticket, w tracked, err error) {
 	if t, err = ticket.Parse(kind, text); err == nil && (t.Mode != "" || json.Unmarshal(t.Extra, &w) != nil) {
 		err = fault.New(fault.Usage, "this kind of Vault ticket was minted by a newer tokenjoin").Next("upgrade tokenjoin on this machine")
 	}

@@ -29,6 +29,8 @@ const revokeTime = 5 * time.Second
 type tracked struct {
 	wrapping
 	Cluster string `json:"cluster,omitempty"`
+	// Uses is the role's limit on the requests of a token, where it has one and the operator could read it.
+	Uses int `json:"uses,omitempty"`
 }
 
 func (o *Operator) clusterID(ctx context.Context) (string, error) {
