@@ -13,7 +13,8 @@ import (
 var (
 	ErrSpent   = errors.New("the ticket is spent: another machine has claimed it")
 	ErrExpired = errors.New("the ticket has expired")
-	ErrUnknown = errors.New("the cluster does not know the ticket: it was replaced by a newer one, or is spent and swept")
+	ErrUnknown = errors.New("the cluster does not know the ticket: " +
+		"it was cancelled or replaced by a newer one, or is spent and swept, or is another cluster's")
 )
 
 const mintAnother = "mint another with `tokenjoin mint consul --node %s`"
@@ -65,6 +66,9 @@ func (s *session) refusal(ctx context.Context, err error) error {
 	if errors.Is(err, errRolledBack) {
 		// Without ACLs a ticket's secret means nothing, and its entry is simply not there.
 		if err = s.ticketAPI().self(ctx); err == nil {
+			_, err = s.ticketAPI().txn(ctx, kv{Verb: "get", Key: idOf(s.ticket).claim()})
+		}
+		if err == nil {
 			return fault.New(fault.Refused, "%w", ErrSpent).
 				Next(mintAnother+"; if no machine of yours claimed it, it was stolen, and the node's agent token must be deleted", s.ticket.Name)
 		}
@@ -72,7 +76,7 @@ func (s *session) refusal(ctx context.Context, err error) error {
 	switch {
 	case unknownToken(err) && s.expired():
 		return fault.New(fault.Refused, "%w, at %s", ErrExpired, s.ticket.Expires.Format(time.RFC3339)).Next(mintAnother, s.ticket.Name)
-	case unknownToken(err):
+	case unknownToken(err), errors.Is(err, errRolledBack): // a cancel takes the entry first, and leaves no claim
 		return fault.New(fault.Refused, "%w", ErrUnknown).Next(mintAnother, s.ticket.Name)
 	case fault.Is(err, fault.Refused) && fault.Of(err).Hint == "":
 		return fault.Of(err).Next(mintAnother, s.ticket.Name)

@@ -18,6 +18,9 @@ import (
 // ErrSuperseded means that a later mint for the same node cancelled this one before it was done.
 var ErrSuperseded = errors.New("another mint for this node came in at the same time, and its ticket is the live one")
 
+// agentDescription comes before the node's name in the description of its token.
+const agentDescription = "tokenjoin agent "
+
 // Mint makes a ticket, and cancels any other that the node has not spent.
 func (o *Operator) Mint(ctx context.Context, req MintRequest) (*ticket.Ticket, error) {
 	if err := req.validate(); err != nil {
@@ -80,7 +83,7 @@ func (o *Operator) issue(ctx context.Context, t *ticket.Ticket, g grant, r *reco
 		return err
 	}
 	if err := o.create(ctx, "/v1/acl/token", aclToken{
-		AccessorID: r.Agent, SecretID: g.Token, Description: "tokenjoin agent " + r.Node,
+		AccessorID: r.Agent, SecretID: g.Token, Description: agentDescription + r.Node,
 		NodeIdentities: []nodeIdentity{{r.Node, g.Datacenter}},
 	}); err != nil {
 		return err

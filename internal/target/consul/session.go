@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -108,6 +109,10 @@ func (s *session) describe(m *membership) error {
 	}
 	m.Mode, m.Node, m.Datacenter = modeOf(t), t.Name, t.Realm
 	m.Route = t.Route()
+	credfolder.WarnUnused(s.Log, "a ticket, which carries its own", map[string]bool{
+		"consul.ca_file": s.options.CAFile != "", "consul.gossip_key_file": s.options.GossipKeyFile != "",
+		"consul.auto_encrypt": s.options.AutoEncrypt, "consul.login": s.options.Login.Method != "",
+	})
 	if m.Mode == modeAutoConfig {
 		return describeIntro(m, t)
 	}
@@ -209,6 +214,21 @@ func (s *session) Settle(ctx context.Context, answer *journal.Answer) error {
 	return s.dropEntry(ctx, m, answer)
 }
 
+// replacement is the step that gets a joined machine a new token, in the way that it got this one.
+func (s *session) replacement(m *membership) string {
+	switch {
+	case m.Mode == modeAutoConfig:
+		return fmt.Sprintf(mintIntro, m.Node)
+	case m.Mode != modeLogin:
+		return fmt.Sprintf(mintAnother, m.Node)
+	case s.options.Login.JWTFile == "":
+		return "join again with a fresh JWT"
+	case m.Lease.For == 0: // a token that does not expire is never renewed
+		return "run `tokenjoin leave " + s.Spec.Name + "`, and then `tokenjoin join " + s.Spec.Name + "`"
+	}
+	return "log in again with `tokenjoin renew --force`"
+}
+
 // Verify implements [join.Session].
 func (s *session) Verify(ctx context.Context, answer *journal.Answer) error {
 	m, err := decodeMembership(answer)
@@ -228,7 +248,8 @@ func (s *session) Verify(ctx context.Context, answer *journal.Answer) error {
 	}
 	err = newAPI(s.finder.Client, token, m.Datacenter).self(ctx)
 	if unknownToken(err) {
-		return fault.New(fault.Refused, "Consul no longer knows the token of the node %q", m.Node).Next(mintAnother, m.Node)
+		return fault.New(fault.Refused, "Consul no longer knows the token of the node %q", m.Node).
+			Next("%s", s.replacement(m))
 	}
 	if err == nil && m.Mode == modeAutoConfig {
 		return out.checkCertificate(m, s.finder.Client.Seen().Time)

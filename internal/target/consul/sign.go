@@ -16,6 +16,7 @@ import (
 	"github.com/go-jose/go-jose/v4"
 	"github.com/go-jose/go-jose/v4/jwt"
 
+	"github.com/tokenjoin/tokenjoin/internal/credfolder"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/paste"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
@@ -94,6 +95,9 @@ func (o *Operator) MintIntro(ctx context.Context, req MintRequest, key *SigningK
 	if err := req.validate(); err != nil {
 		return nil, err
 	}
+	credfolder.WarnUnused(o.log, "--auto-config, where the servers hand that out", map[string]bool{
+		"--gossip-key-file": req.GossipKeyFile != "", "--auto-encrypt": req.AutoEncrypt != nil,
+	})
 	offline := req.Datacenter != "" && len(req.Join) > 0
 	c, err := o.discover(ctx, req, modeAutoConfig, offline)
 	if err != nil {

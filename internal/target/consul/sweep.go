@@ -20,6 +20,9 @@ func (o *Operator) Sweep(ctx context.Context, dryRun bool) ([]operator.Join, err
 	}
 	records, err := o.records(ctx, "")
 	if err == nil {
+		err = o.checkSight(ctx, records, tokens)
+	}
+	if err == nil {
 		records, err = o.confirm(ctx, records)
 	}
 	if err != nil {
@@ -66,6 +69,27 @@ func (o *Operator) Sweep(ctx context.Context, dryRun bool) ([]operator.Join, err
 		joins = append(joins, j)
 	}
 	return joins, nil
+}
+
+// checkSight fails if Consul has kept records out of the list. It does that in silence, but refuses to read a single
+// key. So this reads at the top of the records, and for each agent token that no listed record names.
+func (o *Operator) checkSight(ctx context.Context, listed []*record, tokens []aclToken) error {
+	seen := map[string]bool{}
+	for _, r := range listed {
+		seen[r.Agent] = true
+	}
+	keys := []string{recordsPrefix, ticketsPrefix}
+	for _, token := range tokens {
+		if node, ours := strings.CutPrefix(token.Description, agentDescription); ours && !seen[token.AccessorID] {
+			keys = append(keys, recordsPrefix+node+"/")
+		}
+	}
+	for _, key := range keys {
+		if _, err := o.entry(ctx, key); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // confirm reads again each record that has only just come to look joined. A list would look the same after a

@@ -95,10 +95,21 @@ func (k introTracker) arrived(ctx context.Context) (operator.State, error) {
 	var nodes []struct{}
 	if err := k.o.do(ctx, http.MethodGet, "/v1/catalog/nodes", nil, &nodes); err != nil {
 		return "", err
-	} else if len(nodes) == 0 {
-		return "", fault.New(fault.Refused, "this token may not read the catalog").Next(`give it read on node_prefix ""`)
+	} else if len(nodes) == 0 || k.hidden(ctx) {
+		return "", fault.New(fault.Refused, "this token may not read the node in the catalog").
+			Next(`give it read on node_prefix ""`)
 	}
 	return operator.Claimed, nil
+}
+
+// hidden asks whether the token lacks this one node. That is not a stable API, so only a clear no counts.
+func (k introTracker) hidden(ctx context.Context) bool {
+	var answers []struct{ Allow bool }
+	question := []object{{"Resource": "node", "Segment": k.t.Name, "Access": "read"}}
+	err := k.o.patiently(ctx, func() error {
+		return k.o.api.doubt(ctx, k.o.api.do(ctx, http.MethodPost, "/v1/internal/acl/authorize", question, &answers))
+	})
+	return err == nil && len(answers) == 1 && !answers[0].Allow
 }
 
 // ours goes by the servers' addresses and CA for a ticket that was signed without asking them for their id.

@@ -57,6 +57,9 @@ func (s *session) describeClient(m *membership) error {
 	if m.Cluster.TLS && s.options.CertFile == "" {
 		s.Log.Info("the cluster uses TLS, so the agent needs a tls block of yours, or else nomad.cert_file and nomad.key_file")
 	}
+	if s.options.CertFile != "" && m.Bundle == "" {
+		s.Log.Warn("nomad.cert_file is left out of the agent's config, since no CA is known; set nomad.ca_file")
+	}
 	return cmp.Or(
 		agree("node", m.Node, s.options.Node, "nomad.node"),
 		agree("node", m.Node, a.user["name"].Value, "name in "+a.user["name"].File),
@@ -154,7 +157,8 @@ func (s *session) verifyClient(ctx context.Context, m *membership) error {
 	if err != nil {
 		return err
 	} else if identity.Empty() {
-		return fault.New(fault.Local, "there is no node identity in %s", a.own(stateFile)).Next(mintAnother)
+		return fault.New(fault.Local, "there is no node identity in %s", a.own(stateFile)).
+			Next("check nomad.data_dir; if that is right, %s, and %s", a.forgetting(), mintAnother)
 	}
 	if err := s.connect(ctx, m); err != nil {
 		return err

@@ -10,14 +10,17 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/credfolder"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
+	"github.com/tokenjoin/tokenjoin/internal/quote"
 	"github.com/tokenjoin/tokenjoin/internal/rest"
 )
 
 // Errors that callers and tests tell apart.
 var (
-	ErrSpent      = errors.New("the server does not know the one-time token: it is spent, or has expired")
-	ErrLost       = errors.New("the one-time token is spent and its answer is lost: this machine was interrupted while it exchanged it, or else someone else has exchanged it")
-	ErrManagement = errors.New("the one-time token was made with a management token, and yields that very token")
+	ErrSpent = errors.New("the server does not know the one-time token: " +
+		"it is spent, was cancelled, or has expired")
+	ErrLost         = errors.New("the one-time token is spent and its answer is lost: this machine was interrupted while it exchanged it, or else someone else has exchanged it")
+	ErrOtherCluster = errors.New("the ticket was minted by another Nomad cluster")
+	ErrManagement   = errors.New("the one-time token was made with a management token, and yields that very token")
 )
 
 // exchange is the one request that spends a one-time token. It returns when the ACL token expires.
@@ -25,14 +28,9 @@ func (s *session) exchange(ctx context.Context, m *membership) (expires time.Tim
 	var out struct{ Token aclToken }
 	err = api{client: s.finder.Client, region: m.Region}.
 		do(ctx, http.MethodPost, "/v1/acl/token/onetime/exchange", map[string]string{"OneTimeSecretID": s.ticket.Secret.Reveal()}, &out)
-	const revoke = "delete the ACL token that it stood for, and " + mintAnother
 	switch {
-	case denied(err) && s.claim.Doubt:
-		return expires, fault.New(fault.Refused, "%w", ErrLost).Next(revoke)
-	case denied(err) && s.expired() != nil:
-		return expires, s.expired()
 	case denied(err):
-		return expires, fault.New(fault.Refused, "%w", ErrSpent).Next("if no machine of yours has spent it, it was stolen; " + revoke)
+		return expires, s.unknown(ctx, m)
 	case err != nil:
 		return expires, err
 	case out.Token.Type == management:
@@ -53,6 +51,27 @@ func (s *session) exchange(ctx context.Context, m *membership) (expires time.Tim
 		expires = *out.Token.ExpirationTime
 	}
 	return expires, nil
+}
+
+// unknown explains a one-time token that the server does not know.
+func (s *session) unknown(ctx context.Context, m *membership) error {
+	revoke := "delete the ACL token that it stood for"
+	if s.extra.Accessor != "" {
+		revoke = "run `nomad acl token delete " + quote.Shell(s.extra.Accessor) + "`"
+	}
+	if s.claim.Doubt {
+		return fault.New(fault.Refused, "%w", ErrLost).Next("%s, and %s", revoke, mintAnother)
+	} else if err := s.expired(); err != nil {
+		return err
+	}
+	keys, _ := api{client: s.finder.Client, region: m.Region}.signingKeys(ctx) // then the cluster cannot be told
+	if s.extra.Key != "" && len(keys) > 0 && !slices.Contains(keys, s.extra.Key) {
+		return fault.New(fault.Refused, "%w than the one at %s", ErrOtherCluster, s.finder.Client.Address).
+			Next("give that cluster's address with --address, or mint a ticket with this one")
+	}
+	return fault.New(fault.Refused, "%w", ErrSpent).
+		Next("%s; unless it was cancelled, has expired or was spent by a machine of yours, it was stolen: %s",
+			mintAnother, revoke)
 }
 
 func (s *session) verifyToken(ctx context.Context, m *membership) error {

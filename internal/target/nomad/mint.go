@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
@@ -48,6 +49,12 @@ func (o *Operator) Mint(ctx context.Context, req MintRequest) (*ticket.Ticket, e
 	if req.TokenTTL < 0 || req.Node != "" && (req.Name != "" || req.TokenTTL != 0) || req.Node == "" && len(req.Servers) > 0 {
 		return nil, fault.New(fault.Usage, "--name and a positive --token-ttl go with --policy, and --server with --node").
 			Next("see `tokenjoin mint nomad --help`")
+	}
+	if slices.ContainsFunc(req.Policies, func(name string) bool { return strings.TrimSpace(name) == "" }) {
+		return nil, fault.New(fault.Usage, "--policy is empty").Next("name a policy with only what the machine needs")
+	}
+	if req.Node == "" && cmp.Or(req.Pool, "default") != "default" {
+		o.log.Warn("--node-pool has no effect without --node: only the policies limit the token")
 	}
 	if err := req.Validate(); err != nil {
 		return nil, err

@@ -103,6 +103,11 @@ func (s *session) Prepare(ctx context.Context) (join.Plan, error) {
 		if err := s.describeClient(m); err != nil {
 			return join.Plan{}, err
 		}
+	} else {
+		credfolder.WarnUnused(s.Log, "an ACL token, only on a client", map[string]bool{
+			"nomad.node": s.options.Node != "", "nomad.data_dir": s.options.DataDir != "",
+			"nomad.servers": len(s.options.Servers) > 0,
+		})
 	}
 	if err := agree("region", m.Region, s.options.Region, "nomad.region"); err != nil {
 		return join.Plan{}, err

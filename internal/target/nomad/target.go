@@ -100,7 +100,7 @@ func (Target) Parse(text secret.Value) (*join.Token, error) {
 // extra is the guest's part of a ticket's Extra, in any mode.
 type extra struct {
 	cluster
-	receipt
+	trackedToken
 }
 
 func parseTicket(text secret.Value) (t *ticket.Ticket, e extra, err error) {

@@ -41,8 +41,13 @@ func (o *Operator) Track(t *ticket.Ticket) operator.Tracker {
 
 // signingKeys lists their ids. Nomad before 1.7 shows none.
 func (o *Operator) signingKeys(ctx context.Context) (ids []string, err error) {
+	err = o.patiently(ctx, func() error { ids, err = o.api.signingKeys(ctx); return err })
+	return ids, err
+}
+
+func (a api) signingKeys(ctx context.Context) (ids []string, err error) {
 	var set struct{ Keys []struct{ Kid string } }
-	err = o.do(ctx, o.api, http.MethodGet, "/.well-known/jwks.json", nil, &set)
+	err = a.do(ctx, http.MethodGet, "/.well-known/jwks.json", nil, &set)
 	for _, key := range set.Keys {
 		ids = append(ids, key.Kid)
 	}
