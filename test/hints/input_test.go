@@ -38,10 +38,7 @@ var inputCures = []cure{
 	{2, "this is no kind of token that tokenjoin knows", copiedAgain(func(token string) string { return token[2:] })},
 	{2, "is truncated or damaged", copiedAgain(func(token string) string { return token[:len(token)-20] })},
 	{2, "two different tokens", func(s *scene) {
-		userData := func(name, token string) string {
-			return lab.WriteFile(s, s.path(name), "#cloud-config\ntokenjoin: {token: "+token+"}\n")
-		}
-		first, second := userData("first", s.anyToken()), userData("second", s.anyToken())
+		first, second := s.userData("first", s.anyToken()), s.userData("second", s.anyToken())
 		s.fails("--user-data", first, "--user-data", second)
 		s.cured("--user-data", first)
 	}},

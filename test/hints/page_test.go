@@ -23,7 +23,8 @@ type cure struct {
 }
 
 var cures = slices.Concat(
-	diskCures, inputCures, networkCures, activationCures, lxdCures, consulCures, vaultCures, nomadCures, bootstrapCures)
+	diskCures, inputCures, userDataCures, joinsCures, networkCures, activationCures,
+	lxdCures, lxdRightsCures, consulCures, vaultCures, vaultRoleCures, nomadCures, bootstrapCures)
 
 // entry is one message of the page.
 type entry struct {

@@ -38,6 +38,7 @@ type lxdCluster struct {
 var (
 	theLXD = shared[lxdCluster]{start: func(t lab.T) *lxdCluster {
 		first, second := lab.StartCluster(t, lab.LXD)
+		first.AddClusterStorage(t)
 		return &lxdCluster{first, second}
 	}}
 	theConsul = shared[lab.Consul]{start: func(t lab.T) *lab.Consul {
