@@ -45,6 +45,9 @@ func Main(version string) int {
 	a.service = notify.Supervised()
 	a.log = slog.New(&progress{out: a.stderr, service: a.service, journal: notify.StderrIsJournal()})
 	root := a.root()
+	// cobra prints some complaints itself, and quotes the arguments in them.
+	root.SetOut(hiding{a.stdout})
+	root.SetErr(hiding{a.stderr})
 	watchRepeats(root)
 	cmd, err := root.ExecuteContextC(ctx)
 	if err != nil && !a.started {

@@ -6,6 +6,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 	"unicode"
@@ -109,4 +110,12 @@ func (a *app) exit(err error) int {
 		_ = a.printJSON(map[string]*problem{"error": p})
 	}
 	return p.Code
+}
+
+// hiding is a writer that leaves out the secrets which were typed on the command line.
+type hiding struct{ io.Writer }
+
+func (h hiding) Write(p []byte) (int, error) {
+	_, err := io.WriteString(h.Writer, argumentSecrets.Replace(string(p)))
+	return len(p), err
 }

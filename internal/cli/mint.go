@@ -132,6 +132,12 @@ Vault is found through VAULT_ADDR, VAULT_TOKEN, VAULT_CACERT and their companion
 	set.StringArrayVar(&req.Fields, "field", nil, "first check that it has the field `NAME` (repeatable)")
 	addTicketFlags(set, &req.Request, "VAULT_ADDR", "VAULT_CACERT")
 	return a.delivering(cmd, func(ctx context.Context, d *delivery) error {
+		// An unset variable in a script must not drop a role's limits, or choose another mount's role.
+		for _, flag := range []string{"token-role", "mount"} {
+			if set.Changed(flag) && cmd.Flag(flag).Value.String() == "" {
+				return fault.New(fault.Usage, "--%s is empty", flag).Next("give it a value, or leave the flag out")
+			}
+		}
 		o, err := vault.NewOperator(os.Getenv, pinned.System(), a.log)
 		if err != nil {
 			return err

@@ -141,7 +141,7 @@ func (s *sweepRun) judge(ctx context.Context, text secret.Value, now time.Time) 
 		defer cancel()
 		if state, err := server.Track(t).State(ctx); err == nil {
 			j.State = state
-		} else if fault.IsTemporary(err) {
+		} else if !errors.Is(err, operator.ErrForeign) {
 			s.log.Warn(fmt.Sprintf("going by expiry alone for %s tickets: %v", kind, err))
 			server.Close()
 			delete(s.servers, kind)

@@ -22,6 +22,9 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 )
 
+// ErrBusy means that the server has asked to be tried again later.
+var ErrBusy = errors.New("the server is busy")
+
 // MaxReply bounds the body of any reply.
 const MaxReply = 4 << 20
 
@@ -201,7 +204,7 @@ func (c *Client) RoundTrip(req *http.Request) (*http.Response, error) {
 	case code >= 300 && code < 400:
 		err = ErrRedirect
 	case code == http.StatusTooManyRequests, code == http.StatusServiceUnavailable:
-		busy := fault.New(fault.Unreachable, "the server is busy (HTTP %d)", code)
+		busy := fault.New(fault.Unreachable, "%w (HTTP %d)", ErrBusy, code)
 		busy.RetryAfter = retryAfter(resp.Header.Get("Retry-After"), now)
 		err = busy
 	default:

@@ -121,9 +121,13 @@ func (r *Race[T]) verdict() error {
 	}
 	verdict := fault.New(fault.Unreachable, "cannot reach the server: %w", all).
 		Next("check the network and the server, then run again; behind NAT, give the address with --address")
+	if errors.Is(all, ErrBusy) {
+		verdict.Hint = "wait until the server has less to do, or raise --timeout"
+	}
 	if errors.Is(all, ErrUnproven) {
 		verdict = fault.New(fault.Unproven, "the server could not be proven, so it was sent nothing: %w", all).
-			Next("check that the token was made by this server, and that nothing in between intercepts TLS")
+			Next("check that the token was made by this server, that any ca_file holds its CA, " +
+				"and that nothing in between intercepts TLS")
 		verdict.Temporary = r.Silent() > 0
 	}
 	for _, err := range r.failures {

@@ -173,7 +173,12 @@ func TestConsulMintRefusesBadInput(t *testing.T) {
 	} {
 		t.Run(strings.Split(bad.args, "/")[0]+bad.env, func(t *testing.T) {
 			node := lab.UniqueName("node")
-			cmd := c.Tokenjoin("mint", "consul", "--node", node, "--gossip-key-file", c.GossipKeyFile, bad.args)
+			cmd := c.Tokenjoin("mint", "consul", bad.args)
+			for flag, value := range map[string]string{"--node=": node, "--gossip-key-file=": c.GossipKeyFile} {
+				if !strings.HasPrefix(bad.args, flag) {
+					cmd.Args = append(cmd.Args, flag+value)
+				}
+			}
 			cmd.Env = append(cmd.Env, strings.Fields(bad.env)...)
 			result := lab.Exec(t, cmd)
 			wantFailure(t, result, bad.exit, bad.word)

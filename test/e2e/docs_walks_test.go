@@ -178,7 +178,11 @@ var walks = map[string]walk{
 				w.run(m, "tokenjoin")
 				w.wantIn(lab.ReadFile(w, m.path("/home/maas/snap/lxd/common/config/config.yml")), "host:", "project: maas")
 			}},
-			{"help: tokenjoin mint lxd", afresh("maas", onHost())},
+			{"help: tokenjoin mint lxd", afresh("maas", func(w *world, script string) {
+				// The instance was restricted by an earlier example, and a plain mint would keep it so.
+				w.run(w.host, "tokenjoin mint lxd --instance maas --restricted=false")
+				onHost()(w, script)
+			})},
 			{"help: tokenjoin", inGuest("maas", "erased")},
 			{"help: lxc list", inGuest("maas", "| ci ")},
 			{"help join: tokenjoin join", inGuest("maas", "already joined")},

@@ -72,6 +72,8 @@ func TestVaultMintKeepsTheOperatorsIdentity(t *testing.T) {
 	wantFailure(t, mint("--token-role", name), exitUsage, vault.ErrOwnRights.Error(), admin)
 	wantFailure(t, mint("--token-role", name, "--policy", "web"), exitUsage, vault.ErrOwnRights.Error())
 	wantFailure(t, mint("--token-role", "/", "--policy", "web"), exitUsage, "--token-role")
+	wantFailure(t, mint("--token-role", "", "--policy", "web"), exitUsage, "--token-role")
+	wantFailure(t, mint("--mount", "", "--approle", "web"), exitUsage, "--mount")
 	wantFailure(t, mint("--policy", ""), exitUsage, "--policy")
 	wantFailure(t, mint("--policy", "web", "--token-ttl=-1h"), exitUsage, "--token-ttl")
 

@@ -128,7 +128,8 @@ func (s *session) awaitAgent(ctx context.Context, m *membership) error {
 		return err
 	} else if !saved {
 		return fault.New(fault.Unreachable, "%w in %s", ErrAgentWaiting, out.persistedPath()).
-			Next("start the agent and read its log; the servers need the stanza from `tokenjoin mint consul --auto-config --print-server-config`")
+			Next("start the agent and read its log; the servers need the stanza from " +
+				"`tokenjoin mint consul --auto-config --signing-key FILE --print-server-config`")
 	}
 	// The agent does not sync the file, and without it a power cut would need the JWT again.
 	if err := s.FS.Sync(out.persistedPath()); err != nil {

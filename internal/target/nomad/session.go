@@ -21,7 +21,7 @@ import (
 // ErrExpired means that a token has run out.
 var ErrExpired = errors.New("the token has expired")
 
-const mintAnother = "mint another with `tokenjoin mint nomad`"
+const mintAnother = "mint another with `tokenjoin mint nomad` and the same flags as before"
 
 // membership is the answer. Its JSON form is part of the state format.
 type membership struct {

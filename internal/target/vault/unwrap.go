@@ -23,7 +23,7 @@ var (
 )
 
 const (
-	mintAnother  = "mint another with `tokenjoin mint vault`"
+	mintAnother  = "mint another with `tokenjoin mint vault` and the same flags as before"
 	passWrapping = "check that the address is Vault's, and that nothing in between blocks sys/wrapping/, then run again"
 	freshToken   = "join again with a fresh token"
 	investigate  = "find the request in Vault's audit log, revoke or rotate what was wrapped, and " + mintAnother
