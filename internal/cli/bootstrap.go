@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tokenjoin/tokenjoin/internal/bootstrap"
-	"github.com/tokenjoin/tokenjoin/internal/bootstrap/setup"
+	"github.com/tokenjoin/tokenjoin/internal/operator/bootstrap"
+	"github.com/tokenjoin/tokenjoin/internal/operator/bootstrap/setup"
 )
 
 func (a *app) bootstrapCommand() *cobra.Command {

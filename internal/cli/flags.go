@@ -9,12 +9,12 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/sources/cloudconfig"
+	"github.com/tokenjoin/tokenjoin/internal/guest/sources/file"
 	"github.com/tokenjoin/tokenjoin/internal/join"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
-	"github.com/tokenjoin/tokenjoin/internal/source/cloudconfig"
-	"github.com/tokenjoin/tokenjoin/internal/source/file"
 )
 
 // guestFlags are shared by the commands that run on the machine that joins, so that one can be swapped for

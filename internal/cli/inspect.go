@@ -13,9 +13,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/guest/sources/file"
 	"github.com/tokenjoin/tokenjoin/internal/join"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
-	"github.com/tokenjoin/tokenjoin/internal/source/file"
 	"github.com/tokenjoin/tokenjoin/internal/userdata"
 )
 

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 	"github.com/tokenjoin/tokenjoin/internal/join"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
 )
 
 // result is what --json prints for the commands that report on joins. Fields may be added, and never removed.
@@ -21,21 +21,21 @@ type result struct {
 }
 
 type joinResult struct {
-	Name     string            `json:"name"`
-	Kind     string            `json:"kind,omitempty"`
-	State    join.State        `json:"state"`
-	Changed  bool              `json:"changed"`
-	Verified bool              `json:"verified,omitempty"`
-	Expires  time.Time         `json:"expires,omitzero"`
-	Files    []string          `json:"files"`
-	Copies   []copyResult      `json:"copies"`
-	Details  map[string]string `json:"details,omitempty"`
-	Notes    []string          `json:"notes,omitempty"`
-	Renewal  join.Outcome      `json:"renewal,omitempty"`
-	Due      time.Time         `json:"due,omitzero"`
-	Removed  []string          `json:"removed,omitempty"`
-	Chores   []journal.Chore   `json:"for_operator,omitempty"`
-	Error    *problem          `json:"error,omitempty"`
+	Name     string               `json:"name"`
+	Kind     string               `json:"kind,omitempty"`
+	State    join.State           `json:"state"`
+	Changed  bool                 `json:"changed"`
+	Verified bool                 `json:"verified,omitempty"`
+	Expires  time.Time            `json:"expires,omitzero"`
+	Files    []string             `json:"files"`
+	Copies   []copyResult         `json:"copies"`
+	Details  map[string]string    `json:"details,omitempty"`
+	Notes    []string             `json:"notes,omitempty"`
+	Renewal  join.Outcome         `json:"renewal,omitempty"`
+	Due      time.Time            `json:"due,omitzero"`
+	Removed  []string             `json:"removed,omitempty"`
+	Chores   []journal.ManualStep `json:"for_operator,omitempty"`
+	Error    *problem             `json:"error,omitempty"`
 }
 
 type copyResult struct {
@@ -52,7 +52,7 @@ func newJoinResult(r join.Report) joinResult {
 		Renewal: r.Outcome, Due: r.Due.UTC().Truncate(time.Second), Removed: r.Removed, Expires: r.Expires.UTC(),
 	}
 	for _, c := range r.Chores {
-		j.Chores = append(j.Chores, journal.Chore{What: clean(c.What), Command: c.Command})
+		j.Chores = append(j.Chores, journal.ManualStep{What: clean(c.What), Command: c.Command})
 	}
 	for _, c := range r.Copies {
 		j.Copies = append(j.Copies, copyResult{c.Place.String(), c.State, clean(c.Reason), c.Command})

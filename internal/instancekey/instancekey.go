@@ -1,14 +1,7 @@
-// Package instancekey is what the LXD source, which reads an instance's keys, shares with the LXD target,
-// which alone can unset them.
+// Package instancekey names the keys of an LXD instance in which an operator leaves tokens for a guest.
 package instancekey
 
-import (
-	"context"
-
-	"github.com/tokenjoin/tokenjoin/internal/config"
-	"github.com/tokenjoin/tokenjoin/internal/join"
-	"github.com/tokenjoin/tokenjoin/internal/quote"
-)
+import "github.com/tokenjoin/tokenjoin/internal/config"
 
 // The keys that tokenjoin reads.
 const (
@@ -26,37 +19,3 @@ func Key(name string) string {
 
 // Join returns the join whose token belongs in key.
 func Join(key string) (name string, ok bool) { return config.JoinOf(key, Prefix, ".") }
-
-// Instance is what a guest can learn of itself. That does not include its project.
-type Instance struct {
-	Name string
-	// ID is the one that cloud-init is given.
-	ID    string
-	Incus bool
-}
-
-// Unsetter is a session that may be with the instance's own host.
-type Unsetter interface {
-	// UnsetInstanceKey has the contract of [join.Source.Erase].
-	UnsetInstanceKey(ctx context.Context, self Instance, e join.Erasure) error
-}
-
-// Command returns a command line for the host's own client.
-func (i Instance) Command(project string, args ...string) string {
-	client := "lxc"
-	if i.Incus {
-		client = "incus"
-	}
-	if project != "" && project != "default" {
-		args = append(args, "--project", project)
-	}
-	return client + " " + quote.Shell(args...)
-}
-
-// ReadOnly reports a key that the host has to unset. The project is empty when it is not known.
-func (i Instance) ReadOnly(reason, key, project string) error {
-	if project == "" {
-		reason += " (add --project if the instance is not in the default one)"
-	}
-	return &join.ReadOnlyError{Reason: reason, Command: i.Command(project, "config", "unset", i.Name, key)}
-}

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/tokenjoin/tokenjoin/internal/config"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 )
 
 // copies brings a list of copies up to date with where the given tokens are now.

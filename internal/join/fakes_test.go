@@ -17,8 +17,8 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 	"github.com/tokenjoin/tokenjoin/internal/join"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
 
@@ -199,20 +199,20 @@ func (s *session) Prepare(context.Context) (join.Plan, error) {
 	if s.claim = s.job.Claim; s.claim == nil {
 		s.claim = json.RawMessage(`"` + rand.Text() + `"`)
 	}
-	files, _ := s.Files(&journal.Answer{Data: s.claim})
+	files, _ := s.Files(&journal.Grant{Data: s.claim})
 	s.job.Reserve(files...)
 	return join.Plan{Claim: s.claim}, s.w.step("prepare")
 }
 
-func (s *session) Ask(context.Context) (*journal.Answer, error) {
+func (s *session) Ask(context.Context) (*journal.Grant, error) {
 	if err := s.w.step("ask"); err != nil || !slices.Contains(s.w.members, string(s.claim)) {
 		return nil, err
 	}
-	return &journal.Answer{Data: s.claim}, nil
+	return &journal.Grant{Data: s.claim}, nil
 }
 
 // Redeem has two steps: "redeem" before the server sees the token, and "reply" after it has taken it.
-func (s *session) Redeem(context.Context) (*journal.Answer, error) {
+func (s *session) Redeem(context.Context) (*journal.Grant, error) {
 	if asked := s.w.steps[len(s.w.steps)-1] == "ask"; !asked {
 		s.w.Errorf("Redeem without Ask: %v", s.w.steps)
 	}
@@ -232,14 +232,14 @@ func (s *session) Redeem(context.Context) (*journal.Answer, error) {
 	if err := s.w.step("reply"); err != nil {
 		return nil, err
 	}
-	return &journal.Answer{Data: s.claim}, nil
+	return &journal.Grant{Data: s.claim}, nil
 }
 
-func (s *session) Files(answer *journal.Answer) ([]disk.File, error) {
+func (s *session) Files(answer *journal.Grant) ([]disk.File, error) {
 	path := s.w.keyPath(s.job.Spec.Name)
 	return []disk.File{{Path: path, Data: answer.Data, Mode: 0o600}, {Path: path + ".conf", Data: []byte("settings"), Mode: 0o644}}, nil
 }
 
-func (s *session) Settle(context.Context, *journal.Answer) error { return s.w.step("settle") }
-func (s *session) Verify(context.Context, *journal.Answer) error { return s.w.step("verify") }
-func (*session) Close()                                          {}
+func (s *session) Settle(context.Context, *journal.Grant) error { return s.w.step("settle") }
+func (s *session) Verify(context.Context, *journal.Grant) error { return s.w.step("verify") }
+func (*session) Close()                                         {}

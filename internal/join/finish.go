@@ -8,7 +8,7 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 )
 
 // unfinished reports whether an accepted join has work left, or has been given some since.
@@ -57,12 +57,12 @@ func (t *task) finish(ctx context.Context, session Session) error {
 		return err
 	}
 	var tidy, rendering, activation error
-	if !current.Answer.Deferred {
+	if !current.Answer.RedeemedByAgent {
 		tidy = t.settle(step, session)
 	}
 	// A unit is not restarted onto files that could not be made.
 	rendering = t.render(step, session)
-	if current.Answer.Deferred && rendering == nil {
+	if current.Answer.RedeemedByAgent && rendering == nil {
 		activation = t.activate(ctx)
 		step, cancel = outlive(ctx, replyGrace, stepLimit)
 		defer cancel()
@@ -72,14 +72,14 @@ func (t *task) finish(ctx context.Context, session Session) error {
 	if tidy == nil && !current.Todo.Settle {
 		tidy = t.erase(step, session)
 	}
-	if !current.Answer.Deferred && rendering == nil {
+	if !current.Answer.RedeemedByAgent && rendering == nil {
 		activation = t.activate(ctx)
 	}
 	retiring := t.retire(ctx)
 	if err := t.save(); err != nil {
 		return err
 	}
-	if current.Answer.Deferred {
+	if current.Answer.RedeemedByAgent {
 		return cmp.Or(rendering, activation, tidy)
 	}
 	return cmp.Or(rendering, tidy, activation, retiring)
@@ -92,7 +92,7 @@ func (t *task) settle(ctx context.Context, session Session) error {
 	}
 	before := current.Answer.Data
 	if err := session.Settle(ctx, current.Answer); err != nil {
-		if current.Answer.Deferred {
+		if current.Answer.RedeemedByAgent {
 			return err
 		}
 		return pending("the last exchange with the server is not done", err)
@@ -124,7 +124,7 @@ func (t *task) activate(ctx context.Context) error {
 	return nil
 }
 
-func activates(spec config.Join, answer *journal.Answer) bool {
+func activates(spec config.Join, answer *journal.Grant) bool {
 	return len(spec.Restart)+len(spec.Run)+len(answer.Units) > 0
 }
 

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tokenjoin/tokenjoin/internal/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 	"github.com/tokenjoin/tokenjoin/internal/retry"
 )
 

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/tokenjoin/tokenjoin/internal/disk"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 )
 
 // install makes the answer durable, and then the target's files. When only restoring, it leaves alone the

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 )
 
 // Parting is how to leave.
@@ -97,7 +97,7 @@ func (t *task) depart(ctx context.Context, last *journal.Attempt, local bool) er
 			return fault.New(fault.Usage, "the join was interrupted, and may have won an identity that it does not know of yet").
 				Next("run `tokenjoin` to finish it and then leave, or pass --local")
 		}
-		left.Chores = []journal.Chore{{What: "an interrupted join may have spent its token; look for its identity on the server, or cancel the token"}}
+		left.Chores = []journal.ManualStep{{What: "an interrupted join may have spent its token; look for its identity on the server, or cancel the token"}}
 		record.Spent = remember(record.Spent, last.Token)
 	}
 	if current != nil {
@@ -112,7 +112,7 @@ func (t *task) depart(ctx context.Context, last *journal.Attempt, local bool) er
 	return t.save()
 }
 
-func (t *task) giveUp(ctx context.Context, local bool) (chores []journal.Chore, err error) {
+func (t *task) giveUp(ctx context.Context, local bool) (chores []journal.ManualStep, err error) {
 	current, inherited := t.record.Current, t.inherited()
 	current.Copies, _ = t.copies(current.Copies, t.record.Spent...)
 	end := t.chores
@@ -121,9 +121,9 @@ func (t *task) giveUp(ctx context.Context, local bool) (chores []journal.Chore, 
 			return nil, err
 		}
 		t.eraseWhileAble(ctx)
-		end = func(answer *journal.Answer) ([]journal.Chore, error) { return t.revoke(ctx, answer, true) }
+		end = func(answer *journal.Grant) ([]journal.ManualStep, error) { return t.revoke(ctx, answer, true) }
 	}
-	for _, answer := range append([]*journal.Answer{current.Answer}, current.Retired...) {
+	for _, answer := range append([]*journal.Grant{current.Answer}, current.Retired...) {
 		more, err := end(answer)
 		if err != nil {
 			return nil, err
@@ -151,13 +151,13 @@ func (t *task) eraseWhileAble(ctx context.Context) {
 }
 
 // about returns the current attempt as it was when it held answer.
-func (t *task) about(answer *journal.Answer) *journal.Attempt {
+func (t *task) about(answer *journal.Grant) *journal.Attempt {
 	attempt := *t.record.Current
 	attempt.Answer = answer
 	return &attempt
 }
 
-func (t *task) chores(answer *journal.Answer) ([]journal.Chore, error) {
+func (t *task) chores(answer *journal.Grant) ([]journal.ManualStep, error) {
 	session, err := t.openCurrent(true)
 	if err != nil {
 		return nil, err
@@ -169,7 +169,7 @@ func (t *task) chores(answer *journal.Answer) ([]journal.Chore, error) {
 	return nil, nil
 }
 
-func (t *task) revoke(ctx context.Context, answer *journal.Answer, leaving bool) ([]journal.Chore, error) {
+func (t *task) revoke(ctx context.Context, answer *journal.Grant, leaving bool) ([]journal.ManualStep, error) {
 	session, err := t.openCurrent(leaving)
 	if err != nil {
 		return nil, err

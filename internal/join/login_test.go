@@ -7,8 +7,8 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 	"github.com/tokenjoin/tokenjoin/internal/join"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
 )
 
 // login is a target that needs no token, and whose answer takes one more request to complete.
@@ -28,11 +28,11 @@ type loginSession struct {
 	expires time.Time
 }
 
-func (s *loginSession) Redeem(context.Context) (*journal.Answer, error) {
-	return &journal.Answer{Data: s.claim, Expires: s.expires}, s.w.step("login")
+func (s *loginSession) Redeem(context.Context) (*journal.Grant, error) {
+	return &journal.Grant{Data: s.claim, Expires: s.expires}, s.w.step("login")
 }
 
-func (s *loginSession) Complete(_ context.Context, answer *journal.Answer) (bool, error) {
+func (s *loginSession) Complete(_ context.Context, answer *journal.Grant) (bool, error) {
 	if answer.Details != nil {
 		return false, nil
 	}

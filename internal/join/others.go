@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/tokenjoin/tokenjoin/internal/config"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 )
 
 // otherJoin is another join of this machine, whether or not this run is about it.

@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"github.com/tokenjoin/tokenjoin/internal/disk"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 )
 
 // answerRoom is held in the state folder for an answer that has yet to come.

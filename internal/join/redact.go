@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/tokenjoin/tokenjoin/internal/config"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
 

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 	"github.com/tokenjoin/tokenjoin/internal/retry"
 )
 
@@ -68,7 +68,7 @@ func (t *task) withoutToken(err error) error {
 	return t.save()
 }
 
-func (t *task) redeem(ctx context.Context, p *prepared) (*journal.Answer, error) {
+func (t *task) redeem(ctx context.Context, p *prepared) (*journal.Grant, error) {
 	if t.fresh == nil && t.record.Next != nil && t.record.Next.Token != "" {
 		return nil, t.noToken(t.spec)
 	}
@@ -106,7 +106,7 @@ func (t *task) refused(attempt *journal.Attempt, refusal error) error {
 
 // askAfterRefusal covers a token that was spent by our own earlier request, which the server may still be
 // working on.
-func (p *prepared) askAfterRefusal(ctx context.Context) (*journal.Answer, error) {
+func (p *prepared) askAfterRefusal(ctx context.Context) (*journal.Grant, error) {
 	for pause := 50 * time.Millisecond; ; pause *= 3 {
 		answer, err := p.Ask(ctx)
 		if err != nil || answer != nil || !p.resumed || pause > 2*time.Second || !retry.Sleep(ctx, pause) {
@@ -116,7 +116,7 @@ func (p *prepared) askAfterRefusal(ctx context.Context) (*journal.Answer, error)
 }
 
 // accept makes attempt the join's current one.
-func (t *task) accept(attempt *journal.Attempt, answer *journal.Answer) {
+func (t *task) accept(attempt *journal.Attempt, answer *journal.Grant) {
 	attempt.Claim, attempt.Answer = nil, answer
 	attempt.Todo = journal.Todo{Install: true, Settle: true, Activate: true}
 	if old := t.record.Current; old != nil {

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/tokenjoin/tokenjoin/internal/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 )
 
 // Outcome is what `renew` did for a join.
@@ -95,7 +95,7 @@ func (t *task) renew(ctx context.Context, force bool) (Term, error) {
 // or edited are left to `join`, as a timer should not undo what the user is doing.
 func (t *task) owesRenewal() bool {
 	current := t.record.Current
-	return current != nil && !current.Answer.Deferred && (current.Todo != journal.Todo{} || len(current.Retired) > 0)
+	return current != nil && !current.Answer.RedeemedByAgent && (current.Todo != journal.Todo{} || len(current.Retired) > 0)
 }
 
 func (t *task) term() (Term, error) {

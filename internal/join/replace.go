@@ -10,7 +10,7 @@ import (
 	"slices"
 
 	"github.com/tokenjoin/tokenjoin/internal/disk"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 )
 
 // wrote reports whether data is what `files:` wrote, or was about to write when a run was cut short.

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 )
 
 // State is where a join stands.
@@ -44,7 +44,7 @@ type Report struct {
 	Due     time.Time
 	// Removed and Chores are for a join that was left.
 	Removed []string
-	Chores  []journal.Chore
+	Chores  []journal.ManualStep
 	Err     error
 }
 
@@ -75,7 +75,7 @@ func (t *task) report(err error) Report {
 
 // installed reports whether an accepted attempt has its credentials in place.
 func installed(a *journal.Attempt) bool {
-	return a != nil && !a.Todo.Install && !a.Todo.Render && (!a.Answer.Deferred || !a.Todo.Settle)
+	return a != nil && !a.Todo.Install && !a.Todo.Render && (!a.Answer.RedeemedByAgent || !a.Todo.Settle)
 }
 
 // left lists the copies of a token that this machine has not spent, as far as it knows.

@@ -5,7 +5,7 @@ import (
 	"log/slog"
 
 	"github.com/tokenjoin/tokenjoin/internal/config"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
 
@@ -114,7 +114,7 @@ type Erasure struct {
 	// Session and Answer serve a source whose places only the joined server can write. It asserts on the
 	// session for the method that it needs.
 	Session Session
-	Answer  *journal.Answer
+	Answer  *journal.Grant
 }
 
 // ReadOnlyError says why a copy is beyond this machine's reach.

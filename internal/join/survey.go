@@ -7,8 +7,8 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
-	"github.com/tokenjoin/tokenjoin/internal/machine"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/machine"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/disk"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
 
@@ -36,16 +36,16 @@ type Session interface {
 	Prepare(ctx context.Context) (Plan, error)
 	// Ask returns the answer if the claim has already won, or else nil. It comes before every Redeem, and
 	// after every refusal.
-	Ask(ctx context.Context) (*journal.Answer, error)
+	Ask(ctx context.Context) (*journal.Grant, error)
 	// Redeem spends the token. The plan's claim is durable by now.
-	Redeem(ctx context.Context) (*journal.Answer, error)
+	Redeem(ctx context.Context) (*journal.Grant, error)
 	// Files returns the credentials, in the order in which they should appear.
-	Files(answer *journal.Answer) ([]disk.File, error)
+	Files(answer *journal.Grant) ([]disk.File, error)
 	// Settle makes sure that the token yields nothing more. The files are durable by now. If it changes the
 	// answer's Data, they are written again.
-	Settle(ctx context.Context, answer *journal.Answer) error
+	Settle(ctx context.Context, answer *journal.Grant) error
 	// Verify asks the server whether the installed credentials work.
-	Verify(ctx context.Context, answer *journal.Answer) error
+	Verify(ctx context.Context, answer *journal.Grant) error
 	Close()
 }
 
@@ -85,7 +85,7 @@ type Job struct {
 type Known struct {
 	Join   string
 	Claim  json.RawMessage
-	Answer *journal.Answer
+	Answer *journal.Grant
 	// Inherited is set when it was made by the machine that this one was copied from.
 	Inherited bool
 }

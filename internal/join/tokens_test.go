@@ -7,8 +7,8 @@ import (
 	"testing/synctest"
 
 	"github.com/tokenjoin/tokenjoin/internal/config"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 	"github.com/tokenjoin/tokenjoin/internal/join"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
 )
 
 func TestUnusableTokensAreLeftAlone(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 )
 
 // ErrSameToken means that two joins were offered one token. The server would refuse the second as if a thief

@@ -13,9 +13,9 @@ import (
 	"github.com/hashicorp/terraform-plugin-framework/tfsdk"
 	"github.com/hashicorp/terraform-plugin-framework/types"
 
-	"github.com/tokenjoin/tokenjoin/internal/bootstrap"
-	"github.com/tokenjoin/tokenjoin/internal/bootstrap/setup"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/operator/bootstrap"
+	"github.com/tokenjoin/tokenjoin/internal/operator/bootstrap/setup"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
 

@@ -9,7 +9,7 @@ import (
 	"github.com/hashicorp/terraform-plugin-framework/path"
 	"github.com/hashicorp/terraform-plugin-framework/types"
 
-	"github.com/tokenjoin/tokenjoin/internal/bootstrap"
+	"github.com/tokenjoin/tokenjoin/internal/operator/bootstrap"
 )
 
 // bootstrapToken is the ephemeral tokenjoin_bootstrap_token. A plan opens it too, so it only reads.

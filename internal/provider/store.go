@@ -6,10 +6,10 @@ import (
 	"github.com/hashicorp/terraform-plugin-framework/resource/schema"
 	"github.com/hashicorp/terraform-plugin-framework/types"
 
-	"github.com/tokenjoin/tokenjoin/internal/bootstrap"
-	"github.com/tokenjoin/tokenjoin/internal/bootstrap/setup"
 	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/operator/bootstrap"
+	"github.com/tokenjoin/tokenjoin/internal/operator/bootstrap/setup"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 	"github.com/tokenjoin/tokenjoin/internal/stream"
 )

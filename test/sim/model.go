@@ -11,9 +11,9 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/machine"
 	"github.com/tokenjoin/tokenjoin/internal/join"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
-	"github.com/tokenjoin/tokenjoin/internal/machine"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
 
@@ -58,8 +58,8 @@ func identityOf(credential json.RawMessage) identity {
 	return identity{name: name, proof: name + " secret"}
 }
 
-func answerWith(credential json.RawMessage) *journal.Answer {
-	return &journal.Answer{Data: credential, Details: map[string]string{"certificate": identityOf(credential).name}}
+func answerWith(credential json.RawMessage) *journal.Grant {
+	return &journal.Grant{Data: credential, Details: map[string]string{"certificate": identityOf(credential).name}}
 }
 
 // call makes a request whose reply is yes or no.
@@ -88,7 +88,7 @@ func (s modelSession) reserve() error {
 	return err
 }
 
-func (s modelSession) Files(answer *journal.Answer) ([]disk.File, error) {
+func (s modelSession) Files(answer *journal.Grant) ([]disk.File, error) {
 	files := []disk.File{
 		{Path: outDir + "/credential", Data: answer.Data, Mode: 0o600},
 		{Path: outDir + "/settings", Data: []byte("the same for every identity"), Mode: 0o644},
@@ -101,12 +101,12 @@ func (s modelSession) Files(answer *journal.Answer) ([]disk.File, error) {
 	return files, err
 }
 
-func (s modelSession) Settle(ctx context.Context, _ *journal.Answer) error {
+func (s modelSession) Settle(ctx context.Context, _ *journal.Grant) error {
 	_, err := s.call(ctx, "settle", atOnce(func() bool { return true }))
 	return err
 }
 
-func (s modelSession) Verify(ctx context.Context, answer *journal.Answer) error {
+func (s modelSession) Verify(ctx context.Context, answer *journal.Grant) error {
 	return s.insist(ctx, "verify", errRevoked, s.works(answer.Data))
 }
 

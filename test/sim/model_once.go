@@ -6,8 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 	"github.com/tokenjoin/tokenjoin/internal/join"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
 )
 
 var errLost = errors.New("the token is spent and its answer is lost")
@@ -23,9 +23,9 @@ func (s onceSession) Prepare(context.Context) (join.Plan, error) {
 	return join.Plan{Once: true}, s.reserve()
 }
 
-func (onceSession) Ask(context.Context) (*journal.Answer, error) { return nil, nil }
+func (onceSession) Ask(context.Context) (*journal.Grant, error) { return nil, nil }
 
-func (s onceSession) Redeem(ctx context.Context) (*journal.Answer, error) {
+func (s onceSession) Redeem(ctx context.Context) (*journal.Grant, error) {
 	refusal := errUnknownToken
 	if s.job.Resumed {
 		refusal = errLost
@@ -46,7 +46,7 @@ func (s onceSession) Redeem(ctx context.Context) (*journal.Answer, error) {
 
 // Complete is the engine's first step after saving a reply, so by then the reply must be safe. The engine
 // tries that save twice.
-func (s onceSession) Complete(ctx context.Context, answer *journal.Answer) (bool, error) {
+func (s onceSession) Complete(ctx context.Context, answer *journal.Grant) (bool, error) {
 	const login = ` and a login"`
 	p, id := s.process, s.live(identityOf(answer.Data).name)
 	done := bytes.HasSuffix(answer.Data, []byte(login))

@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/tokenjoin/tokenjoin/internal/disk"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 	"github.com/tokenjoin/tokenjoin/internal/join"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
 )
 
 // hunt tries single faults of some kind on a broken product until one shows it.
@@ -92,12 +92,12 @@ type incurious struct {
 	redeemed, afterRefusal bool
 }
 
-func (s *incurious) Redeem(ctx context.Context) (*journal.Answer, error) {
+func (s *incurious) Redeem(ctx context.Context) (*journal.Grant, error) {
 	s.redeemed = true
 	return s.Session.Redeem(ctx)
 }
 
-func (s *incurious) Ask(ctx context.Context) (*journal.Answer, error) {
+func (s *incurious) Ask(ctx context.Context) (*journal.Grant, error) {
 	if s.redeemed == s.afterRefusal {
 		return nil, nil
 	}

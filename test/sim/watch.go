@@ -7,8 +7,8 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/disk"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 	"github.com/tokenjoin/tokenjoin/internal/join"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
 )
 
 // yield returns once the goroutines that the product has just started are done, since virtual time passes only
@@ -76,12 +76,12 @@ func (s *watchedSession) Prepare(ctx context.Context) (join.Plan, error) {
 	return s.Session.Prepare(ctx)
 }
 
-func (s *watchedSession) Ask(ctx context.Context) (*journal.Answer, error) {
+func (s *watchedSession) Ask(ctx context.Context) (*journal.Grant, error) {
 	defer yield()
 	return s.Session.Ask(ctx)
 }
 
-func (s *watchedSession) Redeem(ctx context.Context) (*journal.Answer, error) {
+func (s *watchedSession) Redeem(ctx context.Context) (*journal.Grant, error) {
 	defer yield()
 	if s.won && s.world.scenario.askable && !s.process.dead {
 		s.world.violate(errResent, "its claim had won")
@@ -89,7 +89,7 @@ func (s *watchedSession) Redeem(ctx context.Context) (*journal.Answer, error) {
 	return s.Session.Redeem(ctx)
 }
 
-func (s *watchedSession) Files(answer *journal.Answer) ([]disk.File, error) {
+func (s *watchedSession) Files(answer *journal.Grant) ([]disk.File, error) {
 	files, err := s.Session.Files(answer)
 	if err == nil {
 		s.world.issued = append(s.world.issued, append([]disk.File(nil), files...)) // the engine edits its slice

@@ -15,9 +15,9 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/disk"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/sources/file"
 	"github.com/tokenjoin/tokenjoin/internal/join"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
-	"github.com/tokenjoin/tokenjoin/internal/source/file"
 )
 
 // mutation breaks the product from outside, to show that the simulation notices. It spares the set-up.

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tokenjoin/tokenjoin/internal/bootstrap"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/operator/bootstrap"
 	"github.com/tokenjoin/tokenjoin/internal/rest"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 )
 
 // Errors that callers and tests tell apart.
@@ -25,7 +25,7 @@ func (s *session) ticketAPI() api {
 
 // claimTicket writes our claim and reads the entry in one transaction, which fails if there is a claim
 // already or no entry any more.
-func (s *session) claimTicket(ctx context.Context) (*journal.Answer, error) {
+func (s *session) claimTicket(ctx context.Context) (*journal.Grant, error) {
 	id := idOf(s.ticket)
 	s.sent = true
 	entries, err := s.ticketAPI().txn(ctx,
@@ -37,7 +37,7 @@ func (s *session) claimTicket(ctx context.Context) (*journal.Answer, error) {
 	return s.open(entries[id.sealed()].Value)
 }
 
-func (s *session) askTicket(ctx context.Context) (*journal.Answer, error) {
+func (s *session) askTicket(ctx context.Context) (*journal.Grant, error) {
 	id := idOf(s.ticket)
 	entries, err := s.ticketAPI().txn(ctx, kv{Verb: "get", Key: id.claim()}, kv{Verb: "get", Key: id.sealed()})
 	switch {
@@ -51,7 +51,7 @@ func (s *session) askTicket(ctx context.Context) (*journal.Answer, error) {
 	return s.open(entries[id.sealed()].Value)
 }
 
-func (s *session) open(sealed []byte) (*journal.Answer, error) {
+func (s *session) open(sealed []byte) (*journal.Grant, error) {
 	g, err := unseal(s.ticket, sealed)
 	if err != nil {
 		return nil, fault.New(fault.Refused, "%w", err).
@@ -90,7 +90,7 @@ func (s *session) expired() bool {
 }
 
 // dropEntry leaves the ticket nothing to read but its own claim, which is the operator's receipt.
-func (s *session) dropEntry(ctx context.Context, m *membership, answer *journal.Answer) error {
+func (s *session) dropEntry(ctx context.Context, m *membership, answer *journal.Grant) error {
 	if s.ticket == nil {
 		answer.Notes = append(answer.Notes, "the ticket was gone before its entry could be deleted; it can be read until the ticket expires")
 		return nil

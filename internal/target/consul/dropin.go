@@ -3,7 +3,7 @@ package consul
 import (
 	"cmp"
 
-	"github.com/tokenjoin/tokenjoin/internal/credfolder"
+	"github.com/tokenjoin/tokenjoin/internal/guest/targets/credfolder"
 )
 
 const gossipPort = "8301"

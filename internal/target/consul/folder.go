@@ -5,10 +5,10 @@ import (
 	"encoding/json"
 	"slices"
 
-	"github.com/tokenjoin/tokenjoin/internal/credfolder"
 	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/targets/credfolder"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
 
@@ -74,7 +74,7 @@ func (f *folder) files(m *membership, dropIn, known string) ([]disk.File, error)
 }
 
 // Files implements [join.Session].
-func (s *session) Files(answer *journal.Answer) ([]disk.File, error) {
+func (s *session) Files(answer *journal.Grant) ([]disk.File, error) {
 	m, err := decodeMembership(answer)
 	if err != nil {
 		return nil, err

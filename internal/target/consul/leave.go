@@ -5,33 +5,33 @@ import (
 	"net/http"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 	"github.com/tokenjoin/tokenjoin/internal/quote"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
 
 // Chores implements [join.Leaver].
-func (s *session) Chores(attempt *journal.Attempt) ([]journal.Chore, error) {
+func (s *session) Chores(attempt *journal.Attempt) ([]journal.ManualStep, error) {
 	m, err := decodeMembership(attempt.Answer)
 	if err != nil {
 		return nil, err
 	}
-	token := journal.Chore{What: "the agent's token is still valid", Command: "consul acl token delete -id " + quote.Shell(m.Accessor)}
+	token := journal.ManualStep{What: "the agent's token is still valid", Command: "consul acl token delete -id " + quote.Shell(m.Accessor)}
 	if m.Accessor == "" {
-		token = journal.Chore{What: "the agent's token is still valid; delete the one with the node identity " + m.Node, Command: "consul acl token list"}
+		token = journal.ManualStep{What: "the agent's token is still valid; delete the one with the node identity " + m.Node, Command: "consul acl token list"}
 	}
-	return append([]journal.Chore{token}, s.nodeChores(m)...), nil
+	return append([]journal.ManualStep{token}, s.nodeChores(m)...), nil
 }
 
-func (s *session) nodeChores(m *membership) []journal.Chore {
+func (s *session) nodeChores(m *membership) []journal.ManualStep {
 	if !s.Leaving || m.Node == "" {
 		return nil
 	}
-	return []journal.Chore{{What: "once its agent is stopped, the node may still be listed", Command: "consul force-leave -prune " + quote.Shell(m.Node)}}
+	return []journal.ManualStep{{What: "once its agent is stopped, the node may still be listed", Command: "consul force-leave -prune " + quote.Shell(m.Node)}}
 }
 
 // Revoke implements [join.Revoker]. Only a token that a login made can end itself.
-func (s *session) Revoke(ctx context.Context, attempt *journal.Attempt) ([]journal.Chore, error) {
+func (s *session) Revoke(ctx context.Context, attempt *journal.Attempt) ([]journal.ManualStep, error) {
 	m, err := decodeMembership(attempt.Answer)
 	if err != nil || m.Mode != modeLogin {
 		return s.Chores(attempt)

@@ -9,8 +9,8 @@ import (
 	"strconv"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 	"github.com/tokenjoin/tokenjoin/internal/join"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
 	"github.com/tokenjoin/tokenjoin/internal/paste"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 	"github.com/tokenjoin/tokenjoin/internal/ticket"
@@ -67,7 +67,7 @@ func (s *session) describeLogin(m *membership) (err error) {
 
 // login makes a new token each time. Nobody can ask for the last one again, so each is marked, and `sweep`
 // deletes those whose reply was lost.
-func (s *session) login(ctx context.Context) (*journal.Answer, error) {
+func (s *session) login(ctx context.Context) (*journal.Grant, error) {
 	m := s.member
 	anonymous := newAPI(s.finder.Client, secret.Value{}, m.Datacenter)
 	// Whatever can fail comes before the login.

@@ -4,8 +4,8 @@ import (
 	"context"
 	"encoding/json"
 
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 	"github.com/tokenjoin/tokenjoin/internal/join"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
 )
 
 // Term implements [join.Renewer]. No ACL token can be extended, so only a login can be made again.
@@ -25,13 +25,13 @@ func (s *session) Term(attempt *journal.Attempt) (join.Term, error) {
 }
 
 // Propose implements [join.Renewer]. The claim lets a sweep find a login whose reply was lost.
-func (s *session) Propose(ctx context.Context, _ *journal.Answer, _ bool) (json.RawMessage, error) {
+func (s *session) Propose(ctx context.Context, _ *journal.Grant, _ bool) (json.RawMessage, error) {
 	plan, err := s.Prepare(ctx)
 	return plan.Claim, err
 }
 
 // Renew implements [join.Renewer].
-func (s *session) Renew(ctx context.Context, _ *journal.Answer) (join.Renewal, error) {
+func (s *session) Renew(ctx context.Context, _ *journal.Grant) (join.Renewal, error) {
 	answer, err := s.login(ctx)
 	return join.Renewal{Answer: answer, Reissued: true, Overlaps: true}, err
 }

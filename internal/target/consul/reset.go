@@ -3,8 +3,8 @@ package consul
 import (
 	"path/filepath"
 
-	"github.com/tokenjoin/tokenjoin/internal/credfolder"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/targets/credfolder"
 )
 
 // Reset implements [join.Resetter]. The agent keeps its own copy of the gossip key, and machines that shared

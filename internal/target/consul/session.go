@@ -9,10 +9,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tokenjoin/tokenjoin/internal/credfolder"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/targets/credfolder"
 	"github.com/tokenjoin/tokenjoin/internal/join"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 	"github.com/tokenjoin/tokenjoin/internal/ticket"
@@ -40,7 +40,7 @@ type claim struct {
 	Attempt int `json:"attempt,omitempty"`
 }
 
-func decodeMembership(answer *journal.Answer) (*membership, error) {
+func decodeMembership(answer *journal.Grant) (*membership, error) {
 	return credfolder.Decode[membership](answer, "Consul", "ticket")
 }
 
@@ -169,15 +169,15 @@ func (s *session) details(m *membership) map[string]string {
 	return credfolder.Details(m.Dir, details)
 }
 
-func (s *session) answer() (*journal.Answer, error) {
+func (s *session) answer() (*journal.Grant, error) {
 	m := s.member
 	m.Addresses = s.finder.Answered(m.Addresses)
 	data, err := json.Marshal(m)
-	return &journal.Answer{Data: data, Details: s.details(m), Deferred: m.Mode == modeAutoConfig}, err
+	return &journal.Grant{Data: data, Details: s.details(m), RedeemedByAgent: m.Mode == modeAutoConfig}, err
 }
 
 // Ask implements [join.Session]. Only a ticket can be asked about. The other two ways are safe to repeat.
-func (s *session) Ask(ctx context.Context) (*journal.Answer, error) {
+func (s *session) Ask(ctx context.Context) (*journal.Grant, error) {
 	if s.member.Mode != modeTicket || !s.Resumed && !s.sent {
 		return nil, nil
 	}
@@ -185,7 +185,7 @@ func (s *session) Ask(ctx context.Context) (*journal.Answer, error) {
 }
 
 // Redeem implements [join.Session].
-func (s *session) Redeem(ctx context.Context) (*journal.Answer, error) {
+func (s *session) Redeem(ctx context.Context) (*journal.Grant, error) {
 	switch s.member.Mode {
 	case modeLogin:
 		return s.login(ctx)
@@ -203,7 +203,7 @@ func (s *session) Redeem(ctx context.Context) (*journal.Answer, error) {
 }
 
 // Settle implements [join.Session].
-func (s *session) Settle(ctx context.Context, answer *journal.Answer) error {
+func (s *session) Settle(ctx context.Context, answer *journal.Grant) error {
 	m, err := decodeMembership(answer)
 	switch {
 	case err != nil, m.Mode == modeLogin:
@@ -230,7 +230,7 @@ func (s *session) replacement(m *membership) string {
 }
 
 // Verify implements [join.Session].
-func (s *session) Verify(ctx context.Context, answer *journal.Answer) error {
+func (s *session) Verify(ctx context.Context, answer *journal.Grant) error {
 	m, err := decodeMembership(answer)
 	if err != nil {
 		return err

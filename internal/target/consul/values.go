@@ -1,9 +1,9 @@
 package consul
 
-import "github.com/tokenjoin/tokenjoin/internal/journal"
+import "github.com/tokenjoin/tokenjoin/internal/guest/journal"
 
 // Values implements [join.Teller]. With auto_config the agent alone is told the token and the gossip key.
-func (*session) Values(answer *journal.Answer) (map[string]any, error) {
+func (*session) Values(answer *journal.Grant) (map[string]any, error) {
 	m, err := decodeMembership(answer)
 	if err != nil {
 		return nil, err

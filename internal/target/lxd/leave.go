@@ -6,8 +6,8 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 	"github.com/tokenjoin/tokenjoin/internal/join"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 )
 
@@ -21,14 +21,14 @@ func (k keyPair) fingerprint() string {
 }
 
 // removal is the command that ends the trust in a pair.
-func (m *membership) removal(pair keyPair, why string) journal.Chore {
+func (m *membership) removal(pair keyPair, why string) journal.ManualStep {
 	command := "lxc config trust remove "
 	if m.Incus {
 		command = "incus config trust remove "
 	} else if m.Identity {
 		command = "lxc auth identity delete tls/"
 	}
-	return journal.Chore{What: why, Command: command + pair.fingerprint()}
+	return journal.ManualStep{What: why, Command: command + pair.fingerprint()}
 }
 
 // held lists the pairs that the server may trust for a membership, and that no other join needs it to.
@@ -44,7 +44,7 @@ func (s *session) held(m *membership) (pairs []keyPair) {
 }
 
 // Chores implements [join.Leaver].
-func (s *session) Chores(attempt *journal.Attempt) (chores []journal.Chore, err error) {
+func (s *session) Chores(attempt *journal.Attempt) (chores []journal.ManualStep, err error) {
 	m, err := decodeMembership(attempt.Answer.Data)
 	if err != nil {
 		return nil, err
@@ -56,14 +56,14 @@ func (s *session) Chores(attempt *journal.Attempt) (chores []journal.Chore, err 
 }
 
 // Revoke implements [join.Revoker].
-func (s *session) Revoke(ctx context.Context, attempt *journal.Attempt) (left []journal.Chore, err error) {
+func (s *session) Revoke(ctx context.Context, attempt *journal.Attempt) (left []journal.ManualStep, err error) {
 	m, err := decodeMembership(attempt.Answer.Data)
 	if err != nil {
 		return nil, err
 	}
 	// Such a pair may be in every machine of an image.
 	if !m.homemade() && (attempt.Token == "" || m.Spare) {
-		return []journal.Chore{m.removal(m.keyPair, "the server trusted this key pair before the join, and still does")}, nil
+		return []journal.ManualStep{m.removal(m.keyPair, "the server trusted this key pair before the join, and still does")}, nil
 	}
 	for _, pair := range s.held(m) {
 		s.Close()

@@ -15,7 +15,7 @@ import (
 	"github.com/canonical/lxd/shared/api"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/instancekey"
+	"github.com/tokenjoin/tokenjoin/internal/join"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 	"github.com/tokenjoin/tokenjoin/internal/retry"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
@@ -87,7 +87,7 @@ func (o *Operator) command(project string, args ...string) string {
 	if project == api.ProjectDefaultName && o.project != project {
 		args = append(args, "--project", project)
 	}
-	return instancekey.Instance{Incus: o.server != nil && o.server.Environment.Server == "incus"}.Command(project, args...)
+	return join.Instance{Incus: o.server != nil && o.server.Environment.Server == "incus"}.Command(project, args...)
 }
 
 // at keeps a command that is pasted from acting on a namesake on another server. With "" it names the server.

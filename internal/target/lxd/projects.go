@@ -11,7 +11,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/tokenjoin/tokenjoin/internal/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 )
 
 // askProjects starts asking which projects the certificate may use. The reply comes while the files are being
@@ -44,7 +44,7 @@ func (s *session) visibleProjects(ctx context.Context) ([]string, error) {
 }
 
 // settleProject keeps a restricted client from landing in a project that it may not use.
-func (s *session) settleProject(ctx context.Context, answer *journal.Answer) error {
+func (s *session) settleProject(ctx context.Context, answer *journal.Grant) error {
 	m, err := s.rejoin(ctx, answer)
 	if err != nil {
 		return err

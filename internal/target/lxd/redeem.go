@@ -11,7 +11,7 @@ import (
 	"github.com/canonical/lxd/shared/api"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
@@ -39,7 +39,7 @@ const (
 )
 
 // Redeem implements [join.Session].
-func (s *session) Redeem(ctx context.Context) (*journal.Answer, error) {
+func (s *session) Redeem(ctx context.Context) (*journal.Grant, error) {
 	s.stale = true
 	if err := s.link.offer(ctx, s.token); err != nil {
 		return nil, err

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 	"github.com/tokenjoin/tokenjoin/internal/join"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 )
 
@@ -37,7 +37,7 @@ func (s *session) Term(attempt *journal.Attempt) (join.Term, error) {
 	return join.Term{Due: halfway(attempt.Answer.Expires)}, nil
 }
 
-func (s *session) installed(answer *journal.Answer) (*membership, *folder, error) {
+func (s *session) installed(answer *journal.Grant) (*membership, *folder, error) {
 	m, err := decodeMembership(answer.Data)
 	if err != nil {
 		return nil, nil, err
@@ -47,7 +47,7 @@ func (s *session) installed(answer *journal.Answer) (*membership, *folder, error
 }
 
 // Propose implements [join.Renewer]. The claim is the next key pair.
-func (s *session) Propose(ctx context.Context, answer *journal.Answer, force bool) (_ json.RawMessage, err error) {
+func (s *session) Propose(ctx context.Context, answer *journal.Grant, force bool) (_ json.RawMessage, err error) {
 	if s.member, s.out, err = s.installed(answer); err != nil {
 		return nil, err
 	}
@@ -96,7 +96,7 @@ func (s *session) checkUnshared() error {
 }
 
 // Renew implements [join.Renewer]. Whatever became of a request, the server is asked which pair it trusts.
-func (s *session) Renew(ctx context.Context, answer *journal.Answer) (join.Renewal, error) {
+func (s *session) Renew(ctx context.Context, answer *journal.Grant) (join.Renewal, error) {
 	m, old := *s.member, s.link
 	if json.Unmarshal(s.Claim, &m.keyPair) != nil {
 		return join.Renewal{}, fault.New(fault.Local, "the journal's next key pair %w", journal.ErrDamaged).Next("join with a fresh token")

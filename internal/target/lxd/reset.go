@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/tokenjoin/tokenjoin/internal/disk"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 )
 
 // Reset implements [join.Resetter]. The folder is the user's too, so only what this join put there goes.

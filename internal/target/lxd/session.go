@@ -8,8 +8,8 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 	"github.com/tokenjoin/tokenjoin/internal/join"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 )
 
@@ -74,7 +74,7 @@ func (s *session) Close() {
 }
 
 // Ask implements [join.Session].
-func (s *session) Ask(ctx context.Context) (*journal.Answer, error) {
+func (s *session) Ask(ctx context.Context) (*journal.Grant, error) {
 	if s.stale {
 		if err := s.link.refresh(ctx); err != nil {
 			return nil, err
@@ -88,7 +88,7 @@ func (s *session) Ask(ctx context.Context) (*journal.Answer, error) {
 }
 
 // answer describes a membership that the server trusts.
-func (s *session) answer(ctx context.Context) (*journal.Answer, error) {
+func (s *session) answer(ctx context.Context) (*journal.Grant, error) {
 	m := s.member
 	m.Addresses = pinned.Addresses(defaultPort, []string{s.link.Address}, m.Addresses)
 	m.Project = cmp.Or(s.options.Project, "default")
@@ -98,7 +98,7 @@ func (s *session) answer(ctx context.Context) (*journal.Answer, error) {
 		notes = append(notes, "this machine was trusted already, so it keeps its rights and the token is cancelled")
 	}
 	data, err := json.Marshal(m)
-	return &journal.Answer{Data: data, Details: s.details(), Notes: notes, Expires: s.link.cert.Leaf.NotAfter}, err
+	return &journal.Grant{Data: data, Details: s.details(), Notes: notes, Expires: s.link.cert.Leaf.NotAfter}, err
 }
 
 func (s *session) details() map[string]string {
@@ -117,7 +117,7 @@ func (s *session) details() map[string]string {
 }
 
 // Files implements [join.Session].
-func (s *session) Files(answer *journal.Answer) ([]disk.File, error) {
+func (s *session) Files(answer *journal.Grant) ([]disk.File, error) {
 	m, out, err := s.installed(answer)
 	if err != nil {
 		return nil, err
@@ -157,7 +157,7 @@ func (s *session) displaced(out *folder, m *membership) ([]disk.File, error) {
 }
 
 // rejoin connects with an installed membership, unless this session is the one that made it.
-func (s *session) rejoin(ctx context.Context, answer *journal.Answer) (*membership, error) {
+func (s *session) rejoin(ctx context.Context, answer *journal.Grant) (*membership, error) {
 	m, err := decodeMembership(answer.Data)
 	if err == nil && s.link == nil {
 		s.link, err = s.connect(ctx, s.addresses(m), m.Fingerprint, m.keyPair)
@@ -170,7 +170,7 @@ func (s *session) addresses(m *membership) []string {
 }
 
 // Verify implements [join.Session]. It tries the pair that lxc would use, not the journal's copy.
-func (s *session) Verify(ctx context.Context, answer *journal.Answer) error {
+func (s *session) Verify(ctx context.Context, answer *journal.Grant) error {
 	m, out, err := s.installed(answer)
 	if err != nil {
 		return err

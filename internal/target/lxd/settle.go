@@ -7,12 +7,12 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/tokenjoin/tokenjoin/internal/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 )
 
 // Settle implements [join.Session].
-func (s *session) Settle(ctx context.Context, answer *journal.Answer) error {
+func (s *session) Settle(ctx context.Context, answer *journal.Grant) error {
 	if err := s.cancelSpare(ctx, answer); err != nil {
 		return err
 	}
@@ -20,7 +20,7 @@ func (s *session) Settle(ctx context.Context, answer *journal.Answer) error {
 }
 
 // cancelSpare cancels a token that was not needed.
-func (s *session) cancelSpare(ctx context.Context, answer *journal.Answer) error {
+func (s *session) cancelSpare(ctx context.Context, answer *journal.Grant) error {
 	m, err := decodeMembership(answer.Data)
 	if err != nil || !m.Spare {
 		return err
@@ -48,7 +48,7 @@ func (s *session) cancelSpare(ctx context.Context, answer *journal.Answer) error
 
 // cancelIdentity spends the token on a key that never leaves memory, and has that identity delete itself. A
 // server checks the certificate of an identity first, and ignores the token of a client that it trusts.
-func (s *session) cancelIdentity(ctx context.Context, m *membership, answer *journal.Answer) error {
+func (s *session) cancelIdentity(ctx context.Context, m *membership, answer *journal.Grant) error {
 	pair, err := newKeyPair(time.Now())
 	if err != nil {
 		return err

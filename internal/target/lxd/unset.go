@@ -13,7 +13,6 @@ import (
 	"github.com/canonical/lxd/shared/api"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/instancekey"
 	"github.com/tokenjoin/tokenjoin/internal/join"
 	"github.com/tokenjoin/tokenjoin/internal/retry"
 )
@@ -21,8 +20,8 @@ import (
 // editTries is how often an edit may lose to another before the engine is left to try later.
 const editTries = 20
 
-// UnsetInstanceKey implements [instancekey.Unsetter].
-func (s *session) UnsetInstanceKey(ctx context.Context, self instancekey.Instance, e join.Erasure) error {
+// UnsetInstanceKey implements [join.Unsetter].
+func (s *session) UnsetInstanceKey(ctx context.Context, self join.Instance, e join.Erasure) error {
 	m, err := s.rejoin(ctx, e.Answer)
 	if err != nil {
 		return err
@@ -63,7 +62,7 @@ func (s *session) UnsetInstanceKey(ctx context.Context, self instancekey.Instanc
 
 // findSelf looks through the projects, since a guest is not told its own and names repeat across them. It
 // returns nil if this certificate cannot see the instance.
-func (s *session) findSelf(ctx context.Context, self instancekey.Instance, likely string, e join.Erasure) (*instance, error) {
+func (s *session) findSelf(ctx context.Context, self join.Instance, likely string, e join.Erasure) (*instance, error) {
 	projects, err := s.visibleProjects(ctx)
 	if err != nil {
 		return nil, err
@@ -85,7 +84,7 @@ func (s *session) findSelf(ctx context.Context, self instancekey.Instance, likel
 }
 
 // inProfile names the profile that supplies the key. A profile is shared, so it is never edited from a guest.
-func (s *session) inProfile(ctx context.Context, self instancekey.Instance, inst *instance, e join.Erasure) error {
+func (s *session) inProfile(ctx context.Context, self join.Instance, inst *instance, e join.Erasure) error {
 	name := "PROFILE"
 	for _, candidate := range slices.Backward(inst.Profiles) {
 		var profile api.Profile

@@ -1,9 +1,9 @@
 package lxd
 
-import "github.com/tokenjoin/tokenjoin/internal/journal"
+import "github.com/tokenjoin/tokenjoin/internal/guest/journal"
 
 // Values implements [join.Teller].
-func (*session) Values(answer *journal.Answer) (map[string]any, error) {
+func (*session) Values(answer *journal.Grant) (map[string]any, error) {
 	m, err := decodeMembership(answer.Data)
 	if err != nil {
 		return nil, err

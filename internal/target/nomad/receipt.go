@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 	"github.com/tokenjoin/tokenjoin/internal/operator"
 	"github.com/tokenjoin/tokenjoin/internal/rest"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
@@ -65,7 +65,7 @@ func conflict(err error) bool { return rest.Status(err) == http.StatusConflict }
 
 // Complete implements [join.Completer]. The receipt is written once the token is in the journal and before any
 // file is, so a token that a sweep may still delete is never put to use.
-func (s *session) Complete(ctx context.Context, answer *journal.Answer) (bool, error) {
+func (s *session) Complete(ctx context.Context, answer *journal.Grant) (bool, error) {
 	m, err := decodeMembership(answer)
 	if err != nil || m.Receipt == nil {
 		return false, err

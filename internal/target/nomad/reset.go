@@ -1,8 +1,8 @@
 package nomad
 
 import (
-	"github.com/tokenjoin/tokenjoin/internal/credfolder"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/targets/credfolder"
 )
 
 // Reset implements [join.Resetter]. A client's identity is in the agent's own files, and a copy that kept them

@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/config"
-	"github.com/tokenjoin/tokenjoin/internal/credfolder"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/targets/credfolder"
 	"github.com/tokenjoin/tokenjoin/internal/join"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 	"github.com/tokenjoin/tokenjoin/internal/ticket"
 )
@@ -43,7 +43,7 @@ type membership struct {
 	Pool    string  `json:"pool,omitempty"`
 }
 
-func decodeMembership(answer *journal.Answer) (*membership, error) {
+func decodeMembership(answer *journal.Grant) (*membership, error) {
 	return credfolder.Decode[membership](answer, "Nomad", "token")
 }
 
@@ -154,13 +154,13 @@ func (s *session) expired() error {
 
 // Ask implements [join.Session]. Nomad has no question about a one-time token but the exchange itself, which
 // cannot succeed twice.
-func (*session) Ask(context.Context) (*journal.Answer, error) { return nil, nil }
+func (*session) Ask(context.Context) (*journal.Grant, error) { return nil, nil }
 
 // Redeem implements [join.Session].
-func (s *session) Redeem(ctx context.Context) (answer *journal.Answer, err error) {
+func (s *session) Redeem(ctx context.Context) (answer *journal.Grant, err error) {
 	m := s.member
-	answer = &journal.Answer{Deferred: m.Mode == modeClient}
-	if answer.Deferred {
+	answer = &journal.Grant{RedeemedByAgent: m.Mode == modeClient}
+	if answer.RedeemedByAgent {
 		err = s.introduce(m)
 	} else {
 		answer.Expires, err = s.exchange(ctx, m)
@@ -190,7 +190,7 @@ func (s *session) details(m *membership) map[string]string {
 }
 
 // Settle implements [join.Session].
-func (s *session) Settle(ctx context.Context, answer *journal.Answer) error {
+func (s *session) Settle(ctx context.Context, answer *journal.Grant) error {
 	m, err := decodeMembership(answer)
 	if err != nil || m.Mode != modeClient {
 		return err
@@ -199,7 +199,7 @@ func (s *session) Settle(ctx context.Context, answer *journal.Answer) error {
 }
 
 // Verify implements [join.Session].
-func (s *session) Verify(ctx context.Context, answer *journal.Answer) error {
+func (s *session) Verify(ctx context.Context, answer *journal.Grant) error {
 	m, err := decodeMembership(answer)
 	if err != nil {
 		return err

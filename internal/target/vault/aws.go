@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/imds"
+	"github.com/tokenjoin/tokenjoin/internal/guest/imds"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
 

@@ -8,14 +8,14 @@ import (
 	"slices"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 	"github.com/tokenjoin/tokenjoin/internal/rest"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
 
 // Complete implements [join.Completer]. Each reply is saved before the next request, because reading from a
 // secrets engine can make a credential too.
-func (s *session) Complete(ctx context.Context, answer *journal.Answer) (bool, error) {
+func (s *session) Complete(ctx context.Context, answer *journal.Grant) (bool, error) {
 	m, err := decodeMembership(answer)
 	if err != nil {
 		return false, err
@@ -70,7 +70,7 @@ func (s *session) use(ctx context.Context, m *membership, unread []string) error
 }
 
 // Refresh implements [join.Refresher].
-func (s *session) Refresh(ctx context.Context, answer *journal.Answer) error {
+func (s *session) Refresh(ctx context.Context, answer *journal.Grant) error {
 	m, err := decodeMembership(answer)
 	if err != nil {
 		return err

@@ -3,14 +3,14 @@ package vault
 import (
 	"encoding/json"
 
-	"github.com/tokenjoin/tokenjoin/internal/credfolder"
 	"github.com/tokenjoin/tokenjoin/internal/disk"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/targets/credfolder"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 )
 
 // Files implements [join.Session].
-func (s *session) Files(answer *journal.Answer) ([]disk.File, error) {
+func (s *session) Files(answer *journal.Grant) ([]disk.File, error) {
 	m, err := decodeMembership(answer)
 	if err != nil {
 		return nil, err

@@ -7,20 +7,20 @@ import (
 	"path"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 	"github.com/tokenjoin/tokenjoin/internal/quote"
 	"github.com/tokenjoin/tokenjoin/internal/rest"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
 
 // Chores implements [join.Leaver].
-func (*session) Chores(attempt *journal.Attempt) (chores []journal.Chore, err error) {
+func (*session) Chores(attempt *journal.Attempt) (chores []journal.ManualStep, err error) {
 	m, err := decodeMembership(attempt.Answer)
 	if err != nil {
 		return nil, err
 	}
 	if m.Mode == modeKV {
-		chores = append(chores, journal.Chore{What: "this machine has seen the secret at " + m.Wrapping.CreationPath + "; change it if that matters"})
+		chores = append(chores, journal.ManualStep{What: "this machine has seen the secret at " + m.Wrapping.CreationPath + "; change it if that matters"})
 	}
 	if m.Token != "" {
 		chores = append(chores, m.tokenChore())
@@ -32,7 +32,7 @@ func (*session) Chores(attempt *journal.Attempt) (chores []journal.Chore, err er
 }
 
 // Revoke implements [join.Revoker]. A token takes its leases and its child tokens with it.
-func (s *session) Revoke(ctx context.Context, attempt *journal.Attempt) (left []journal.Chore, err error) {
+func (s *session) Revoke(ctx context.Context, attempt *journal.Attempt) (left []journal.ManualStep, err error) {
 	m, err := decodeMembership(attempt.Answer)
 	if err != nil || m.Token == "" {
 		return s.Chores(attempt)
@@ -83,15 +83,15 @@ func (m *membership) command(verb string) string {
 	return "vault " + verb + " "
 }
 
-func (m *membership) tokenChore() journal.Chore {
+func (m *membership) tokenChore() journal.ManualStep {
 	if m.Accessor == "" {
-		return journal.Chore{What: "a batch token cannot be revoked, and works until it expires"}
+		return journal.ManualStep{What: "a batch token cannot be revoked, and works until it expires"}
 	}
-	return journal.Chore{What: "the token may still be valid", Command: m.command("token revoke") + "-accessor " + quote.Shell(m.Accessor)}
+	return journal.ManualStep{What: "the token may still be valid", Command: m.command("token revoke") + "-accessor " + quote.Shell(m.Accessor)}
 }
 
-func (m *membership) secretChore() journal.Chore {
-	return journal.Chore{
+func (m *membership) secretChore() journal.ManualStep {
+	return journal.ManualStep{
 		What:    "the secret id may still be good for a login",
 		Command: m.command("write") + quote.Shell(m.destroyPath()) + " secret_id_accessor=" + quote.Shell(m.secretAccessor()),
 	}

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 	"github.com/tokenjoin/tokenjoin/internal/join"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
 	"github.com/tokenjoin/tokenjoin/internal/rest"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 	"github.com/tokenjoin/tokenjoin/internal/ticket"
@@ -43,7 +43,7 @@ func (*session) Term(attempt *journal.Attempt) (join.Term, error) {
 }
 
 // Propose implements [join.Renewer]. There is no claim: asking for more time is safe to repeat, and so is a login.
-func (s *session) Propose(ctx context.Context, answer *journal.Answer, _ bool) (_ json.RawMessage, err error) {
+func (s *session) Propose(ctx context.Context, answer *journal.Grant, _ bool) (_ json.RawMessage, err error) {
 	if s.member, err = decodeMembership(answer); err != nil {
 		return nil, err
 	}
@@ -51,7 +51,7 @@ func (s *session) Propose(ctx context.Context, answer *journal.Answer, _ bool) (
 }
 
 // Renew implements [join.Renewer].
-func (s *session) Renew(ctx context.Context, answer *journal.Answer) (join.Renewal, error) {
+func (s *session) Renew(ctx context.Context, answer *journal.Grant) (join.Renewal, error) {
 	m, was := s.member, s.member.Expires
 	renewed := *answer
 	renewed.Details = maps.Clone(answer.Details)

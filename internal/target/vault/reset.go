@@ -1,8 +1,8 @@
 package vault
 
 import (
-	"github.com/tokenjoin/tokenjoin/internal/credfolder"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/targets/credfolder"
 )
 
 // Reset implements [join.Resetter].

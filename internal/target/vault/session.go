@@ -9,10 +9,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tokenjoin/tokenjoin/internal/credfolder"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/targets/credfolder"
 	"github.com/tokenjoin/tokenjoin/internal/join"
-	"github.com/tokenjoin/tokenjoin/internal/journal"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 	"github.com/tokenjoin/tokenjoin/internal/rest"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
@@ -52,7 +52,7 @@ type membership struct {
 // wrapped tells a one-time token from a login, which can be repeated.
 func (m *membership) wrapped() bool { return m.Mode != modeAWS && m.Mode != modeJWT }
 
-func decodeMembership(answer *journal.Answer) (*membership, error) {
+func decodeMembership(answer *journal.Grant) (*membership, error) {
 	return credfolder.Decode[membership](answer, "Vault", "token")
 }
 
@@ -195,10 +195,10 @@ func (s *session) readTicket(m *membership) error {
 }
 
 // Ask implements [join.Session]. Prepare has asked already, and a "yes" could not bring the answer back.
-func (*session) Ask(context.Context) (*journal.Answer, error) { return nil, nil }
+func (*session) Ask(context.Context) (*journal.Grant, error) { return nil, nil }
 
 // Redeem implements [join.Session].
-func (s *session) Redeem(ctx context.Context) (*journal.Answer, error) {
+func (s *session) Redeem(ctx context.Context) (*journal.Grant, error) {
 	m := s.member
 	var err error
 	if m.wrapped() {
@@ -210,11 +210,11 @@ func (s *session) Redeem(ctx context.Context) (*journal.Answer, error) {
 		return nil, err
 	}
 	m.Addresses = s.finder.Answered(m.Addresses)
-	answer := new(journal.Answer)
+	answer := new(journal.Grant)
 	return answer, s.store(m, answer)
 }
 
-func (s *session) store(m *membership, answer *journal.Answer) (err error) {
+func (s *session) store(m *membership, answer *journal.Grant) (err error) {
 	known := answer.Details["out"]
 	answer.Details, answer.Expires = s.details(m), m.Expires
 	answer.Details["out"] = cmp.Or(known, m.Dir)
@@ -231,10 +231,10 @@ func (s *session) details(m *membership) map[string]string {
 }
 
 // Settle implements [join.Session]. Unwrapping has already killed the token.
-func (*session) Settle(context.Context, *journal.Answer) error { return nil }
+func (*session) Settle(context.Context, *journal.Grant) error { return nil }
 
 // Verify implements [join.Session]. Wrapped data leaves no token to try, so then it only proves the server.
-func (s *session) Verify(ctx context.Context, answer *journal.Answer) error {
+func (s *session) Verify(ctx context.Context, answer *journal.Grant) error {
 	m, err := decodeMembership(answer)
 	if err != nil {
 		return err

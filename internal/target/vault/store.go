@@ -6,8 +6,8 @@ import (
 	"maps"
 	"net/http"
 
-	"github.com/tokenjoin/tokenjoin/internal/bootstrap"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/operator/bootstrap"
 	"github.com/tokenjoin/tokenjoin/internal/rest"
 )
 

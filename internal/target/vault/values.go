@@ -1,12 +1,12 @@
 package vault
 
 import (
-	"github.com/tokenjoin/tokenjoin/internal/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 )
 
 // Values implements [join.Teller].
-func (s *session) Values(answer *journal.Answer) (map[string]any, error) {
+func (s *session) Values(answer *journal.Grant) (map[string]any, error) {
 	m, err := decodeMembership(answer)
 	if err != nil {
 		return nil, err

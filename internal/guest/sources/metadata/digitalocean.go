@@ -1,0 +1,19 @@
+package metadata
+
+import (
+	"context"
+
+	"github.com/tokenjoin/tokenjoin/internal/guest/imds"
+	"github.com/tokenjoin/tokenjoin/internal/join"
+)
+
+type digitalOcean struct{ client *imds.Client }
+
+func (d digitalOcean) fetch(ctx context.Context, _ func(string) bool) (content, error) {
+	data, err := optional(d.client.Get(ctx, "/metadata/v1/user-data", nil))
+	return content{userData: data}, err
+}
+
+func (digitalOcean) removal(context.Context, string) *join.ReadOnlyError {
+	return &join.ReadOnlyError{Reason: "DigitalOcean has no command that clears a Droplet's user-data"}
+}

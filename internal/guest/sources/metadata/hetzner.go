@@ -1,0 +1,19 @@
+package metadata
+
+import (
+	"context"
+
+	"github.com/tokenjoin/tokenjoin/internal/guest/imds"
+	"github.com/tokenjoin/tokenjoin/internal/join"
+)
+
+type hetzner struct{ client *imds.Client }
+
+func (h hetzner) fetch(ctx context.Context, _ func(string) bool) (content, error) {
+	data, err := optional(h.client.Get(ctx, "/hetzner/v1/userdata", nil))
+	return content{userData: data}, err
+}
+
+func (hetzner) removal(context.Context, string) *join.ReadOnlyError {
+	return &join.ReadOnlyError{Reason: "Hetzner has no command that clears a running server's user-data"}
+}

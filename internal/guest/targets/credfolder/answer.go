@@ -1,0 +1,40 @@
+package credfolder
+
+import (
+	"encoding/json"
+	"maps"
+
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
+	"github.com/tokenjoin/tokenjoin/internal/join"
+)
+
+// Decode reads a target's own part of an answer, which names its folder as "dir". server and token are what
+// an error calls the two.
+func Decode[M any](answer *journal.Grant, server, token string) (*M, error) {
+	var placed struct {
+		Dir string `json:"dir"`
+	}
+	m := new(M)
+	if json.Unmarshal(answer.Data, m) != nil || json.Unmarshal(answer.Data, &placed) != nil || placed.Dir == "" {
+		return nil, fault.New(fault.Local, "the journal's %s record %w", server, journal.ErrDamaged).Next("move it away and join with a fresh %s", token)
+	}
+	return m, nil
+}
+
+// Details adds the folder to what an answer shows, and drops what is empty.
+func Details(dir string, details map[string]string) map[string]string {
+	details["out"] = dir
+	maps.DeleteFunc(details, func(_, value string) bool { return value == "" })
+	return details
+}
+
+// Known returns the folder in which a job's join has written its files before, if any.
+func Known(job join.Job) string {
+	for _, k := range job.Known {
+		if k.Join == job.Spec.Name && k.Answer != nil {
+			return k.Answer.Details["out"]
+		}
+	}
+	return ""
+}

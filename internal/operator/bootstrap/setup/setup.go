@@ -1,0 +1,127 @@
+// Package setup turns an operator's choices into the server and the store of a bootstrap.
+package setup
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"filippo.io/age"
+
+	"github.com/tokenjoin/tokenjoin/internal/disk"
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/guest/sources/file"
+	"github.com/tokenjoin/tokenjoin/internal/operator/bootstrap"
+	"github.com/tokenjoin/tokenjoin/internal/paste"
+	"github.com/tokenjoin/tokenjoin/internal/pinned"
+	"github.com/tokenjoin/tokenjoin/internal/secret"
+	"github.com/tokenjoin/tokenjoin/internal/target/consul"
+	"github.com/tokenjoin/tokenjoin/internal/target/nomad"
+	"github.com/tokenjoin/tokenjoin/internal/target/vault"
+)
+
+// Host is the machine that a bootstrap runs on.
+type Host struct {
+	Getenv func(string) string
+	FS     *disk.FS
+	Stdin  io.Reader
+	Log    *slog.Logger
+}
+
+// Kinds returns the kinds of cluster that can be bootstrapped.
+func Kinds() []string { return []string{"consul", "nomad"} }
+
+// Server finds a cluster of one of the [Kinds]. It makes no request.
+func (h Host) Server(kind string) (bootstrap.Server, error) {
+	if kind == "consul" {
+		return consul.NewOperator(h.Getenv, pinned.System(), h.Log)
+	}
+	return nomad.NewOperator(h.Getenv, pinned.System(), h.Log)
+}
+
+// Place says where the secret is kept. Beside another place, SecretFile supplies the secret instead.
+type Place struct {
+	SecretFile, VaultPath, AgeFile, AgeIdentity string
+	AgeRecipients                               []string
+}
+
+// Store returns where the secret is kept, and the secret if one is supplied from elsewhere. It writes nothing.
+func (h Host) Store(ctx context.Context, p Place) (store bootstrap.Store, supplied secret.Value, err error) {
+	files := file.New(h.FS, h.Stdin)
+	usesAge := len(p.AgeRecipients) > 0 || p.AgeIdentity != ""
+	switch {
+	case p.VaultPath != "" && p.AgeFile != "", usesAge != (p.AgeFile != ""), p.VaultPath+p.AgeFile+p.SecretFile == "":
+		return nil, supplied, fault.New(fault.Usage, "the secret needs one place: --vault-path, --age-file with --age-recipient, or --secret-file").
+			Next("see `tokenjoin bootstrap --help`")
+	case secret.New(p.SecretFile).IsUUID(), secret.New(p.AgeFile).IsUUID():
+		return nil, supplied, fault.New(fault.Usage, "that is a secret, where the name of a file belongs").Next("pipe it to `--secret-file -`")
+	case p.VaultPath != "":
+		o, err := vault.NewOperator(h.Getenv, pinned.System(), h.Log)
+		if err != nil {
+			return nil, supplied, err
+		}
+		store = &vault.Store{Operator: o, Path: p.VaultPath}
+	case p.AgeFile != "":
+		if store, err = p.ageFile(h.FS); err != nil {
+			return nil, supplied, err
+		}
+	case files.IsStream(p.SecretFile):
+		store = new(bootstrap.Nowhere)
+	default:
+		path, err := filepath.Abs(p.SecretFile)
+		return &bootstrap.File{FS: h.FS, Path: path}, supplied, err
+	}
+	if p.SecretFile == "" {
+		return store, supplied, nil
+	}
+	text, err := files.Read(ctx, p.SecretFile)
+	if supplied = secret.New(paste.Token(text.Reveal())); err == nil && !supplied.IsUUID() {
+		err = bootstrap.NotUUID("--secret-file")
+	}
+	return store, supplied, err
+}
+
+// ageFile quotes none of the library's errors, which may repeat a private key given in the wrong place.
+func (p Place) ageFile(fs *disk.FS) (*bootstrap.File, error) {
+	path, err := filepath.Abs(p.AgeFile)
+	if err != nil {
+		return nil, err
+	}
+	store := &bootstrap.File{FS: fs, Path: path}
+	if len(p.AgeRecipients) > 0 {
+		if store.Recipients, err = age.ParseRecipients(strings.NewReader(strings.Join(p.AgeRecipients, "\n"))); err != nil {
+			return nil, fault.New(fault.Usage, "--age-recipient is not an age public key").Next("it starts with age1, and `age-keygen -y FILE` prints it")
+		}
+	}
+	if p.AgeIdentity != "" {
+		data, err := os.ReadFile(p.AgeIdentity)
+		if err == nil {
+			store.Identities, err = age.ParseIdentities(strings.NewReader(paste.Text(data)))
+		}
+		if err != nil {
+			return nil, fault.New(fault.Usage, "--age-identity is not a readable file of age keys").Next("name the file that `age-keygen` wrote")
+		}
+	}
+	for _, identity := range store.Identities {
+		switch own := identity.(type) {
+		case *age.X25519Identity:
+			store.Recipients = append(store.Recipients, own.Recipient())
+		case *age.HybridIdentity:
+			store.Recipients = append(store.Recipients, own.Recipient())
+		}
+	}
+	// The store counts recipients, to be sure that it drops none.
+	seen := map[string]bool{}
+	store.Recipients = slices.DeleteFunc(store.Recipients, func(r age.Recipient) bool {
+		key := fmt.Sprint(r)
+		again := seen[key]
+		seen[key] = true
+		return again
+	})
+	return store, nil
+}
