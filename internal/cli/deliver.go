@@ -16,9 +16,9 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/instancekey"
 	"github.com/tokenjoin/tokenjoin/internal/join"
 	"github.com/tokenjoin/tokenjoin/internal/operator"
+	"github.com/tokenjoin/tokenjoin/internal/operator/lxd"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
-	"github.com/tokenjoin/tokenjoin/internal/target/lxd"
 )
 
 // delivery is where a mint leaves its token, and whether it then waits.

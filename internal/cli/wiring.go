@@ -12,10 +12,10 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/guest/sources/file"
 	lxdsource "github.com/tokenjoin/tokenjoin/internal/guest/sources/lxd"
 	"github.com/tokenjoin/tokenjoin/internal/guest/sources/metadata"
+	"github.com/tokenjoin/tokenjoin/internal/guest/targets/lxd"
 	"github.com/tokenjoin/tokenjoin/internal/join"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 	"github.com/tokenjoin/tokenjoin/internal/target/consul"
-	"github.com/tokenjoin/tokenjoin/internal/target/lxd"
 	"github.com/tokenjoin/tokenjoin/internal/target/nomad"
 	"github.com/tokenjoin/tokenjoin/internal/target/vault"
 )

@@ -12,7 +12,7 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/operator"
-	"github.com/tokenjoin/tokenjoin/internal/target/lxd"
+	"github.com/tokenjoin/tokenjoin/internal/operator/lxd"
 )
 
 // lxdJoin is tokenjoin_lxd_join.

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/operator"
-	"github.com/tokenjoin/tokenjoin/internal/target/lxd"
+	"github.com/tokenjoin/tokenjoin/internal/operator/lxd"
 	"github.com/tokenjoin/tokenjoin/test/lab"
 )
 

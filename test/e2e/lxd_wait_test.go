@@ -13,8 +13,8 @@ import (
 	"testing"
 
 	"github.com/tokenjoin/tokenjoin/internal/operator"
+	"github.com/tokenjoin/tokenjoin/internal/operator/lxd"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
-	"github.com/tokenjoin/tokenjoin/internal/target/lxd"
 	"github.com/tokenjoin/tokenjoin/test/lab"
 )
 

@@ -21,9 +21,9 @@ import (
 
 	"github.com/canonical/lxd/shared/api"
 
+	"github.com/tokenjoin/tokenjoin/internal/guest/targets/lxd"
 	"github.com/tokenjoin/tokenjoin/internal/join"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
-	"github.com/tokenjoin/tokenjoin/internal/target/lxd"
 )
 
 var lxdTLS = sync.OnceValue(func() *tls.Config {

@@ -1,0 +1,100 @@
+package lxd
+
+import (
+	"context"
+	"crypto/ecdh"
+	"crypto/rand"
+	"crypto/tls"
+	"net/http"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	lxdapi "github.com/tokenjoin/tokenjoin/internal/api/lxd"
+	"github.com/tokenjoin/tokenjoin/internal/pinned"
+)
+
+// server is a proven server, and what it last said of itself.
+type server = pinned.Entrant[*greeting]
+
+// greeting is the part of GET /1.0 that a guest reads. Decoding the whole takes longer than the request.
+type greeting struct {
+	Auth          string   `json:"auth"`
+	APIExtensions []string `json:"api_extensions"`
+	Environment   struct {
+		Server string `json:"server"`
+	} `json:"environment"`
+}
+
+// link is the connections of one client identity to one server or cluster.
+type link struct {
+	race    *pinned.Race[*greeting]
+	network pinned.Network
+	trust   pinned.Trust
+	// server is the address in use.
+	*server
+	cert *tls.Certificate
+	// wantsCA is set by a handshake in which the server named issuers, none of them cert's.
+	wantsCA atomic.Bool
+}
+
+// warmUp has Go build its table for P-384, the curve of LXD's certificates. Left until the handshake needs it,
+// that is the longest single step on this side, so it starts as soon as a token has been seen.
+var warmUp = sync.OnceFunc(func() {
+	go ecdh.P384().GenerateKey(rand.Reader) //nolint:errcheck // The key is of no use.
+})
+
+// connect races the addresses. With an empty pair it presents no certificate.
+func (t Target) connect(ctx context.Context, addresses []string, fingerprint string, pair keyPair) (*link, error) {
+	l := &link{network: t.Network, cert: new(tls.Certificate)}
+	var err error
+	if pair != (keyPair{}) {
+		if l.cert, err = pair.parse(); err != nil {
+			return nil, err
+		}
+	}
+	l.trust = pinned.Trust{Verify: pinned.Leaf(fingerprint), Certificate: l.certificate}
+	l.race = pinned.NewRace(t.Network, addresses, l.trust, describe)
+	if l.server, err = l.race.Next(ctx); err != nil {
+		l.race.Close()
+		return nil, err
+	}
+	return l, nil
+}
+
+func (l *link) certificate(request *tls.CertificateRequestInfo) (*tls.Certificate, error) {
+	if len(request.AcceptableCAs) > 0 && l.cert.Leaf != nil && request.SupportsCertificate(l.cert) != nil {
+		l.wantsCA.Store(true)
+	}
+	return l.cert, nil
+}
+
+func describe(ctx context.Context, c *pinned.Client) (*greeting, error) {
+	info := new(greeting)
+	return info, lxdapi.Query(ctx, c, http.MethodGet, "/1.0", nil, info)
+}
+
+// refresh asks the server again whether it trusts us.
+func (l *link) refresh(ctx context.Context) error {
+	info, err := describe(ctx, l.Client)
+	if err != nil {
+		return l.failure(err)
+	}
+	l.Reply = info
+	return nil
+}
+
+func (l *link) trusted() bool { return l.Reply.Auth == "trusted" }
+
+func (l *link) has(extension string) bool { return slices.Contains(l.Reply.APIExtensions, extension) }
+
+// legacy reports whether the server wants a token in `password`, as LXD 5.0 does.
+func (l *link) legacy() bool { return !l.has("explicit_trust_token") && !l.incus() }
+
+// incus tells the two servers apart. An untrusted client is not told the name, but is told the extensions.
+func (l *link) incus() bool {
+	return l.Reply.Environment.Server == "incus" || l.has("image_restriction_privileged")
+}
+
+// failure classifies an error that says nothing of the token.
+func (l *link) failure(err error) error { return pinned.Failure(l.Address, err) }

@@ -1,0 +1,118 @@
+package lxd
+
+import (
+	"cmp"
+	"os"
+	"path/filepath"
+
+	lxdapi "github.com/tokenjoin/tokenjoin/internal/api/lxd"
+	"github.com/tokenjoin/tokenjoin/internal/config"
+	"github.com/tokenjoin/tokenjoin/internal/disk"
+	"github.com/tokenjoin/tokenjoin/internal/guest/machine"
+	"github.com/tokenjoin/tokenjoin/internal/lxcconfig"
+	"github.com/tokenjoin/tokenjoin/internal/paste"
+	"github.com/tokenjoin/tokenjoin/internal/pinned"
+)
+
+// folder is a client's configuration folder.
+type folder struct {
+	fs     *disk.FS
+	dir    string
+	owner  *disk.Owner
+	remote string
+}
+
+// folder finds the output folder. usual is where an earlier run put it, which outlasts a change of $HOME.
+func (s *session) folder(usual string) (*folder, error) {
+	f := &folder{fs: s.FS, dir: cmp.Or(s.Spec.Out, usual), remote: s.options.Remote}
+	if f.remote == "" {
+		f.remote = s.Spec.Name
+		if f.remote == config.DefaultJoin {
+			f.remote = "host"
+		} else if isBuiltIn(f.remote) {
+			f.remote += "-host"
+		}
+	}
+	var account machine.Account
+	var err error
+	if s.Spec.Owner != "" {
+		if account, err = machine.LookupAccount(s.Spec.Owner); err != nil {
+			return nil, err
+		}
+		f.owner = &account.Owner
+	}
+	if f.dir == "" {
+		f.dir, err = lxcconfig.Dir(s.Getenv, account.Home, f.owner != nil && f.owner.UID != os.Geteuid())
+	}
+	return f, err
+}
+
+func (f *folder) path(name string) string { return filepath.Join(f.dir, name) }
+
+func (f *folder) serverCertFile() string { return filepath.Join("servercerts", f.remote+".crt") }
+
+func (f *folder) read(name string) (string, error) {
+	data, err := f.fs.ReadIfPresent(f.path(name), config.MaxSize)
+	return string(data), err
+}
+
+// keyPair returns what the folder holds of a pair, which may be all, half or none.
+func (f *folder) keyPair() (pair keyPair, err error) {
+	if pair.Cert, err = f.read(lxcconfig.CertFile); err == nil {
+		pair.Key, err = f.read(lxcconfig.KeyFile)
+	}
+	return pair, err
+}
+
+// serverFingerprint is that of the certificate stored for the remote, or "" if there is none.
+func (f *folder) serverFingerprint() (string, error) {
+	text, err := f.read(f.serverCertFile())
+	if err != nil {
+		return "", err
+	}
+	cert, err := lxdapi.ParseCertificate(paste.Text([]byte(text)))
+	if err != nil {
+		return "", nil //nolint:nilerr // lxc could not use it either, so it is ours to replace.
+	}
+	return pinned.Fingerprint(cert), nil
+}
+
+// files returns the folder's content for a membership. config.yml comes last, as it is what makes lxc use the rest.
+func (f *folder) files(m *membership, project string) ([]disk.File, error) {
+	remotes, err := f.remotes()
+	if err != nil {
+		return nil, err
+	}
+	settings, err := remotes.With(f.remote, m.Addresses[0], project, m.Incus)
+	if err != nil {
+		return nil, err
+	}
+	file := func(name, data string, mode uint32) disk.File {
+		return disk.File{Path: f.path(name), Data: []byte(data), Mode: mode, Owner: f.owner, DirMode: 0o750}
+	}
+	return []disk.File{
+		file(lxcconfig.KeyFile, m.Key, 0o600),
+		file(lxcconfig.CertFile, m.Cert, 0o644),
+		file(f.serverCertFile(), m.ServerCert, 0o644),
+		file(lxcconfig.ConfigFile, settings, remotes.mode),
+	}, nil
+}
+
+// remotes is the folder's config.yml, and the mode that it keeps when it is written.
+type remotes struct {
+	*lxcconfig.Remotes
+	mode uint32
+}
+
+func (f *folder) remotes() (*remotes, error) {
+	text, err := f.read(lxcconfig.ConfigFile)
+	if err != nil {
+		return nil, err
+	}
+	r := &remotes{mode: 0o644}
+	if info, err := f.fs.Stat(f.path(lxcconfig.ConfigFile)); err == nil {
+		r.mode = info.Mode & 0o777
+	}
+	r.Remotes, err = lxcconfig.Parse(f.path(lxcconfig.ConfigFile), text)
+	return r, err
+}
