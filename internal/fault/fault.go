@@ -3,7 +3,6 @@ package fault
 
 import (
 	"errors"
-	"fmt"
 	"time"
 )
 
@@ -31,17 +30,19 @@ type Error struct {
 	// RetryAfter is how long the server asked to be left alone.
 	RetryAfter time.Duration
 
-	err error
+	err  error
+	hint *message
 }
 
-// New formats an error as [fmt.Errorf] does.
+// New formats an error as fmt.Errorf does. A flag or a variable is best given as a setting.Name: see [Wording].
 func New(class Class, format string, args ...any) *Error {
-	return &Error{Class: class, Temporary: class == Unreachable, err: fmt.Errorf(format, args...)}
+	return &Error{Class: class, Temporary: class == Unreachable, err: newMessage(format, args...)}
 }
 
 // Next sets the hint.
 func (e *Error) Next(format string, args ...any) *Error {
-	e.Hint = fmt.Sprintf(format, args...)
+	e.hint = newMessage(format, args...)
+	e.Hint = e.hint.Error()
 	return e
 }
 

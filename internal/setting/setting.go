@@ -1,0 +1,47 @@
+// Package setting names the things that an operator sets, for the messages that point at one.
+//
+// A message takes a [Name] as an argument instead of spelling out a flag. The command line then shows the flag or
+// the environment variable, and the Terraform provider shows its attribute: see fault.Wording.
+package setting
+
+// Name is a setting, spelled as the command line's flag or as an environment variable.
+type Name string
+
+// The settings of a mint.
+const (
+	Address       Name = "--address"
+	AutoConfig    Name = "--auto-config"
+	AutoEncrypt   Name = "--auto-encrypt"
+	CAFile        Name = "--ca-file"
+	Datacenter    Name = "--datacenter"
+	GossipKeyFile Name = "--gossip-key-file"
+	ClientName    Name = "--name"
+	Node          Name = "--node"
+	Projects      Name = "--projects"
+	Replace       Name = "--replace"
+	Restricted    Name = "--restricted"
+	RetryJoin     Name = "--join"
+	SigningKey    Name = "--signing-key"
+	TTL           Name = "--ttl"
+)
+
+// The settings of a delivery.
+const (
+	CloudConfig Name = "--cloud-config"
+	File        Name = "--file"
+	Instance    Name = "--instance"
+	JoinName    Name = "--join-name"
+	Key         Name = "--key"
+	Project     Name = "--project"
+	Remote      Name = "--remote"
+	Timeout     Name = "--timeout"
+)
+
+// The settings of a bootstrap.
+const (
+	AgeFile      Name = "--age-file"
+	AgeIdentity  Name = "--age-identity"
+	AgeRecipient Name = "--age-recipient"
+	SecretFile   Name = "--secret-file"
+	VaultPath    Name = "--vault-path"
+)
