@@ -32,6 +32,11 @@ linters:
       require-specific: true
   exclusions:
     presets: [std-error-handling]
+    rules:
+      # These are tests' helpers, exported only so that several packages of tests can share them.
+      - path: ^test/e2e/[^/]+\.go$
+        linters: [revive]
+        text: "^exported:"
 
 formatters:
   enable: [gofmt, goimports]

@@ -24,7 +24,7 @@ install-provider: provider
 	install -D '$(PROVIDER)' \
 		'$(PLUGINS)'/terraform.local/tokenjoin/tokenjoin/$(PROVIDER_VERSION)/$$(go env GOOS)_$$(go env GOARCH)/terraform-provider-tokenjoin_v$(PROVIDER_VERSION)
 
-# Narrow it with TEST, as in: make test TEST='-run Contract/incus ./test/e2e'
+# Narrow it with TEST, as in: make test TEST='-run Contract/incus ./test/e2e/lxd'
 TEST ?= ./...
 # A test often waits for its servers, so one more runs at a time than there are cores.
 test: build test-setup
@@ -69,7 +69,7 @@ soak:
 
 soak-servers: build
 	scripts/setup-lab.sh
-	$(LAB) go test -count=1 -v -timeout 2h ./test/e2e -run '^TestFaults$$' -faults.kills 1000 -faults.every-step
+	$(LAB) go test -tags lab -count=1 -v -timeout 2h ./test/e2e/faults -run '^TestFaults$$' -faults.kills 1000 -faults.every-step
 
 soak-power: vm-setup
 	$(VMTEST) -v ./test/vm/power -soak -dist $(CURDIR)/bin/vm

@@ -18,8 +18,17 @@ import (
 	"github.com/tokenjoin/tokenjoin/test/lab"
 )
 
-// Root is the top of the source, as seen from a package under test/.
-const Root = "../.."
+// Root is the top of the source, as seen from the package under test.
+var Root = func() string {
+	root := ".."
+	for range 8 {
+		if _, err := os.Stat(filepath.Join(root, "go.mod")); err == nil {
+			break
+		}
+		root = filepath.Join(root, "..")
+	}
+	return root
+}()
 
 // Page is one Markdown file.
 type Page struct {

@@ -1,3 +1,5 @@
+//go:build lab
+
 // Package tofu_test runs the provider under the real OpenTofu, against real servers in the lab.
 package tofu_test
 

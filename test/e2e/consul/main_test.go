@@ -1,0 +1,12 @@
+//go:build lab
+
+// Package consul_test joins Consul.
+package consul_test
+
+import (
+	"testing"
+
+	"github.com/tokenjoin/tokenjoin/test/lab"
+)
+
+func TestMain(m *testing.M) { lab.Main(m) }
