@@ -7,8 +7,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/operator/consul"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
-	"github.com/tokenjoin/tokenjoin/internal/target/consul"
 	"github.com/tokenjoin/tokenjoin/internal/ticket"
 )
 

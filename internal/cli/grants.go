@@ -5,9 +5,9 @@ import (
 	"strings"
 
 	"github.com/tokenjoin/tokenjoin/internal/operator"
-	"github.com/tokenjoin/tokenjoin/internal/target/consul"
-	"github.com/tokenjoin/tokenjoin/internal/target/nomad"
-	"github.com/tokenjoin/tokenjoin/internal/target/vault"
+	"github.com/tokenjoin/tokenjoin/internal/operator/consul"
+	"github.com/tokenjoin/tokenjoin/internal/operator/nomad"
+	"github.com/tokenjoin/tokenjoin/internal/operator/vault"
 )
 
 // No ticket grants everything: mint refuses Vault's root policy, and makes no management token.

@@ -12,9 +12,9 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/operator"
 	"github.com/tokenjoin/tokenjoin/internal/operator/lxd"
+	"github.com/tokenjoin/tokenjoin/internal/operator/nomad"
+	"github.com/tokenjoin/tokenjoin/internal/operator/vault"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
-	"github.com/tokenjoin/tokenjoin/internal/target/nomad"
-	"github.com/tokenjoin/tokenjoin/internal/target/vault"
 	"github.com/tokenjoin/tokenjoin/internal/ticket"
 )
 

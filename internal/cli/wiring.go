@@ -12,12 +12,15 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/guest/sources/file"
 	lxdsource "github.com/tokenjoin/tokenjoin/internal/guest/sources/lxd"
 	"github.com/tokenjoin/tokenjoin/internal/guest/sources/metadata"
+	"github.com/tokenjoin/tokenjoin/internal/guest/targets/consul"
 	"github.com/tokenjoin/tokenjoin/internal/guest/targets/lxd"
+	"github.com/tokenjoin/tokenjoin/internal/guest/targets/nomad"
+	"github.com/tokenjoin/tokenjoin/internal/guest/targets/vault"
 	"github.com/tokenjoin/tokenjoin/internal/join"
+	consulop "github.com/tokenjoin/tokenjoin/internal/operator/consul"
+	nomadop "github.com/tokenjoin/tokenjoin/internal/operator/nomad"
+	vaultop "github.com/tokenjoin/tokenjoin/internal/operator/vault"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
-	"github.com/tokenjoin/tokenjoin/internal/target/consul"
-	"github.com/tokenjoin/tokenjoin/internal/target/nomad"
-	"github.com/tokenjoin/tokenjoin/internal/target/vault"
 )
 
 // engine is the table of every source and target.
@@ -51,9 +54,9 @@ func (a *app) engine(f *guestFlags) *join.Engine {
 func (a *app) ticketKinds() []ticketKind {
 	return []ticketKind{
 		{"consul", []string{"CONSUL_HTTP_ADDR", "CONSUL_HTTP_TOKEN", "CONSUL_HTTP_TOKEN_FILE"}, func() (ticketServer, error) {
-			return consul.NewOperator(os.Getenv, pinned.System(), a.log)
+			return consulop.NewOperator(os.Getenv, pinned.System(), a.log)
 		}},
-		{"vault", []string{"VAULT_ADDR"}, func() (ticketServer, error) { return vault.NewOperator(os.Getenv, pinned.System(), a.log) }},
-		{"nomad", []string{"NOMAD_ADDR", "NOMAD_TOKEN"}, func() (ticketServer, error) { return nomad.NewOperator(os.Getenv, pinned.System(), a.log) }},
+		{"vault", []string{"VAULT_ADDR"}, func() (ticketServer, error) { return vaultop.NewOperator(os.Getenv, pinned.System(), a.log) }},
+		{"nomad", []string{"NOMAD_ADDR", "NOMAD_TOKEN"}, func() (ticketServer, error) { return nomadop.NewOperator(os.Getenv, pinned.System(), a.log) }},
 	}
 }

@@ -178,7 +178,10 @@ func (c *Client) Seen() Seen {
 func (c *Client) Hangup() { c.transport.CloseIdleConnections() }
 
 // RoundTrip implements [http.RoundTripper]. A reply that says "not now" comes back as a temporary error.
-func (c *Client) RoundTrip(req *http.Request) (*http.Response, error) {
+func (c *Client) RoundTrip(req *http.Request) (*http.Response, error) { return c.Send(req, c.MaxReply) }
+
+// Send is [Client.RoundTrip] with a limit of its own on the reply's size.
+func (c *Client) Send(req *http.Request, maxReply int) (*http.Response, error) {
 	req = req.Clone(req.Context())
 	req.URL.Scheme, req.URL.Host, req.Host = "https", c.Address, ""
 	if host, plain := strings.CutPrefix(c.Address, plainPrefix); plain {
@@ -208,7 +211,7 @@ func (c *Client) RoundTrip(req *http.Request) (*http.Response, error) {
 		busy.RetryAfter = retryAfter(resp.Header.Get("Retry-After"), now)
 		err = busy
 	default:
-		resp.Body = &limited{resp.Body, c.MaxReply}
+		resp.Body = &limited{resp.Body, maxReply}
 		return resp, nil
 	}
 	_ = resp.Body.Close()

@@ -1,63 +1,21 @@
 package ticket
 
 import (
-	"cmp"
-	"encoding/base64"
-	"encoding/json"
 	"errors"
-	"strings"
-	"time"
 
-	"github.com/tokenjoin/tokenjoin/internal/disk"
-	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/join"
-	"github.com/tokenjoin/tokenjoin/internal/paste"
-	"github.com/tokenjoin/tokenjoin/internal/secret"
+	"github.com/go-jose/go-jose/v4"
+	"github.com/go-jose/go-jose/v4/jwt"
 )
 
-// ErrJWT means that text begins as a JWT and is not one.
-var ErrJWT = errors.New("the JWT is truncated or damaged")
-
-// ParseJWT recognises a bare JWT. Its claims are read only to be shown: the server is what verifies them.
-func ParseJWT(text secret.Value) (*join.Token, error) {
-	parts := strings.Split(text.Reveal(), ".")
-	if !strings.HasPrefix(parts[0], "ey") || len(parts) < 3 {
-		return nil, join.ErrOtherKind
+// DecodeJWT reads a JWT's claims, and returns the id of the key that signed it. It verifies nothing, and so takes
+// any algorithm: judging a JWT is for the server.
+func DecodeJWT(text string, claims any) (keyID string, err error) {
+	token, err := jwt.ParseSigned(text, []jose.SignatureAlgorithm{jose.RS256})
+	if other, ok := errors.AsType[*jose.ErrUnexpectedSignatureAlgorithm](err); ok {
+		token, err = jwt.ParseSigned(text, []jose.SignatureAlgorithm{other.Got})
 	}
-	var claims struct {
-		Issuer  string  `json:"iss"`
-		Subject string  `json:"sub"`
-		Expiry  float64 `json:"exp"`
+	if err != nil {
+		return "", err
 	}
-	payload, err := base64.RawURLEncoding.DecodeString(parts[1])
-	if err != nil || len(parts) > 3 || parts[2] == "" || json.Unmarshal(payload, &claims) != nil {
-		return nil, fault.New(fault.Usage, "%w", ErrJWT).Next("copy the whole token again, with nothing else")
-	}
-	token := &join.Token{
-		Kind: join.Bare, Text: text, Addresses: []string{},
-		Details: map[string]string{"type": "jwt", "issuer": claims.Issuer, "subject": claims.Subject},
-	}
-	if claims.Expiry > 0 && claims.Expiry < 250e9 {
-		token.Expires = time.Unix(int64(claims.Expiry), 0).UTC()
-	}
-	return token, nil
-}
-
-// ReadJWT returns the JWT for a login: the join's token if it has one, or else the platform's file.
-func ReadJWT(fs *disk.FS, token *join.Token, path string) (secret.Value, error) {
-	if token != nil {
-		return token.Text, nil
-	}
-	var data []byte
-	if path != "" {
-		var err error
-		if data, err = fs.ReadIfPresent(path, join.MaxToken); err != nil {
-			return secret.Value{}, err
-		}
-	}
-	jwt := secret.New(paste.Token(string(data)))
-	if jwt.Empty() {
-		return jwt, fault.New(fault.NoToken, "no JWT found in %s", cmp.Or(path, "any source")).Next("check that the platform has written it")
-	}
-	return jwt, nil
+	return token.Headers[0].KeyID, token.UnsafeClaimsWithoutVerification(claims)
 }

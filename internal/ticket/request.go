@@ -5,9 +5,9 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
-	"github.com/tokenjoin/tokenjoin/internal/rest"
 )
 
 // Request is what every mint is told.
@@ -33,7 +33,7 @@ func (r Request) Validate() error {
 // Ticket starts a ticket that carries whole CAs. own and cas are how the operator reaches the server.
 func (r Request) Ticket(kind, defaultPort, own string, cas []*x509.Certificate, log *slog.Logger) (t *Ticket, err error) {
 	if r.CAFile != "" {
-		if cas, err = rest.ReadAuthorities(r.CAFile); err != nil {
+		if cas, err = hashi.ReadAuthorities(r.CAFile); err != nil {
 			return nil, err
 		}
 	}

@@ -14,15 +14,17 @@ import (
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/join"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
 
 // Prefix opens every ticket.
 const Prefix = "tj1."
 
-// ErrDamaged means that a ticket is not as it was minted.
-var ErrDamaged = errors.New("ticket is truncated or damaged")
+// Why text is not a ticket.
+var (
+	ErrOtherKind = errors.New("not a ticket of this kind")
+	ErrDamaged   = errors.New("ticket is truncated or damaged")
+)
 
 // Ticket is a secret, and all that is needed to spend it.
 type Ticket struct {
@@ -98,11 +100,11 @@ func checksum(kind string, fields []byte) uint32 {
 	return crc32.Update(crc32.ChecksumIEEE([]byte(kind)), crc32.IEEETable, fields)
 }
 
-// Parse reads a ticket of the given kind, and gives [join.ErrOtherKind] for any other text.
+// Parse reads a ticket of the given kind, and gives [ErrOtherKind] for any other text.
 func Parse(kind string, text secret.Value) (*Ticket, error) {
 	encoded, ok := strings.CutPrefix(text.Reveal(), Prefix+kind+".")
 	if !ok {
-		return nil, join.ErrOtherKind
+		return nil, ErrOtherKind
 	}
 	t := &Ticket{Kind: kind}
 	body, err := base64.RawURLEncoding.DecodeString(strings.TrimRight(encoded, "="))

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/join"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 	"github.com/tokenjoin/tokenjoin/internal/ticket"
 )
@@ -52,7 +51,7 @@ func TestDamageIsRefusedAndNotQuoted(t *testing.T) {
 }
 
 func TestKindCannotBeSwapped(t *testing.T) {
-	if _, err := ticket.Parse("vault", secret.New(released)); !errors.Is(err, join.ErrOtherKind) {
+	if _, err := ticket.Parse("vault", secret.New(released)); !errors.Is(err, ticket.ErrOtherKind) {
 		t.Errorf("as another kind: %v", err)
 	}
 	if _, err := ticket.Parse("vault", secret.New(strings.Replace(released, "consul", "vault", 1))); !errors.Is(err, ticket.ErrDamaged) {
@@ -69,11 +68,7 @@ func TestUnreadableCAProvesNothing(t *testing.T) {
 
 func FuzzParse(f *testing.F) {
 	f.Add(released)
-	f.Add("eyJhIjoxfQ.eyJleHAiOjFlMzAwfQ.c2ln")
 	f.Fuzz(func(t *testing.T, text string) {
-		if token, err := ticket.ParseJWT(secret.New(text)); err == nil && token.Expires.Year() > 9999 {
-			t.Errorf("expires %v, which JSON cannot hold", token.Expires)
-		}
 		parsed, err := ticket.Parse("consul", secret.New(text))
 		if err != nil {
 			return

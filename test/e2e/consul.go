@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/secret"
-	"github.com/tokenjoin/tokenjoin/internal/target/consul"
 	ticketformat "github.com/tokenjoin/tokenjoin/internal/ticket"
+	"github.com/tokenjoin/tokenjoin/internal/ticket/store/consulkv"
 	"github.com/tokenjoin/tokenjoin/test/lab"
 )
 
@@ -70,7 +70,7 @@ func (c ConsulCluster) ReadTicket(t *testing.T, node, line string) ConsulTicket 
 	if len(records) != 1 {
 		t.Fatalf("want one record for %s, got %v", node, records)
 	}
-	return ConsulTicket{c, node, line, *parsed, consul.TicketSecret(parsed).Reveal(), filepath.Base(records[0])}
+	return ConsulTicket{c, node, line, *parsed, consulkv.TicketSecret(parsed).Reveal(), filepath.Base(records[0])}
 }
 
 func ParseConsulTicket(t *testing.T, line string) *ticketformat.Ticket {

@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/secret"
-	"github.com/tokenjoin/tokenjoin/internal/target/consul"
 	"github.com/tokenjoin/tokenjoin/internal/ticket"
+	"github.com/tokenjoin/tokenjoin/internal/ticket/store/consulkv"
 	"github.com/tokenjoin/tokenjoin/test/lab"
 )
 
@@ -108,7 +108,7 @@ func TestOneApplyBootstrapsAndMintsForUserData(t *testing.T) {
 	parsed, err := ticket.Parse("consul", secret.New(line))
 	lab.Must(t, err)
 	var readable []struct{ Key string }
-	lab.Must(t, json.Unmarshal([]byte(c.CallAs(t, consul.TicketSecret(parsed).Reveal(), http.MethodGet, "/v1/kv/?recurse", nil).Body), &readable))
+	lab.Must(t, json.Unmarshal([]byte(c.CallAs(t, consulkv.TicketSecret(parsed).Reveal(), http.MethodGet, "/v1/kv/?recurse", nil).Body), &readable))
 	if len(readable) != 1 || filepath.Base(readable[0].Key) != "claim" {
 		t.Errorf("the spent ticket can read %v", readable)
 	}

@@ -21,12 +21,12 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/targets/consul"
 	"github.com/tokenjoin/tokenjoin/internal/guest/targets/lxd"
+	"github.com/tokenjoin/tokenjoin/internal/guest/targets/nomad"
+	"github.com/tokenjoin/tokenjoin/internal/guest/targets/vault"
 	"github.com/tokenjoin/tokenjoin/internal/join"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
-	"github.com/tokenjoin/tokenjoin/internal/target/consul"
-	"github.com/tokenjoin/tokenjoin/internal/target/nomad"
-	"github.com/tokenjoin/tokenjoin/internal/target/vault"
 	"github.com/tokenjoin/tokenjoin/test/scratch"
 )
 

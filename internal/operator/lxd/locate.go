@@ -12,12 +12,12 @@ import (
 	"golang.org/x/sys/unix"
 	"gopkg.in/yaml.v3"
 
+	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
 	lxdapi "github.com/tokenjoin/tokenjoin/internal/api/lxd"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/lxcconfig"
 	"github.com/tokenjoin/tokenjoin/internal/paste"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
-	"github.com/tokenjoin/tokenjoin/internal/rest"
 )
 
 // ErrNoServer means that neither a local socket nor a remote leads to a server.
@@ -79,7 +79,7 @@ func (c *stockClient) open(network pinned.Network, name string) (client *pinned.
 		if err := usable(socket); err != nil {
 			return nil, "", err
 		}
-		client, _, err = rest.Endpoint{URL: "unix://" + socket, DefaultPort: lxdapi.DefaultPort}.Open(network)
+		client, _, err = hashi.Endpoint{URL: "unix://" + socket, DefaultPort: lxdapi.DefaultPort}.Open(network)
 		return client, socket, err
 	case !known || remote.Public:
 		return nil, "", fault.New(fault.Usage, "%s has no remote %q that you are logged in to", filepath.Join(c.dir, lxcconfig.ConfigFile), name).
@@ -115,7 +115,7 @@ func (c *stockClient) overTLS(network pinned.Network, name, url string) (*pinned
 	if err != nil {
 		return nil, fault.New(fault.Local, "%s and %s %w", cert, key, lxcconfig.ErrKeyPair).Next("check that `lxc list %s:` works with no passphrase", name)
 	}
-	endpoint := rest.Endpoint{Variable: "the address of the remote " + name, URL: url, DefaultPort: lxdapi.DefaultPort, ClientCert: cert, ClientKey: key}
+	endpoint := hashi.Endpoint{Variable: "the address of the remote " + name, URL: url, DefaultPort: lxdapi.DefaultPort, ClientCert: cert, ClientKey: key}
 	if ca := filepath.Join(c.dir, "client.ca"); exists(ca) {
 		endpoint.CAFile = ca
 	}

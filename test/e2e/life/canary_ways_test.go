@@ -16,8 +16,8 @@ import (
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/secret"
-	"github.com/tokenjoin/tokenjoin/internal/target/consul"
 	ticketformat "github.com/tokenjoin/tokenjoin/internal/ticket"
+	"github.com/tokenjoin/tokenjoin/internal/ticket/store/consulkv"
 	"github.com/tokenjoin/tokenjoin/test/e2e"
 	"github.com/tokenjoin/tokenjoin/test/lab"
 )
@@ -239,7 +239,7 @@ func insideToken(t *testing.T, token string) []string {
 	case token == "":
 		return nil
 	case parsed != nil && parsed.Kind == "consul":
-		return []string{parsed.Secret.Reveal(), consul.TicketSecret(parsed).Reveal()}
+		return []string{parsed.Secret.Reveal(), consulkv.TicketSecret(parsed).Reveal()}
 	case parsed != nil:
 		return []string{parsed.Secret.Reveal()}
 	case strings.Contains(token, "."):

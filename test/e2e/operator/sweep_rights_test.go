@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/target/consul"
+	"github.com/tokenjoin/tokenjoin/internal/guest/targets/consul"
 	"github.com/tokenjoin/tokenjoin/test/e2e"
 	"github.com/tokenjoin/tokenjoin/test/lab"
 )

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tokenjoin/tokenjoin/internal/target/nomad"
-	"github.com/tokenjoin/tokenjoin/internal/target/vault"
+	"github.com/tokenjoin/tokenjoin/internal/guest/targets/nomad"
+	"github.com/tokenjoin/tokenjoin/internal/guest/targets/vault"
 	"github.com/tokenjoin/tokenjoin/test/e2e"
 	"github.com/tokenjoin/tokenjoin/test/lab"
 )

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tokenjoin/tokenjoin/internal/target/vault"
+	"github.com/tokenjoin/tokenjoin/internal/operator/vault"
 	"github.com/tokenjoin/tokenjoin/test/e2e"
 	"github.com/tokenjoin/tokenjoin/test/lab"
 )

@@ -16,9 +16,9 @@ import (
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/operator"
+	"github.com/tokenjoin/tokenjoin/internal/operator/consul"
+	"github.com/tokenjoin/tokenjoin/internal/operator/vault"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
-	"github.com/tokenjoin/tokenjoin/internal/target/consul"
-	"github.com/tokenjoin/tokenjoin/internal/target/vault"
 	"github.com/tokenjoin/tokenjoin/test/e2e"
 	"github.com/tokenjoin/tokenjoin/test/lab"
 )

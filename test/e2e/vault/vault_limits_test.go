@@ -11,7 +11,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tokenjoin/tokenjoin/internal/target/vault"
+	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
+	"github.com/tokenjoin/tokenjoin/internal/guest/targets/vault"
 	"github.com/tokenjoin/tokenjoin/test/e2e"
 	"github.com/tokenjoin/tokenjoin/test/lab"
 )
@@ -30,7 +31,7 @@ func TestVaultLargeSecret(t *testing.T) {
 		want[fmt.Sprint("key", i)] = strings.Repeat("x", 512<<10)
 	}
 	path, _ := v.NewSecret(t, want)
-	e2e.WantFailure(t, lab.Exec(t, v.Tokenjoin("mint", "vault", "--kv", path)), e2e.ExitRefused, vault.ErrTooLarge.Error())
+	e2e.WantFailure(t, lab.Exec(t, v.Tokenjoin("mint", "vault", "--kv", path)), e2e.ExitRefused, hashi.ErrTooLarge.Error())
 
 	// One that was wrapped with no such check arrives whole.
 	full := strings.Replace(path, "/", "/data/", 1)

@@ -17,12 +17,12 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/guest/sources/file"
 	"github.com/tokenjoin/tokenjoin/internal/operator/bootstrap"
+	"github.com/tokenjoin/tokenjoin/internal/operator/consul"
+	"github.com/tokenjoin/tokenjoin/internal/operator/nomad"
+	"github.com/tokenjoin/tokenjoin/internal/operator/vault"
 	"github.com/tokenjoin/tokenjoin/internal/paste"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
-	"github.com/tokenjoin/tokenjoin/internal/target/consul"
-	"github.com/tokenjoin/tokenjoin/internal/target/nomad"
-	"github.com/tokenjoin/tokenjoin/internal/target/vault"
 )
 
 // Host is the machine that a bootstrap runs on.

@@ -1,0 +1,126 @@
+package hashi
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+)
+
+// Consul describes Consul's API.
+var Consul = &Server{
+	Kind: "consul", DefaultPort: "8501",
+	tokenHeader: "X-Consul-Token", realmParameter: "dc",
+	probe: leaderProbe("/v1/status/leader"),
+	errorTexts: []errorText{
+		{status: http.StatusForbidden, means: ErrDenied},
+		{status: http.StatusNotFound, means: ErrNotFound},
+		{status: http.StatusConflict, unless: "Permission denied", means: ErrConflict},
+		{phrase: "Permission denied", means: ErrDenied},
+		{phrase: "ACL not found", means: ErrUnknownToken},
+		{phrase: "token does not exist", means: ErrUnknownToken},
+		{phrase: "No cluster leader", means: ErrNoLeader},
+		{phrase: "ACL support disabled", means: ErrNoACLs},
+		{phrase: "No path to datacenter", means: ErrDatacenter},
+		{phrase: "legacy mode", retry: later},
+		{phrase: "must be bootstrapped", means: ErrNotBootstrapped, retry: later},
+		{phrase: "bootstrap no longer allowed", means: ErrBootstrapped},
+		{phrase: "reset index", means: ErrBootstrapped},
+		{phrase: "already in use", means: ErrExists},
+		{phrase: "already exists", means: ErrExists},
+		{phrase: "ExpirationTime cannot be", means: ErrTTL},
+		// Consul answers 500 to many requests that it will never accept. With "fetching keys", though, it is the
+		// JWT's issuer that is down.
+		{phrase: "invalid", unless: "fetching keys", retry: never},
+		{phrase: "expiration", unless: "fetching keys", retry: never},
+		{phrase: "already", unless: "fetching keys", retry: never},
+		{phrase: "JWT", unless: "fetching keys", retry: never},
+		{phrase: "claim", unless: "fetching keys", retry: never},
+		{phrase: "signature", unless: "fetching keys", retry: never},
+		{phrase: "error parsing token", unless: "fetching keys", retry: never},
+	},
+}
+
+// ConsulServerName is the name in the certificates of a datacenter's servers. An empty domain is the default.
+func ConsulServerName(datacenter, domain string) string {
+	return "server." + datacenter + "." + cmp.Or(domain, "consul")
+}
+
+// ConsulToken is the part of an ACL token that is read or written.
+type ConsulToken struct {
+	AccessorID     string         `json:",omitempty"`
+	SecretID       string         `json:",omitempty"`
+	Description    string         `json:",omitempty"`
+	Policies       []PolicyLink   `json:",omitempty"`
+	NodeIdentities []NodeIdentity `json:",omitempty"`
+	ExpirationTTL  string         `json:",omitempty"`
+	ExpirationTime time.Time      `json:",omitzero"`
+	CreateTime     time.Time      `json:",omitzero"`
+	AuthMethod     string         `json:",omitempty"`
+}
+
+// PolicyLink names a policy of a [ConsulToken].
+type PolicyLink struct {
+	ID   string `json:",omitempty"`
+	Name string `json:",omitempty"`
+}
+
+// NodeIdentity gives a [ConsulToken] the rights of one agent.
+type NodeIdentity struct{ NodeName, Datacenter string }
+
+// ConsulSelf reads the client's own token. It is also the request that says so when ACLs are off.
+func (c Client) ConsulSelf(ctx context.Context) (token ConsulToken, err error) {
+	err = c.Do(ctx, http.MethodGet, "/v1/acl/token/self?consistent", nil, &token)
+	return token, err
+}
+
+// Recheck makes Consul's [ErrUnknownToken] temporary if a consistent read does find the client's token. A server
+// that has just started or been elected checks tokens against a log that it has not finished applying.
+func (c Client) Recheck(ctx context.Context, err error) error {
+	if !errors.Is(err, ErrUnknownToken) {
+		return err
+	}
+	if _, again := c.ConsulSelf(ctx); again != nil {
+		return again
+	}
+	return c.CatchingUp()
+}
+
+// CatchingUp is the temporary error for a server that has refused a token which the leader knows.
+func (c Client) CatchingUp() error {
+	return fault.New(fault.Unreachable, "%s is still catching up with the cluster", c.Conn.Address).Next("run again")
+}
+
+// KV is an entry of Consul's key-value store, or with Verb one step of a transaction.
+type KV struct {
+	Verb        string `json:",omitempty"`
+	Key         string
+	Value       []byte `json:",omitempty"`
+	Index       uint64 `json:",omitempty"`
+	CreateIndex uint64 `json:",omitempty"`
+	ModifyIndex uint64 `json:",omitempty"`
+}
+
+// Txn runs steps atomically in Consul, and returns the entries that they read, by key. It gives a bare
+// [ErrConflict] if a step's condition did not hold.
+func (c Client) Txn(ctx context.Context, steps ...KV) (map[string]KV, error) {
+	type op struct{ KV KV }
+	ops := make([]op, len(steps))
+	for i, step := range steps {
+		ops[i].KV = step
+	}
+	var out struct{ Results []op }
+	// A transaction that only reads is served by the leader without a check that it still leads, unless told.
+	err := c.Recheck(ctx, c.Do(ctx, http.MethodPut, "/v1/txn?consistent", ops, &out))
+	if errors.Is(err, ErrConflict) {
+		return nil, ErrConflict
+	}
+	entries := map[string]KV{}
+	for _, result := range out.Results {
+		entries[result.KV.Key] = result.KV
+	}
+	return entries, err
+}

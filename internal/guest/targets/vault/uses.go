@@ -1,0 +1,63 @@
+package vault
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"net/http"
+	"slices"
+
+	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/secret"
+)
+
+// ErrUses means that the reads of a join would leave its token dead.
+var ErrUses = errors.New("vault.read would use up the token")
+
+// paths lists what the join reads, each path once.
+func (s *session) paths() []string {
+	return slices.Compact(slices.Sorted(maps.Values(s.options.Read)))
+}
+
+// checkUses fails unless a token has a use left after so many reads. Zero uses is no known limit.
+func checkUses(uses, reads int, fresh string) error {
+	if uses == 0 || uses > reads {
+		return nil
+	}
+	return fault.New(fault.Usage, "%w: its uses left are %d, and the reads take %d", ErrUses, uses, reads).
+		Next("remove vault.read and run again; or raise token_num_uses on the role, and %s", fresh)
+}
+
+// try asks whether Vault takes a token, at no cost to the token.
+func (s *session) try(ctx context.Context, m *membership, token secret.Value) error {
+	_, err := s.api(m, token).Call(ctx, http.MethodGet, hashi.MountsPath, nil)
+	if errors.Is(err, hashi.ErrDenied) {
+		// A proxy may close the path to everyone, which says nothing of the token.
+		if _, closed := s.api(m, secret.Value{}).Call(ctx, http.MethodGet, hashi.MountsPath, nil); closed == nil {
+			return s.rejected(m, err)
+		}
+	}
+	if fault.IsTemporary(err) {
+		return err
+	}
+	return nil
+}
+
+// replacement is the step that gets a joined machine a new token.
+func (s *session) replacement(m *membership) string {
+	if s.canLogIn(m) {
+		return "log in again with `tokenjoin renew --force`"
+	}
+	return freshToken
+}
+
+// rejected is for a token that Vault no longer takes.
+func (s *session) rejected(m *membership, cause error) error {
+	next := s.replacement(m)
+	if errors.Is(cause, hashi.ErrUnknownToken) {
+		return fault.New(fault.Refused, "%w, or is used up", ErrRevoked).Next("%s", next)
+	}
+	return fault.New(fault.Refused, "%w, is used up, or is bound to other addresses: %w", ErrRevoked, cause).
+		Next("if the role's token_bound_cidrs leave this machine out, correct them; then %s", next)
+}

@@ -1,0 +1,93 @@
+package consul
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/operator/bootstrap"
+	"github.com/tokenjoin/tokenjoin/internal/secret"
+)
+
+// management is the id of the built-in policy that allows everything. Its name can be changed.
+const management = "00000000-0000-0000-0000-000000000001"
+
+// replacesPrefix starts the description of a token that Issue made.
+const replacesPrefix = "tokenjoin bootstrap token, in place of "
+
+// as returns the same connection with another token.
+func (o *Operator) as(token secret.Value) *Operator {
+	other := *o
+	other.api.Token = token
+	return &other
+}
+
+// Ready implements [bootstrap.Server].
+func (o *Operator) Ready(ctx context.Context) error {
+	return o.patiently(ctx, func() error { return o.api.Ready(ctx) })
+}
+
+// Accessor implements [bootstrap.Server].
+func (o *Operator) Accessor(ctx context.Context, token secret.Value) (accessor string, err error) {
+	type link struct{ ID string }
+	var self struct {
+		AccessorID string
+		Policies   []link
+	}
+	err = o.patiently(ctx, func() error {
+		err := o.as(token).api.Do(ctx, http.MethodGet, "/v1/acl/token/self?consistent", nil, &self)
+		if errors.Is(err, hashi.ErrUnknownToken) || errors.Is(err, hashi.ErrNotBootstrapped) {
+			return nil
+		}
+		return err
+	})
+	if err != nil || !slices.Contains(self.Policies, link{management}) {
+		return "", err
+	}
+	return self.AccessorID, nil
+}
+
+// Bootstrap implements [bootstrap.Server].
+func (o *Operator) Bootstrap(ctx context.Context, want secret.Value) (secret.Value, error) {
+	var token struct{ SecretID secret.Value }
+	err := o.as(secret.Value{}).api.Do(ctx, http.MethodPut, "/v1/acl/bootstrap", object{"BootstrapSecret": want.Reveal()}, &token)
+	// The loser of a race, and a reset file with another number, each get a complaint about the index.
+	if errors.Is(err, hashi.ErrBootstrapped) {
+		err = fault.New(fault.Refused, "%w: %w", bootstrap.ErrDone, err)
+	}
+	return token.SecretID, err
+}
+
+// Reset implements [bootstrap.Server].
+func (*Operator) Reset(done error) string {
+	return fmt.Sprintf("on the leader, run `echo %s >DATA_DIR/acl-bootstrap-reset`, then run this again; the old token stays valid until you delete it",
+		bootstrap.ResetIndex(done))
+}
+
+// Issue implements [bootstrap.Exchanger].
+func (o *Operator) Issue(ctx context.Context, by secret.Value, accessor string, want secret.Value) error {
+	err := o.as(by).create(ctx, "/v1/acl/token", object{
+		"SecretID": want.Reveal(), "Description": replacesPrefix + accessor, "Policies": []object{{"ID": management}},
+	})
+	return gone(err) // another machine has finished the exchange
+}
+
+// Replaced implements [bootstrap.Exchanger].
+func (o *Operator) Replaced(ctx context.Context, token secret.Value) (string, error) {
+	var self hashi.ConsulToken
+	err := o.as(token).do(ctx, http.MethodGet, "/v1/acl/token/self?consistent", nil, &self)
+	if accessor, ok := strings.CutPrefix(self.Description, replacesPrefix); ok && secret.New(accessor).IsUUID() {
+		return accessor, nil
+	}
+	return "", err
+}
+
+// Revoke implements [bootstrap.Exchanger]. For a ticket, see [Operator.RevokeTicket].
+func (o *Operator) Revoke(ctx context.Context, by secret.Value, accessor string) error {
+	return o.as(by).deleteToken(ctx, accessor)
+}

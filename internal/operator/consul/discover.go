@@ -1,0 +1,231 @@
+package consul
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"net"
+	"net/http"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/pinned"
+	"github.com/tokenjoin/tokenjoin/internal/ticket"
+	"github.com/tokenjoin/tokenjoin/internal/ticket/store/consulkv"
+)
+
+// MintRequest is a ticket to be made. What it leaves out is learnt from the operator's agent.
+type MintRequest struct {
+	ticket.Request
+	Node, Datacenter string
+	// Join are the servers' gossip addresses, or for auto_config their RPC addresses.
+	Join          []string
+	GossipKeyFile string
+	AutoEncrypt   *bool
+}
+
+func (r MintRequest) validate() error {
+	if r.Node == "" || len(r.Node) > 256 || strings.Trim(r.Node, "-_") != r.Node || strings.ContainsFunc(r.Node, func(c rune) bool {
+		return (c < 'a' || c > 'z') && (c < '0' || c > '9') && c != '-' && c != '_'
+	}) {
+		return fault.New(fault.Usage, "--node must be a name that Consul takes for a node identity").
+			Next("use lower-case letters and digits, with '-' or '_' between them")
+	}
+	return r.Validate()
+}
+
+// agent is what /v1/agent/self says. DebugConfig is not a stable API, so nothing depends on a key being there.
+type agent struct {
+	Config      struct{ Datacenter string }
+	DebugConfig struct {
+		DNSDomain                            string
+		HTTPSPort                            int
+		AutoEncryptAllowTLS, AutoEncryptTLS  bool
+		AutoConfig                           struct{ Enabled bool }
+		VerifyOutgoing, VerifyServerHostname *bool
+		TLS                                  struct {
+			InternalRPC struct{ VerifyOutgoing, VerifyServerHostname *bool }
+		}
+	}
+	Stats struct {
+		LAN struct{ Encrypted string } `json:"serf_lan"`
+	}
+}
+
+type member struct {
+	Addr   string
+	Port   int
+	Status int
+	Tags   struct{ Role, Port string }
+}
+
+// cluster is what a new agent has to be told.
+type cluster struct {
+	consulkv.Grant
+	ticket ticket.Ticket
+	// encrypted is set when the gossip needs a key.
+	encrypted bool
+}
+
+// discover completes a request from the operator's agent. With offline, it asks nothing.
+func (o *Operator) discover(ctx context.Context, req MintRequest, mode string, offline bool) (*cluster, error) {
+	var self agent
+	var members []member
+	if !offline {
+		if err := o.ask(ctx, "/v1/agent/self", &self); err != nil {
+			if hashi.Status(err) != http.StatusForbidden || errors.Is(err, hashi.ErrUnknownToken) {
+				return nil, err
+			} else if req.Datacenter == "" || len(req.Join) == 0 {
+				return nil, fault.Of(err).Next(`give the token read on agent_prefix "" and node_prefix "", or pass --datacenter, --join and --address`)
+			}
+		} else if err := o.ask(ctx, "/v1/agent/members", &members); err != nil {
+			return nil, err
+		}
+	}
+	debug := self.DebugConfig
+	c := &cluster{encrypted: self.Stats.LAN.Encrypted == "true", Grant: consulkv.Grant{
+		Node: req.Node, Datacenter: strings.ToLower(cmp.Or(req.Datacenter, self.Config.Datacenter)), Join: req.Join,
+		AutoEncrypt:   mode == modeTicket && *cmp.Or(req.AutoEncrypt, new(debug.AutoEncryptAllowTLS || debug.AutoEncryptTLS || debug.AutoConfig.Enabled)),
+		AnyServerName: !*cmp.Or(debug.VerifyServerHostname, debug.TLS.InternalRPC.VerifyServerHostname, new(true)),
+		PlainRPC:      !*cmp.Or(debug.VerifyOutgoing, debug.TLS.InternalRPC.VerifyOutgoing, new(true)),
+	}}
+	c.PlainRPC = c.PlainRPC && c.AnyServerName && !c.AutoEncrypt // either of those turns TLS on by itself
+	if own := self.Config.Datacenter; own != "" && own != c.Datacenter {
+		return nil, fault.New(fault.Usage, "%w: --datacenter is %q, and %s is in %q", hashi.ErrDatacenter, c.Datacenter, o.api.Conn.Address, own).
+			Next("point CONSUL_HTTP_ADDR at an agent of that datacenter")
+	}
+	if domain := strings.Trim(debug.DNSDomain, "."); domain != kind {
+		c.Domain = domain
+	}
+	hosts := c.servers(members, mode)
+	if len(c.Join) == 0 {
+		return nil, fault.New(fault.Usage, "the agent shows no live server for the new one to join").
+			Next(`pass --join HOST:PORT, or give the token read on node_prefix ""`)
+	}
+	cas := o.cas
+	if req.CAFile != "" {
+		var err error
+		if cas, err = hashi.ReadAuthorities(req.CAFile); err != nil {
+			return nil, err
+		}
+	}
+	c.CA = pinned.Bundle(cas)
+	c.ticket = ticket.Ticket{
+		Kind: kind, Name: req.Node, Realm: c.Datacenter, Pins: pinned.Pins(cas),
+		ServerName: cmp.Or(o.name, hashi.ConsulServerName(c.Datacenter, c.Domain)),
+		Addresses:  pinned.Addresses(hashi.Consul.DefaultPort, req.Addresses),
+		Issued:     cmp.Or(o.api.Now(), time.Now()),
+	}
+	if len(req.Addresses) == 0 && !offline {
+		c.ticket.Addresses = o.guestAddresses(hosts, debug.HTTPSPort, len(cas) > 0)
+	}
+	if mode == modeTicket && slices.ContainsFunc(c.ticket.Addresses, isPlain) && !slices.ContainsFunc(c.ticket.Addresses, isTLS) {
+		c.ticket.Pins = nil // a pin would forbid plain HTTP
+	}
+	c.ticket.Expires = c.ticket.Issued.Add(req.TTL)
+	return c, o.rehearse(ctx, c.ticket, len(req.Addresses) == 0)
+}
+
+func isPlain(address string) bool { return pinned.URL(address) == address }
+
+func isTLS(address string) bool { return !isPlain(address) }
+
+// servers fills in Join, unless it was given, and returns the servers' hosts.
+func (c *cluster) servers(members []member, mode string) (hosts []string) {
+	const alive = 1
+	given := len(c.Join) > 0
+	slices.SortFunc(members, func(a, b member) int { return cmp.Or(strings.Compare(a.Addr, b.Addr), a.Port-b.Port) })
+	for _, m := range members {
+		if m.Tags.Role != kind || m.Status != alive {
+			continue
+		}
+		hosts = append(hosts, m.Addr)
+		port := strconv.Itoa(m.Port)
+		if mode == modeAutoConfig {
+			port = m.Tags.Port
+		}
+		if !given {
+			c.Join = append(c.Join, net.JoinHostPort(m.Addr, port))
+		}
+	}
+	return hosts
+}
+
+// guestAddresses takes every server to have the operator's HTTPS port. The operator's own address goes first,
+// unless it is a loopback one that would mean something else on a guest.
+func (o *Operator) guestAddresses(hosts []string, httpsPort int, haveCA bool) []string {
+	own := o.api.Conn.Address
+	if _, port, err := net.SplitHostPort(own); err == nil && isTLS(own) && httpsPort <= 0 {
+		httpsPort, _ = strconv.Atoi(port)
+	}
+	var servers []string
+	local := len(hosts) > 0
+	for _, host := range hosts {
+		address := net.JoinHostPort(host, strconv.Itoa(httpsPort))
+		local = local && pinned.Loopback(address)
+		if httpsPort > 0 && haveCA {
+			servers = append(servers, address)
+		}
+	}
+	if isTLS(own) && (local || !pinned.Loopback(own)) || local && len(servers) == 0 {
+		servers = append([]string{own}, servers...)
+	}
+	return pinned.Addresses(hashi.Consul.DefaultPort, servers)
+}
+
+// rehearse connects as a guest will, so that a ticket that could never work is not minted. The operator's
+// network need not reach the guests' addresses, so silence is no error. Nor is a stranger, unless the addresses
+// are the cluster's own.
+func (o *Operator) rehearse(ctx context.Context, t ticket.Ticket, discovered bool) error {
+	if len(t.Addresses) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	guest := hashi.Consul.Finder(o.network, nil)
+	defer guest.Close()
+	switch err := guest.Connect(ctx, t.Addresses, t.Route().Trust()); {
+	case err == nil:
+	case strings.Contains(err.Error(), "certificate required"), strings.Contains(err.Error(), "bad certificate"):
+		return fault.New(fault.Usage, "the servers' HTTPS API wants a client certificate, which a new machine does not have").
+			Next("turn off verify_incoming for HTTPS, or use --auto-config")
+	case discovered && fault.Is(err, fault.Unproven) && !fault.IsTemporary(err):
+		return fault.New(fault.Unproven, "no guest could use this ticket: %w", err).
+			Next("pass the servers' own CA as --ca-file, and set CONSUL_TLS_SERVER_NAME if their certificate has another name")
+	default:
+		o.log.Warn("a guest may not be able to use this ticket: " + err.Error())
+	}
+	return nil
+}
+
+// gossipKey reads the key from a file, or else from the cluster's keyring if that holds just one.
+func (o *Operator) gossipKey(ctx context.Context, path string, c *cluster) (string, error) {
+	if path != "" {
+		data, err := os.ReadFile(path)
+		if err != nil {
+			return "", fault.New(fault.Usage, "--gossip-key-file: %w", err).Next("check the path")
+		}
+		return consulkv.ParseGossipKey(path, data)
+	}
+	if !c.encrypted {
+		return "", nil
+	}
+	var rings []struct {
+		WAN  bool
+		Keys map[string]int
+	}
+	err := o.api.Do(ctx, http.MethodGet, "/v1/operator/keyring?local-only=true", nil, &rings)
+	for _, ring := range rings {
+		if !ring.WAN && len(ring.Keys) == 1 {
+			return slices.Collect(maps.Keys(ring.Keys))[0], nil
+		}
+	}
+	return "", fault.New(fault.Usage, "the cluster's gossip is encrypted, and its key cannot be read: %w", cmp.Or(err, errors.New("the keyring holds several"))).
+		Next("pass --gossip-key-file FILE")
+}

@@ -1,0 +1,122 @@
+package consul
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/operator"
+	"github.com/tokenjoin/tokenjoin/internal/secret"
+	"github.com/tokenjoin/tokenjoin/internal/ticket"
+	"github.com/tokenjoin/tokenjoin/internal/ticket/store/consulkv"
+)
+
+// ErrSuperseded means that a later mint for the same node cancelled this one before it was done.
+var ErrSuperseded = errors.New("another mint for this node came in at the same time, and its ticket is the live one")
+
+// agentDescription comes before the node's name in the description of its token.
+const agentDescription = "tokenjoin agent "
+
+// Mint makes a ticket, and cancels any other that the node has not spent.
+func (o *Operator) Mint(ctx context.Context, req MintRequest) (*ticket.Ticket, error) {
+	if err := req.validate(); err != nil {
+		return nil, err
+	}
+	if req.TTL < time.Minute {
+		return nil, fault.New(fault.Usage, "--ttl is under a minute, the least that Consul allows a token").Next("give 1m or more")
+	}
+	if err := o.patiently(ctx, func() error { _, err := o.api.ConsulSelf(ctx); return err }); err != nil {
+		return nil, err
+	}
+	c, err := o.discover(ctx, req, modeTicket, false)
+	if err != nil {
+		return nil, err
+	}
+	if len(c.ticket.Addresses) == 0 {
+		return nil, fault.New(fault.Usage, "cannot tell how a guest reaches the servers over HTTPS").
+			Next("pass --address HOST:PORT and --ca-file FILE; the servers need ports.https, and a client_addr that guests can reach")
+	}
+	if c.GossipKey, err = o.gossipKey(ctx, req.GossipKeyFile, c); err != nil {
+		return nil, err
+	}
+	t := &c.ticket
+	var from ticket.ConsulExtra
+	if from.Cluster, err = o.clusterID(ctx); err != nil {
+		return nil, err
+	}
+	t.Extra, _ = json.Marshal(from) // cannot fail for these types
+	t.Secret = consulkv.NewSecret()
+	c.Token, c.Accessor = secret.NewUUID().Reveal(), secret.NewUUID().Reveal()
+	r := &record{ID: consulkv.IDOf(t), Node: req.Node, Agent: c.Accessor, Ticket: secret.NewUUID().Reveal(), Expires: t.Expires}
+	if err = o.issue(ctx, t, c.Grant, r, req.TTL); err == nil {
+		err = o.supersede(ctx, r)
+	}
+	if err != nil {
+		ctx, cancel := operator.Cleanup(ctx)
+		defer cancel()
+		if left := o.discard(ctx, r); left != nil && !fault.Is(left, fault.Refused) {
+			o.log.Warn("what this mint made is left for `tokenjoin sweep`: " + left.Error())
+		}
+		return nil, err
+	}
+	return t, nil
+}
+
+// issue writes the record before anything that it names, so that a sweep can clear up after a mint that
+// died at any point. The ticket's own token, which is what makes it usable, comes last.
+func (o *Operator) issue(ctx context.Context, t *ticket.Ticket, g consulkv.Grant, r *record, ttl time.Duration) error {
+	sealed, err := consulkv.Seal(t, g)
+	if err != nil {
+		return err
+	}
+	err = o.txn(ctx, r.step("cas", 0), hashi.KV{Verb: "set", Key: r.ID.SealedKey(), Value: sealed})
+	if err != nil && !errors.Is(err, hashi.ErrConflict) { // rolled back: an earlier try got through
+		return err
+	}
+	rules := fmt.Sprintf("key %q { policy = \"write\" }\nkey %q { policy = \"write\" }\n", r.ID.SealedKey(), r.ID.ClaimKey())
+	policy := object{"Name": r.ID.Policy(), "Description": "tokenjoin ticket " + r.Node, "Rules": rules}
+	if err := o.create(ctx, "/v1/acl/policy", policy); err != nil {
+		return err
+	}
+	if err := o.create(ctx, "/v1/acl/token", hashi.ConsulToken{
+		AccessorID: r.Agent, SecretID: g.Token, Description: agentDescription + r.Node,
+		NodeIdentities: []hashi.NodeIdentity{{NodeName: r.Node, Datacenter: g.Datacenter}},
+	}); err != nil {
+		return err
+	}
+	err = o.create(ctx, "/v1/acl/token", hashi.ConsulToken{
+		AccessorID: r.Ticket, SecretID: consulkv.TicketSecret(t).Reveal(), Description: "tokenjoin ticket " + r.Node,
+		Policies: []hashi.PolicyLink{{Name: r.ID.Policy()}}, ExpirationTTL: ttl.String(),
+	})
+	if errors.Is(err, hashi.ErrTTL) {
+		return fault.New(fault.Usage, "the servers do not allow this --ttl: %w", err).Next("give one within their limit")
+	}
+	return err
+}
+
+// supersede ends the node's older tickets. Of mints that overlap, the one whose record Consul took last wins.
+func (o *Operator) supersede(ctx context.Context, mine *record) error {
+	for {
+		records, err := o.records(ctx, mine.Node)
+		if err != nil {
+			return err
+		}
+		i := slices.IndexFunc(records, func(r *record) bool { return r.ID == mine.ID })
+		if i < 0 || records[i].State == operator.Expired {
+			return fault.New(fault.Refused, "%w", ErrSuperseded).Next("use that ticket, or mint again")
+		}
+		for _, older := range records[:i] {
+			if older.State == "" || older.State == operator.Expired {
+				err = errors.Join(err, o.end(ctx, older))
+			}
+		}
+		if !errors.Is(err, hashi.ErrConflict) {
+			return err
+		}
+	}
+}

@@ -1,0 +1,173 @@
+package consul
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"net/url"
+	"slices"
+	"time"
+
+	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
+	"github.com/tokenjoin/tokenjoin/internal/operator"
+	"github.com/tokenjoin/tokenjoin/internal/ticket/store/consulkv"
+)
+
+// record is the operator's note of one ticket, in a key that the ticket cannot reach. Nothing is ever deleted
+// that no record names. Its JSON form is stored in users' clusters.
+type record struct {
+	ID   consulkv.ID `json:"id"`
+	Node string      `json:"node"`
+	// Agent and Ticket are the accessors of the two tokens.
+	Agent   string    `json:"agent"`
+	Ticket  string    `json:"ticket"`
+	Expires time.Time `json:"expires"`
+	// State is empty until the ticket has been ended.
+	State operator.State `json:"state,omitempty"`
+
+	created, modified uint64
+	// sealed is the entry's index, or 0 once it is gone.
+	sealed  uint64
+	claimed bool
+}
+
+// decodeRecord returns nil for an entry that a mint did not write.
+func decodeRecord(e hashi.KV) *record {
+	r := &record{created: e.CreateIndex, modified: e.ModifyIndex}
+	if json.Unmarshal(e.Value, r) != nil || r.key() != e.Key || r.ID == "" || r.Agent == "" || r.Ticket == "" {
+		return nil
+	}
+	return r
+}
+
+func (r *record) key() string { return recordsPrefix + r.Node + "/" + string(r.ID) }
+
+func (r *record) step(verb string, index uint64) hashi.KV {
+	value, _ := json.Marshal(r) // cannot fail for these types
+	return hashi.KV{Verb: verb, Key: r.key(), Value: value, Index: index}
+}
+
+// state goes by the entry's index, which the holder of a ticket cannot forge. Putting the entry back after
+// a join therefore cannot get the agent's token revoked.
+func (r *record) state() operator.State {
+	switch {
+	case r.State != "":
+		return r.State
+	case r.sealed != r.created:
+		return operator.Joined
+	case r.claimed:
+		return operator.Claimed
+	}
+	return operator.Pending
+}
+
+// entry reads one key, and gives the zero entry if there is none. Unlike a list, it fails without the right.
+func (o *Operator) entry(ctx context.Context, key string) (hashi.KV, error) {
+	var entries []hashi.KV
+	err := o.do(ctx, http.MethodGet, (&url.URL{Path: "/v1/kv/" + key}).EscapedPath()+"?consistent", nil, &entries)
+	if len(entries) > 0 {
+		return entries[0], nil
+	} else if errors.Is(err, hashi.ErrNotFound) {
+		return hashi.KV{}, nil
+	}
+	return hashi.KV{}, err
+}
+
+// record reads one ticket's record, or gives nil. The record is read last: a cancel deletes the entry too, and
+// in the other order would pass for a join.
+func (o *Operator) record(ctx context.Context, node string, id consulkv.ID) (*record, error) {
+	var read [3]hashi.KV
+	for i, key := range []string{id.ClaimKey(), id.SealedKey(), (&record{ID: id, Node: node}).key()} {
+		var err error
+		if read[i], err = o.entry(ctx, key); err != nil {
+			return nil, err
+		}
+	}
+	r := decodeRecord(read[2])
+	if r != nil {
+		r.claimed, r.sealed = read[0].ModifyIndex != 0, read[1].ModifyIndex
+	}
+	return r, nil
+}
+
+// records lists a node's tickets, or with "" those of all nodes, oldest first.
+func (o *Operator) records(ctx context.Context, node string) ([]*record, error) {
+	prefix := recordsPrefix
+	if node != "" {
+		prefix += node + "/"
+	}
+	entries, err := o.list(ctx, prefix)
+	if err != nil {
+		return nil, err
+	}
+	var records []*record
+	var open []string
+	for _, e := range entries {
+		if r := decodeRecord(e); r != nil {
+			if records = append(records, r); r.State == "" {
+				open = append(open, r.ID.Folder())
+			}
+		}
+	}
+	if node == "" && len(open) > 1 {
+		open = []string{consulkv.Prefix}
+	}
+	indexes := map[string]uint64{}
+	for _, folder := range open {
+		if entries, err = o.list(ctx, folder); err != nil {
+			return nil, err
+		}
+		for _, e := range entries {
+			indexes[e.Key] = e.ModifyIndex
+		}
+	}
+	for _, r := range records {
+		r.sealed, r.claimed = indexes[r.ID.SealedKey()], indexes[r.ID.ClaimKey()] != 0
+	}
+	slices.SortFunc(records, func(a, b *record) int { return cmp.Compare(a.created, b.created) })
+	return records, nil
+}
+
+// end makes a ticket useless and removes what only it needed. The agent's token goes too if nobody has claimed
+// it. It fails with errRolledBack if a machine or another operator has acted since the record was read.
+func (o *Operator) end(ctx context.Context, r *record) error {
+	if r.state() == operator.Pending {
+		r.State = operator.Expired
+		if err := o.txn(ctx,
+			r.step("cas", r.modified),
+			hashi.KV{Verb: "check-not-exists", Key: r.ID.ClaimKey()},
+			hashi.KV{Verb: "check-index", Key: r.ID.SealedKey(), Index: r.sealed},
+			hashi.KV{Verb: "delete", Key: r.ID.SealedKey()},
+		); err != nil {
+			return err
+		}
+	}
+	if r.State == operator.Expired {
+		return o.discard(ctx, r)
+	}
+	if err := o.dropTicket(ctx, r); err != nil {
+		return err
+	}
+	r.State = r.state()
+	return o.txn(ctx, r.step("cas", r.modified), hashi.KV{Verb: "delete-tree", Key: r.ID.Folder()})
+}
+
+func (o *Operator) dropTicket(ctx context.Context, r *record) error {
+	if err := o.deleteToken(ctx, r.Ticket); err != nil {
+		return err
+	}
+	return o.deletePolicy(ctx, r.ID.Policy())
+}
+
+// discard removes all that a record names, the agent's token included, and then the record.
+func (o *Operator) discard(ctx context.Context, r *record) error {
+	if err := o.dropTicket(ctx, r); err != nil {
+		return err
+	}
+	if err := o.deleteToken(ctx, r.Agent); err != nil {
+		return err
+	}
+	return o.txn(ctx, hashi.KV{Verb: "delete-tree", Key: r.ID.Folder()}, hashi.KV{Verb: "delete", Key: r.key()})
+}

@@ -1,0 +1,45 @@
+package nomad
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+
+	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/operator/bootstrap"
+	"github.com/tokenjoin/tokenjoin/internal/secret"
+)
+
+// Ready implements [bootstrap.Server].
+func (o *Operator) Ready(ctx context.Context) error {
+	return o.patiently(ctx, func() error { return o.api.Ready(ctx) })
+}
+
+// Accessor implements [bootstrap.Server].
+func (o *Operator) Accessor(ctx context.Context, token secret.Value) (string, error) {
+	var self hashi.NomadToken
+	err := o.do(ctx, o.as(token), http.MethodGet, "/v1/acl/token/self", nil, &self)
+	if errors.Is(err, hashi.ErrDenied) || errors.Is(err, hashi.ErrNotFound) || err == nil && !self.Management() {
+		return "", nil
+	}
+	return self.AccessorID, err
+}
+
+// Bootstrap implements [bootstrap.Server].
+func (o *Operator) Bootstrap(ctx context.Context, want secret.Value) (secret.Value, error) {
+	var token hashi.NomadToken
+	err := o.as(secret.Value{}).Do(ctx, http.MethodPost, "/v1/acl/bootstrap", object{"BootstrapSecret": want.Reveal()}, &token)
+	// The loser of a race after a reset, and a reset file with another number, each get a complaint about the index.
+	if errors.Is(err, hashi.ErrBootstrapped) {
+		err = fault.New(fault.Refused, "%w: %w", bootstrap.ErrDone, err)
+	}
+	return token.SecretID, err
+}
+
+// Reset implements [bootstrap.Server].
+func (*Operator) Reset(done error) string {
+	return fmt.Sprintf("on the leader, run `echo %s >DATA_DIR/server/acl-bootstrap-reset`, then run this again; the old token stays valid until you delete it",
+		bootstrap.ResetIndex(done))
+}

@@ -1,0 +1,183 @@
+package nomad
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/operator"
+	"github.com/tokenjoin/tokenjoin/internal/secret"
+	"github.com/tokenjoin/tokenjoin/internal/ticket"
+	"github.com/tokenjoin/tokenjoin/internal/ticket/store/nomadvar"
+)
+
+// ErrWrongToken means that the server made a one-time token for some other ACL token than the new one.
+var ErrWrongToken = errors.New("the one-time token is not for the ACL token that was made for it")
+
+const (
+	// oneTimeTTL is Nomad's, and cannot be set.
+	oneTimeTTL = 10 * time.Minute
+	// namePrefix opens the name of every ACL token that a mint makes.
+	namePrefix = "tokenjoin "
+)
+
+// MintRequest is a one-time token for a new ACL token with Policies, or an introduction for Node.
+type MintRequest struct {
+	ticket.Request
+
+	Policies []string
+	Name     string
+	TokenTTL time.Duration
+
+	Node, Pool string
+	Servers    []string
+}
+
+// Mint makes a ticket.
+func (o *Operator) Mint(ctx context.Context, req MintRequest) (*ticket.Ticket, error) {
+	if (len(req.Policies) > 0) == (req.Node != "") {
+		return nil, fault.New(fault.Usage, "mint nomad makes one thing: an ACL token (--policy) or a client's introduction (--node)").
+			Next("see `tokenjoin mint nomad --help`")
+	}
+	if req.TokenTTL < 0 || req.Node != "" && (req.Name != "" || req.TokenTTL != 0) || req.Node == "" && len(req.Servers) > 0 {
+		return nil, fault.New(fault.Usage, "--name and a positive --token-ttl go with --policy, and --server with --node").
+			Next("see `tokenjoin mint nomad --help`")
+	}
+	if slices.ContainsFunc(req.Policies, func(name string) bool { return strings.TrimSpace(name) == "" }) {
+		return nil, fault.New(fault.Usage, "--policy is empty").Next("name a policy with only what the machine needs")
+	}
+	if req.Node == "" && cmp.Or(req.Pool, "default") != "default" {
+		o.log.Warn("--node-pool has no effect without --node: only the policies limit the token")
+	}
+	if err := req.Validate(); err != nil {
+		return nil, err
+	}
+	t, err := req.Ticket(kind, hashi.Nomad.DefaultPort, o.api.Conn.Address, o.cas, o.log)
+	if err != nil {
+		return nil, err
+	}
+	if err := o.Ready(ctx); err != nil {
+		return nil, err
+	}
+	t.Issued = cmp.Or(o.api.Now(), time.Now())
+	if req.Node != "" {
+		err = o.introduction(ctx, req, t)
+	} else {
+		err = o.oneTime(ctx, req, t)
+	}
+	t.ServerName = cmp.Or(o.name, hashi.NomadServerName(t.Realm))
+	return t, err
+}
+
+func (o *Operator) introduction(ctx context.Context, req MintRequest, t *ticket.Ticket) error {
+	c := ticket.NomadCluster{Servers: req.Servers, TLS: len(t.CAs) > 0}
+	if len(c.Servers) == 0 {
+		if err := o.do(ctx, o.api, http.MethodGet, "/v1/status/peers", nil, &c.Servers); err != nil {
+			return err
+		}
+	}
+	var out struct{ JWT secret.Value }
+	err := o.do(ctx, o.api, http.MethodPost, "/v1/acl/identity/client-introduction-token",
+		object{"NodeName": req.Node, "NodePool": req.Pool, "TTL": req.TTL}, &out)
+	if errors.Is(err, hashi.ErrNotFound) {
+		return fault.New(fault.Refused, "this server has no client introduction tokens").Next("upgrade it to Nomad 1.11 or newer")
+	} else if err != nil {
+		return err
+	}
+	claims := ticket.ReadNomadClaims(out.JWT.Reveal())
+	t.Mode, t.Secret, t.Name, t.Realm, t.Expires = ticket.NomadClient, out.JWT, req.Node, claims.Region(), time.Unix(claims.Expiry, 0)
+	if granted := time.Duration(claims.Expiry-claims.Issued) * time.Second; granted+time.Second < req.TTL {
+		o.log.Warn("the ticket lasts only " + granted.String() + ", which is the servers' max_identity_ttl")
+	}
+	after, err := o.lastRegistered(ctx, claims)
+	if err != nil {
+		return err
+	}
+	t.Extra, err = json.Marshal(ticket.NomadClientExtra{NomadCluster: c, After: &after})
+	return err
+}
+
+// oneTime makes a new ACL token and has that ask for the one-time token, since an exchange hands out the token
+// of whoever asked.
+func (o *Operator) oneTime(ctx context.Context, req MintRequest, t *ticket.Ticket) error {
+	for _, policy := range req.Policies { // Nomad would take a mistyped one, and grant nothing
+		err := o.do(ctx, o.api, http.MethodGet, "/v1/acl/policy/"+url.PathEscape(policy), nil, nil)
+		if errors.Is(err, hashi.ErrNotFound) {
+			return fault.New(fault.Usage, "there is no policy %q", policy).Next("create it with `nomad acl policy apply`, or correct --policy")
+		} else if err != nil {
+			return err
+		}
+	}
+	region, err := o.agentRegion(ctx)
+	if err != nil {
+		return err
+	}
+	t.Mode, t.Name, t.Realm = ticket.NomadReceipt, req.Name, cmp.Or(o.api.Realm, region)
+	keys, err := o.signingKeys(ctx)
+	if err != nil {
+		return err
+	}
+	extra := nomadvar.Extra{Receipt: nomadvar.Receipt{ID: nomadvar.ID(secret.NewUUID().Reveal())}, Key: cmp.Or(keys...)}
+	if err = o.issue(ctx, req, t, &extra); err != nil {
+		o.abandon(ctx, extra.ID)
+		return err
+	}
+	t.Extra, err = json.Marshal(extra)
+	return err
+}
+
+func (o *Operator) issue(ctx context.Context, req MintRequest, t *ticket.Ticket, extra *nomadvar.Extra) (err error) {
+	name := cmp.Or(req.Name, "machine")
+	t.Expires = t.Issued.Add(min(oneTimeTTL, cmp.Or(req.TokenTTL, oneTimeTTL)))
+	if extra.Index, err = o.open(ctx, extra.ID, nomadvar.Items{State: nomadvar.Pending, Name: name, Expires: t.Expires}); err != nil {
+		return err
+	}
+	var token hashi.NomadToken
+	request := object{"Name": namePrefix + name, "Type": "client", "Policies": append(slices.Clone(req.Policies), extra.ID.Policy())}
+	if req.TokenTTL > 0 {
+		request["ExpirationTTL"] = req.TokenTTL.String()
+	}
+	// Sent once: a second would make a second token.
+	if err = o.api.Do(ctx, http.MethodPost, "/v1/acl/token", request, &token); fault.IsTemporary(err) {
+		return err
+	} else if err != nil {
+		return o.patiently(ctx, func() error { return err })
+	}
+	var out struct {
+		OneTimeToken struct {
+			OneTimeSecretID secret.Value
+			AccessorID      string
+		}
+	}
+	err = o.do(ctx, o.as(token.SecretID), http.MethodPost, "/v1/acl/token/onetime", nil, &out)
+	if err == nil && (out.OneTimeToken.AccessorID != token.AccessorID || token.Management()) {
+		err = fault.New(fault.Refused, "%w", ErrWrongToken).Next("check for a proxy that puts a token of its own on requests")
+	}
+	t.Secret, extra.Accessor = out.OneTimeToken.OneTimeSecretID, token.AccessorID
+	return err
+}
+
+// abandon takes back a failed mint. It finds the token by its policy, since the reply that named it may be lost.
+func (o *Operator) abandon(ctx context.Context, id nomadvar.ID) {
+	ctx, cancel := operator.Cleanup(ctx)
+	defer cancel()
+	r, err := o.record(ctx, id)
+	if r != nil {
+		var linked map[nomadvar.ID][]hashi.NomadToken
+		if linked, err = o.linked(ctx); err == nil {
+			r.tokens = linked[id]
+			err = o.end(ctx, r)
+		}
+	}
+	if err != nil && (r != nil || !errors.Is(err, hashi.ErrDenied)) {
+		o.log.Warn("what this mint made is left for `tokenjoin sweep`: " + err.Error())
+	}
+}

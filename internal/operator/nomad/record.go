@@ -1,0 +1,131 @@
+package nomad
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"time"
+
+	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/operator"
+	"github.com/tokenjoin/tokenjoin/internal/ticket/store/nomadvar"
+)
+
+// record is what the cluster holds of one one-time ticket.
+type record struct {
+	nomadvar.Variable
+	id nomadvar.ID
+	// tokens are those that link the ticket's policy. A machine can write its variable, so that never names them.
+	tokens []hashi.NomadToken
+}
+
+// state counts any change that is not a cancel as a join, which is the side on which no token is deleted.
+func (r *record) state() operator.State {
+	switch {
+	case r.Items.State == nomadvar.Expired:
+		return operator.Expired
+	case r.ModifyIndex == r.CreateIndex && r.Items.State == nomadvar.Pending:
+		return operator.Pending
+	}
+	return operator.Joined
+}
+
+func (r *record) stateAt(now time.Time) operator.State {
+	if r.state() == operator.Pending && !now.Before(r.Items.Expires) {
+		return operator.Expired
+	}
+	return r.state()
+}
+
+// record reads a ticket's variable, or gives nil.
+func (o *Operator) record(ctx context.Context, id nomadvar.ID) (*record, error) {
+	r := &record{id: id}
+	if err := o.do(ctx, o.api, http.MethodGet, id.Path(), nil, &r.Variable); err != nil {
+		return nil, gone(err)
+	}
+	return r, nil
+}
+
+// open writes the variable before the policy, so that a sweep can clear up after a mint that died at any point.
+func (o *Operator) open(ctx context.Context, id nomadvar.ID, first nomadvar.Items) (index uint64, err error) {
+	const path = "/v1/namespace/" + nomadvar.Namespace
+	if err = o.do(ctx, o.api, http.MethodGet, path, nil, nil); missing(err) {
+		err = o.do(ctx, o.api, http.MethodPost, path, object{"Name": nomadvar.Namespace, "Description": "Receipts for tokenjoin's one-time tickets"}, nil)
+	}
+	if err != nil {
+		return 0, err
+	}
+	var v nomadvar.Variable
+	err = o.patiently(ctx, func() error { v, err = nomadvar.Receipt{ID: id}.Swap(ctx, o.api, first); return err })
+	if conflict(err) { // an earlier try got through
+		err = o.do(ctx, o.api, http.MethodGet, id.Path(), nil, &v)
+	}
+	if missing(err) {
+		return 0, fault.New(fault.Refused, "this server has no variables").Next("upgrade it to Nomad 1.4 or newer")
+	} else if err != nil {
+		return 0, err
+	}
+	rules := fmt.Sprintf("namespace %q {\n  variables {\n    path %q { capabilities = [\"read\", \"write\"] }\n  }\n}\n", nomadvar.Namespace, id.Variable())
+	policy := object{"Name": id.Policy(), "Description": "tokenjoin ticket " + first.Name, "Rules": rules}
+	return v.ModifyIndex, o.do(ctx, o.api, http.MethodPost, "/v1/acl/policy/"+id.Policy(), policy, nil)
+}
+
+// end removes a ticket, and its token unless a machine has confirmed that. It fails with a [conflict] if a machine
+// or another operator has acted since the record was read. The variable goes last, so that a sweep can finish.
+func (o *Operator) end(ctx context.Context, r *record) error {
+	if r.state() == operator.Pending {
+		r.Items.State = nomadvar.Expired
+		if err := o.patiently(ctx, func() error {
+			_, err := nomadvar.Receipt{ID: r.id, Index: r.ModifyIndex}.Swap(ctx, o.api, r.Items)
+			return err
+		}); err != nil {
+			return err
+		}
+	}
+	for _, token := range r.tokens {
+		var err error
+		if r.state() == operator.Expired {
+			err = o.do(ctx, o.api, http.MethodDelete, tokenPath(token.AccessorID), nil, nil)
+		} else {
+			err = o.unlink(ctx, token.AccessorID, r.id.Policy())
+		}
+		if gone(err) != nil {
+			return err
+		}
+	}
+	if err := o.do(ctx, o.api, http.MethodDelete, "/v1/acl/policy/"+r.id.Policy(), nil, nil); gone(err) != nil {
+		return err
+	}
+	return gone(o.do(ctx, o.api, http.MethodDelete, r.id.Path(), nil, nil))
+}
+
+// unlink takes a policy from a token. An update replaces the whole token, so every other field is sent back.
+func (o *Operator) unlink(ctx context.Context, accessor, policy string) error {
+	var token object
+	if err := o.do(ctx, o.api, http.MethodGet, tokenPath(accessor), nil, &token); err != nil {
+		return err
+	}
+	policies, _ := token["Policies"].([]any)
+	if roles, _ := token["Roles"].([]any); len(policies)+len(roles) < 2 {
+		return nil // Nomad allows no token with neither
+	}
+	token["Policies"] = slices.DeleteFunc(policies, func(name any) bool { return name == policy })
+	delete(token, "SecretID") // with it, a newer Nomad would bring back a token that was deleted meanwhile
+	return o.do(ctx, o.api, http.MethodPost, tokenPath(accessor), token, nil)
+}
+
+func tokenPath(accessor string) string { return "/v1/acl/token/" + url.PathEscape(accessor) }
+
+func missing(err error) bool { return errors.Is(err, hashi.ErrNotFound) }
+
+// gone turns "there is no such object" into success.
+func gone(err error) error {
+	if missing(err) {
+		return nil
+	}
+	return err
+}

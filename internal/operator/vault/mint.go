@@ -1,0 +1,171 @@
+package vault
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/pinned"
+	"github.com/tokenjoin/tokenjoin/internal/ticket"
+)
+
+// MintRequest is what to wrap: a token, a secret id for AppRole, or the secret at KV.
+type MintRequest struct {
+	ticket.Request
+
+	Policies  []string
+	TokenRole string
+	TokenTTL  time.Duration
+
+	AppRole, Mount string
+
+	KV     string
+	Fields []string
+}
+
+func (r MintRequest) validate() error {
+	chosen := 0
+	for _, set := range []bool{len(r.Policies) > 0 || r.TokenRole != "", r.AppRole != "", r.KV != ""} {
+		if set {
+			chosen++
+		}
+	}
+	switch {
+	case chosen != 1:
+		return fault.New(fault.Usage, "mint vault wraps one thing: a token (--policy or --token-role), a secret id (--approle) or data (--kv)").
+			Next("see `tokenjoin mint vault --help`")
+	case len(r.Fields) > 0 && r.KV == "", r.TokenTTL != 0 && (r.KV != "" || r.AppRole != ""):
+		return fault.New(fault.Usage, "--field goes with --kv, and --token-ttl with --policy or --token-role").Next("leave it out")
+	case slices.ContainsFunc(r.Policies, func(p string) bool {
+		return slices.Contains([]string{"", "root"}, strings.ToLower(strings.TrimSpace(p)))
+	}):
+		return fault.New(fault.Usage, "--policy is empty or root, and would give a machine the operator's own rights").Next("name a policy with only what the machine needs")
+	case r.TokenTTL != 0 && r.TokenTTL < time.Second:
+		return fault.New(fault.Usage, "--token-ttl must be a second or more").Next("give a duration such as 1h")
+	case r.TokenRole != "" && strings.Trim(r.TokenRole, "/. ") == "":
+		return fault.New(fault.Usage, "--token-role names no role").Next("give the role's name")
+	}
+	return r.Validate()
+}
+
+// Mint has Vault wrap a secret, of which the operator is shown nothing.
+func (o *Operator) Mint(ctx context.Context, req MintRequest) (*ticket.Ticket, error) {
+	if err := req.validate(); err != nil {
+		return nil, err
+	}
+	if req.AppRole == "" && cmp.Or(req.Mount, ticket.WrapsAppRole) != ticket.WrapsAppRole {
+		o.log.Warn("--mount has no effect without --approle")
+	}
+	t, err := req.Ticket(hashi.Vault.Kind, hashi.Vault.DefaultPort, o.api.Conn.Address, o.cas, o.log)
+	if err != nil {
+		return nil, err
+	}
+	if err := o.ready(ctx); err != nil {
+		return nil, err
+	}
+	var w ticket.VaultExtra
+	if w.Cluster, err = o.clusterID(ctx); err != nil {
+		return nil, err
+	}
+	var path string
+	method, body := http.MethodPost, map[string]any{}
+	switch {
+	case req.KV != "":
+		method, body = http.MethodGet, nil
+		path, err = o.checkKV(ctx, req)
+	case req.AppRole != "":
+		path = "auth/" + cmp.Or(hashi.Trim(req.Mount), ticket.WrapsAppRole) + "/role/" + req.AppRole
+		w.RoleID, w.Uses, err = o.appRole(ctx, path)
+		path += "/secret-id"
+	default:
+		path, w.Uses, err = o.tokenRequest(ctx, req, body)
+	}
+	if err != nil {
+		return nil, err
+	}
+	wrapped := o.api
+	wrapped.WrapFor = req.TTL
+	var in any
+	if body != nil {
+		in = body
+	}
+	r, err := o.do(ctx, wrapped, method, path, in)
+	if err != nil {
+		return nil, err
+	} else if r.WrapInfo == nil {
+		return nil, fault.New(fault.Refused, "Vault did not wrap its answer to %s", path).Next("check that nothing in between drops the header X-Vault-Wrap-TTL")
+	}
+	w.CreationPath = hashi.Trim(r.WrapInfo.CreationPath)
+	t.Secret, t.Realm, t.ServerName = r.WrapInfo.Token, o.api.Realm, o.name
+	t.Issued = cmp.Or(o.api.Now(), time.Now())
+	// The header drops the fraction of a second, and an expiry must not be taken for a theft.
+	t.Expires = t.Issued.Add(time.Duration(r.WrapInfo.TTL-1) * time.Second)
+	t.Extra, err = json.Marshal(w)
+	return t, err
+}
+
+// tokenRequest makes an orphan, so that the machine's token does not end with the operator's login.
+func (o *Operator) tokenRequest(ctx context.Context, req MintRequest, body map[string]any) (string, int, error) {
+	body["display_name"], body["policies"] = "tokenjoin", req.Policies
+	if req.TokenTTL > 0 {
+		body["ttl"] = req.TokenTTL.String()
+	}
+	if req.TokenRole == "" {
+		return "auth/token/create-orphan", 0, nil
+	}
+	uses, err := o.checkTokenRole(ctx, req)
+	return "auth/token/create/" + req.TokenRole, uses, err
+}
+
+func (o *Operator) appRole(ctx context.Context, path string) (id string, uses int, err error) {
+	r, err := o.do(ctx, o.api, http.MethodGet, path+"/role-id", nil)
+	if err != nil {
+		return "", 0, err
+	}
+	id, _ = hashi.Fields(r.Data)["role_id"].(string)
+	settings, err := o.role(ctx, path, false)
+	return id, settings.uses(), err
+}
+
+// checkKV finds a missing field, or a secret that a machine could not take, while that costs no token.
+func (o *Operator) checkKV(ctx context.Context, req MintRequest) (string, error) {
+	path, version, err := o.kvPath(ctx, req.KV)
+	if err != nil || version == 0 && len(req.Fields) == 0 { // reading from another engine can make a credential
+		return path, err
+	}
+	absent := fault.New(fault.Refused, "there is no secret at %s", path).Next("write it, or correct --kv")
+	limited := o.api
+	limited.MaxReply = pinned.MaxReply
+	r, err := o.do(ctx, limited, http.MethodGet, path, nil)
+	if errors.Is(err, hashi.ErrDenied) && len(req.Fields) == 0 {
+		// A policy can allow only wrapped reads, and Vault wraps even the news that a secret is deleted. subkeys
+		// tells without showing a value, if the policy allows it and Vault is 1.10 or newer.
+		if version == 2 && strings.Count(path, "/data/") == 1 {
+			_, err := o.api.Call(ctx, http.MethodGet, strings.Replace(path, "/data/", "/subkeys/", 1), nil)
+			if errors.Is(err, hashi.ErrNotFound) && !errors.Is(err, hashi.ErrUnsupportedPath) {
+				return "", absent
+			}
+		}
+		return path, nil
+	}
+	if errors.Is(err, hashi.ErrNotFound) {
+		return "", absent
+	} else if err != nil {
+		return "", err
+	}
+	have := hashi.Fields(r.Data)
+	for _, field := range req.Fields {
+		if _, ok := have[field]; !ok {
+			return "", fault.New(fault.Usage, "%s has no field %q", path, field).Next("its fields are: %s", strings.Join(slices.Sorted(maps.Keys(have)), ", "))
+		}
+	}
+	return path, nil
+}
