@@ -28,8 +28,10 @@ The cluster is found as its own CLI finds it, and so is Vault.`,
 	}
 	var f setup.Place
 	set := cmd.Flags()
-	set.StringVar(&f.SecretFile, "secret-file", "", "read the secret from `FILE` (- is stdin); with no other place named, create it there if need be")
-	set.StringVar(&f.VaultPath, "vault-path", "", "keep it in the field \"token\" of the KV version 2 secret at `PATH`")
+	set.StringVar(&f.SecretFile, "secret-file", "",
+		"read the secret from `FILE` (- is stdin); with no other place named, create it there if need be")
+	set.StringVar(&f.VaultPath, "vault-path", "",
+		"keep it in the field \"token\" of the KV version 2 secret at `PATH`")
 	set.StringVar(&f.AgeFile, "age-file", "", "keep it in `FILE`, encrypted with age")
 	set.StringArrayVar(&f.AgeRecipients, "age-recipient", nil, "encrypt that to the public `KEY` (repeatable)")
 	set.StringVar(&f.AgeIdentity, "age-identity", "", "decrypt it with the key in `FILE`, so that it can be verified")

@@ -83,7 +83,8 @@ const rootExample = `  # On the host:
 
 func (a *app) root() *cobra.Command {
 	root := a.joinCommand()
-	root.Use, root.Short, root.Long, root.Example = "tokenjoin", "Join a server with a one-time token", rootHelp, rootExample
+	root.Use, root.Short = "tokenjoin", "Join a server with a one-time token"
+	root.Long, root.Example = rootHelp, rootExample
 	root.Args = nil // so that a mistyped command is not taken for the name of a join
 	root.Version = a.build().Version
 	root.SetVersionTemplate("tokenjoin {{.Version}}\n")
@@ -94,6 +95,8 @@ func (a *app) root() *cobra.Command {
 		a.started = err == nil
 		return err
 	}
-	root.AddCommand(a.joinCommand(), a.statusCommand(), a.checkCommand(), a.inspectCommand(), a.renewCommand(), a.leaveCommand(), a.redactCommand(), a.resetCommand(), a.mintCommand(), a.sweepCommand(), a.bootstrapCommand(), a.versionCommand())
+	root.AddCommand(a.joinCommand(), a.statusCommand(), a.checkCommand(), a.inspectCommand(), a.renewCommand(),
+		a.leaveCommand(), a.redactCommand(), a.resetCommand(), a.mintCommand(), a.sweepCommand(),
+		a.bootstrapCommand(), a.versionCommand())
 	return root
 }

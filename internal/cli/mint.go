@@ -1,24 +1,18 @@
 package cli
 
 import (
-	"cmp"
 	"context"
-	"os"
-	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/operator"
-	"github.com/tokenjoin/tokenjoin/internal/operator/lxd"
+	"github.com/tokenjoin/tokenjoin/internal/operator/consul"
+	"github.com/tokenjoin/tokenjoin/internal/operator/mint"
 	"github.com/tokenjoin/tokenjoin/internal/operator/nomad"
 	"github.com/tokenjoin/tokenjoin/internal/operator/vault"
-	"github.com/tokenjoin/tokenjoin/internal/pinned"
 	"github.com/tokenjoin/tokenjoin/internal/ticket"
 )
-
-const usualTTL = 10 * time.Minute
 
 func (a *app) mintCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -27,7 +21,8 @@ func (a *app) mintCommand() *cobra.Command {
 		Long: `Makes a one-time token and leaves it in an LXD instance's key or in a file, or else
 prints it, and nothing else, on stdout. It finds the server as that server's own CLI does.`,
 		RunE: func(*cobra.Command, []string) error {
-			return fault.New(fault.Usage, "mint needs a kind of server that it knows").Next("see `tokenjoin mint --help`")
+			return fault.New(fault.Usage, "mint needs a kind of server that it knows").
+				Next("see `tokenjoin mint --help`")
 		},
 	}
 	cmd.AddCommand(a.mintLXDCommand(), a.mintConsulCommand(), a.mintVaultCommand(), a.mintNomadCommand())
@@ -35,22 +30,10 @@ prints it, and nothing else, on stdout. It finds the server as that server's own
 }
 
 func addTicketFlags(set *pflag.FlagSet, req *ticket.Request, addressDefault, caDefault string) {
-	set.DurationVar(&req.TTL, "ttl", usualTTL, "the `DURATION` for which the ticket can be spent")
-	set.StringArrayVar(&req.Addresses, "address", nil, "a `HOST:PORT` at which the machine reaches the server, instead of "+addressDefault+" (repeatable)")
+	set.DurationVar(&req.TTL, "ttl", mint.DefaultTTL, "the `DURATION` for which the ticket can be spent")
+	set.StringArrayVar(&req.Addresses, "address", nil,
+		"a `HOST:PORT` at which the machine reaches the server, instead of "+addressDefault+" (repeatable)")
 	set.StringVar(&req.CAFile, "ca-file", "", "the server's CA, from `FILE` instead of "+caDefault)
-}
-
-// ticketMinter follows the ticket that mint makes on server.
-func ticketMinter(
-	server ticketServer, rights operator.Rights, mint func(context.Context) (*ticket.Ticket, error),
-) minter {
-	return func(ctx context.Context) (*operator.Minted, error) {
-		t, err := mint(ctx)
-		if err != nil {
-			return nil, err
-		}
-		return &operator.Minted{Token: t.Encode(), Expires: t.Expires, Rights: rights, Tracker: server.Track(t)}, nil
-	}
 }
 
 func (a *app) mintLXDCommand() *cobra.Command {
@@ -69,44 +52,79 @@ The server is the one that lxc would use: its default remote, or the local socke
 		Example: `  tokenjoin mint lxd --instance maas --projects maas --wait
   tokenjoin mint lxd --name ci --cloud-config --file user-data.yaml`,
 	}
-	var req lxd.MintRequest
+	var req mint.LXDRequest
 	set := cmd.Flags()
 	set.StringVar(&req.Name, "name", "", "the client's `NAME` (default: the instance's)")
-	set.BoolVar(&req.Restricted, "restricted", false,
+	restricted := set.Bool("restricted", false,
 		"keep the client to --projects; --restricted=false lifts an earlier restriction")
-	set.StringSliceVar(&req.Projects, "projects", nil, "the `NAMES` of the projects that it may use, with commas; implies --restricted")
-	set.DurationVar(&req.TTL, "ttl", usualTTL, "the `DURATION` after which the token is to be cancelled")
-	set.StringArrayVar(&req.Addresses, "address", nil, "a `HOST:PORT` at which the machine reaches the server, instead of the server's own (repeatable)")
+	set.StringSliceVar(&req.Projects, "projects", nil,
+		"the `NAMES` of the projects that it may use, with commas; implies --restricted")
+	set.DurationVar(&req.TTL, "ttl", mint.DefaultTTL, "the `DURATION` after which the token is to be cancelled")
+	set.StringArrayVar(&req.Addresses, "address", nil,
+		"a `HOST:PORT` at which the machine reaches the server, instead of the server's own (repeatable)")
 	set.BoolVar(&req.Replace, "replace", false, "first revoke the token or the client; the new one keeps its settings")
-	return a.delivering(cmd, func(ctx context.Context, d *delivery) error {
-		if req.Place = d.place(); req.Place == nil && req.Name == "" {
-			return fault.New(fault.Usage, "the token needs a client to be for").Next("give --instance NAME or --name NAME")
+	return a.delivering(cmd, func(ctx context.Context, d mint.Delivery) (mint.Result, error) {
+		if set.Changed("restricted") {
+			req.Restricted = restricted
 		}
-		if set.Changed("projects") && len(req.Projects) == 0 && !set.Changed("restricted") {
-			return fault.New(fault.Usage, "--projects is empty, and the client would not be restricted at all").
-				Next("name the projects, or give --restricted for none or --restricted=false for everything")
-		}
-		o, err := d.lxd()
-		if err != nil {
-			return err
-		}
-		if set.Changed("join-name") {
-			req.Join = d.name
-		}
-		reading, cancel := d.within(ctx, operatorTimeout)
-		defer cancel()
-		req, err = o.Inherit(reading, req, lxd.Stated{
-			Rights: set.Changed("restricted") || set.Changed("projects"),
-			Key:    set.Changed("join-name") || d.key != "",
-		})
-		if err != nil {
-			return err
-		}
-		if d.name = cmp.Or(req.Join, d.name); req.Place != nil {
-			d.key = req.Place.Key
-		}
-		return d.issue(ctx, req.TTL, func(ctx context.Context) (*operator.Minted, error) { return o.Mint(ctx, req) })
+		return a.mints().MintLXD(ctx, req, d)
 	})
+}
+
+func (a *app) mintConsulCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "consul --node NAME",
+		Short: "Make a ticket with which one machine becomes a Consul client",
+		Long: `Makes a ticket that one machine can exchange for an agent token of its own, the CA
+and the gossip key. Any ticket that the node has not spent is cancelled.
+
+Consul is found through CONSUL_HTTP_ADDR, CONSUL_HTTP_TOKEN, CONSUL_CACERT and their
+companions. What the flags leave out is learnt from the agent there.`,
+		Example: `  tokenjoin mint consul --node web-1 --instance web-1 --wait
+  tokenjoin mint consul --auto-config --signing-key intro.key --print-server-config
+  tokenjoin mint consul --auto-config --signing-key intro.key --node web-2`,
+	}
+	var req mint.ConsulRequest
+	set := cmd.Flags()
+	set.StringVar(&req.Node, "node", "", "the `NAME` of the node that is to join")
+	addTicketFlags(set, &req.Request, "the servers' own", "CONSUL_CACERT")
+	set.StringArrayVar(&req.Join, "join", nil,
+		"a server's gossip `HOST:PORT`, or with --auto-config its RPC one (repeatable)")
+	set.StringVar(&req.Datacenter, "datacenter", "", "the `NAME` of the datacenter")
+	set.StringVar(&req.GossipKeyFile, "gossip-key-file", "",
+		"the gossip key, from `FILE` instead of the cluster's keyring")
+	autoEncrypt := set.Bool("auto-encrypt", false,
+		"have the agent get its certificate from the servers (default: if they allow it)")
+	autoConfig := set.Bool("auto-config", false, "sign an intro JWT for Consul's auto_config instead")
+	set.StringVar(&req.SigningKeyFile, "signing-key", "", "sign it with the PEM private key in `FILE`")
+	serverConfig := set.Bool("print-server-config", false, "print the servers' stanza for that key, and mint nothing")
+
+	return a.delivering(cmd, func(ctx context.Context, d mint.Delivery) (mint.Result, error) {
+		if set.Changed("auto-encrypt") {
+			req.AutoEncrypt = autoEncrypt
+		}
+		switch {
+		case *autoConfig != (req.SigningKeyFile != "") || *serverConfig && !*autoConfig:
+			return mint.Result{}, fault.New(fault.Usage,
+				"--auto-config and --signing-key go together, and --print-server-config needs both").
+				Next("see `tokenjoin mint consul --help`")
+		case *serverConfig:
+			return mint.Result{}, a.printServerConfig(req.SigningKeyFile)
+		}
+		return a.mints().MintConsul(ctx, req, d)
+	})
+}
+
+func (a *app) printServerConfig(keyFile string) error {
+	key, err := consul.ReadSigningKey(keyFile)
+	if err != nil {
+		return err
+	}
+	stanza, err := key.ServerConfig()
+	if err != nil {
+		return err
+	}
+	return a.printJSON(stanza)
 }
 
 func (a *app) mintVaultCommand() *cobra.Command {
@@ -131,20 +149,12 @@ Vault is found through VAULT_ADDR, VAULT_TOKEN, VAULT_CACERT and their companion
 	set.StringVar(&req.KV, "kv", "", "wrap the secret at `PATH`")
 	set.StringArrayVar(&req.Fields, "field", nil, "first check that it has the field `NAME` (repeatable)")
 	addTicketFlags(set, &req.Request, "VAULT_ADDR", "VAULT_CACERT")
-	return a.delivering(cmd, func(ctx context.Context, d *delivery) error {
+	return a.delivering(cmd, func(ctx context.Context, d mint.Delivery) (mint.Result, error) {
 		// An unset variable in a script must not drop a role's limits, or choose another mount's role.
-		for _, flag := range []string{"token-role", "mount"} {
-			if set.Changed(flag) && cmd.Flag(flag).Value.String() == "" {
-				return fault.New(fault.Usage, "--%s is empty", flag).Next("give it a value, or leave the flag out")
-			}
+		if err := refuseEmpty(cmd, "token-role", "mount"); err != nil {
+			return mint.Result{}, err
 		}
-		o, err := vault.NewOperator(os.Getenv, pinned.System(), a.log)
-		if err != nil {
-			return err
-		}
-		defer o.Close()
-		mint := func(ctx context.Context) (*ticket.Ticket, error) { return o.Mint(ctx, req) }
-		return d.issue(ctx, req.TTL, ticketMinter(o, vaultRights(req), mint))
+		return a.mints().MintVault(ctx, req, d)
 	})
 }
 
@@ -167,18 +177,10 @@ Nomad is found through NOMAD_ADDR, NOMAD_TOKEN, NOMAD_CACERT and their companion
 	set.DurationVar(&req.TokenTTL, "token-ttl", 0, "the `DURATION` for which that token lasts (default: for ever)")
 	set.StringVar(&req.Node, "node", "", "introduce the client `NAME`")
 	set.StringVar(&req.Pool, "node-pool", "default", "the `NAME` of its node pool")
-	set.StringArrayVar(&req.Servers, "server", nil, "a server's RPC `HOST:PORT`, instead of those that the cluster lists (repeatable)")
+	set.StringArrayVar(&req.Servers, "server", nil,
+		"a server's RPC `HOST:PORT`, instead of those that the cluster lists (repeatable)")
 	addTicketFlags(set, &req.Request, "NOMAD_ADDR", "NOMAD_CACERT")
-	return a.delivering(cmd, func(ctx context.Context, d *delivery) error {
-		if req.Node == "" && req.TTL != usualTTL {
-			return fault.New(fault.Usage, "Nomad keeps a one-time token for 10 minutes, and cannot be told otherwise").Next("leave --ttl out")
-		}
-		o, err := nomad.NewOperator(os.Getenv, pinned.System(), a.log)
-		if err != nil {
-			return err
-		}
-		defer o.Close()
-		mint := func(ctx context.Context) (*ticket.Ticket, error) { return o.Mint(ctx, req) }
-		return d.issue(ctx, req.TTL, ticketMinter(o, nomadRights(req), mint))
+	return a.delivering(cmd, func(ctx context.Context, d mint.Delivery) (mint.Result, error) {
+		return a.mints().MintNomad(ctx, req, d)
 	})
 }

@@ -3,16 +3,18 @@ package cli
 import (
 	"cmp"
 	"context"
+	"os"
 	"time"
 
 	"github.com/spf13/cobra"
+
+	"github.com/tokenjoin/tokenjoin/internal/operator/mint"
 )
 
-// operatorTimeout is how long an operator's command waits for a server unless told otherwise.
-const operatorTimeout = time.Minute
+func (a *app) mints() *mint.Service { return mint.New(os.Getenv, a.log) }
 
 // bounded gives a command a --timeout.
-func bounded(cmd *cobra.Command, fallback time.Duration, run func(ctx context.Context, args []string) error) *cobra.Command {
+func bounded(cmd *cobra.Command, fallback time.Duration, run func(context.Context, []string) error) *cobra.Command {
 	timeout := cmd.Flags().Duration("timeout", fallback, "wait at most this `DURATION` for the server")
 	cmd.Flags().SortFlags = false
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {

@@ -17,9 +17,6 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/guest/targets/nomad"
 	"github.com/tokenjoin/tokenjoin/internal/guest/targets/vault"
 	"github.com/tokenjoin/tokenjoin/internal/join"
-	consulop "github.com/tokenjoin/tokenjoin/internal/operator/consul"
-	nomadop "github.com/tokenjoin/tokenjoin/internal/operator/nomad"
-	vaultop "github.com/tokenjoin/tokenjoin/internal/operator/vault"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 )
 
@@ -47,16 +44,5 @@ func (a *app) engine(f *guestFlags) *join.Engine {
 		},
 		Activator: activate.System{Output: a.stderr, Log: a.log},
 		Log:       a.log,
-	}
-}
-
-// ticketKinds is the table of the servers that `sweep` asks about tickets.
-func (a *app) ticketKinds() []ticketKind {
-	return []ticketKind{
-		{"consul", []string{"CONSUL_HTTP_ADDR", "CONSUL_HTTP_TOKEN", "CONSUL_HTTP_TOKEN_FILE"}, func() (ticketServer, error) {
-			return consulop.NewOperator(os.Getenv, pinned.System(), a.log)
-		}},
-		{"vault", []string{"VAULT_ADDR"}, func() (ticketServer, error) { return vaultop.NewOperator(os.Getenv, pinned.System(), a.log) }},
-		{"nomad", []string{"NOMAD_ADDR", "NOMAD_TOKEN"}, func() (ticketServer, error) { return nomadop.NewOperator(os.Getenv, pinned.System(), a.log) }},
 	}
 }

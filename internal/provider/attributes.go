@@ -34,11 +34,19 @@ func fixedList(description string) schema.ListAttribute {
 }
 
 func fixedBool(description string) schema.BoolAttribute {
-	return schema.BoolAttribute{Optional: true, Description: description, PlanModifiers: []planmodifier.Bool{boolplanmodifier.RequiresReplace()}}
+	a := boolean(description)
+	a.PlanModifiers = []planmodifier.Bool{boolplanmodifier.RequiresReplace()}
+	return a
+}
+
+func boolean(description string) schema.BoolAttribute {
+	return schema.BoolAttribute{Optional: true, Description: description}
 }
 
 func text(description string, validators ...validator.String) schema.StringAttribute {
-	return schema.StringAttribute{Optional: true, Description: description, Validators: append(validators, stringvalidator.LengthAtLeast(1))}
+	return schema.StringAttribute{
+		Optional: true, Description: description, Validators: append(validators, stringvalidator.LengthAtLeast(1)),
+	}
 }
 
 func list(description string) schema.ListAttribute {
@@ -55,7 +63,10 @@ func required(a schema.StringAttribute) schema.StringAttribute {
 
 // result is an attribute that is settled on creation, even as null.
 func result(description string) schema.StringAttribute {
-	return schema.StringAttribute{Computed: true, Description: description, PlanModifiers: []planmodifier.String{stringplanmodifier.UseStateForUnknown()}}
+	return schema.StringAttribute{
+		Computed: true, Description: description,
+		PlanModifiers: []planmodifier.String{stringplanmodifier.UseStateForUnknown()},
+	}
 }
 
 func sensitive(a schema.StringAttribute) schema.StringAttribute {
@@ -65,7 +76,8 @@ func sensitive(a schema.StringAttribute) schema.StringAttribute {
 
 func triggers() schema.MapAttribute {
 	return schema.MapAttribute{
-		Optional: true, ElementType: types.StringType, Description: "Any values. A change to them replaces the resource.",
+		Optional: true, ElementType: types.StringType,
+		Description:   "Any values. A change to them replaces the resource.",
 		PlanModifiers: []planmodifier.Map{mapplanmodifier.RequiresReplace()},
 	}
 }
@@ -74,8 +86,10 @@ func triggers() schema.MapAttribute {
 // drop the resource from the state instead, no destroy would remove what a dead join has left behind.
 func live() schema.BoolAttribute {
 	return schema.BoolAttribute{
-		Computed: true, Default: booldefault.StaticBool(true), PlanModifiers: []planmodifier.Bool{boolplanmodifier.RequiresReplace()},
-		Description: "False once the token has ended unspent, or what it gave is gone. The next apply then replaces the resource.",
+		Computed: true, Default: booldefault.StaticBool(true),
+		PlanModifiers: []planmodifier.Bool{boolplanmodifier.RequiresReplace()},
+		Description: "False once the token has ended unspent, or what it gave is gone. " +
+			"The next apply then replaces the resource.",
 	}
 }
 
@@ -100,7 +114,8 @@ func (c check) ValidateString(_ context.Context, req validator.StringRequest, re
 
 func checkDuration(text string) error {
 	if d, err := time.ParseDuration(text); err != nil || d < time.Second {
-		return fault.New(fault.Usage, "this is not a duration of a second or more").Next(`give one such as "10m" or "1h30m"`)
+		return fault.New(fault.Usage, "this is not a duration of a second or more").
+			Next(`give one such as "10m" or "1h30m"`)
 	}
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/hashicorp/terraform-plugin-framework/diag"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/operator/mint"
 )
 
 const (
@@ -22,6 +23,7 @@ const (
 type call struct {
 	getenv func(string) string
 	log    *slog.Logger
+	mints  *mint.Service
 }
 
 // step is something that a resource does on its servers.
@@ -70,5 +72,5 @@ func (p *plugin) run(ctx context.Context, s step, work func(context.Context, cal
 	log := slog.New(&messages{ctx: ctx, diags: s.diags})
 	ctx, cancel := context.WithTimeout(ctx, cmp.Or(s.timeout, defaultTimeout))
 	defer cancel()
-	return work(ctx, call{env.get, log})
+	return work(ctx, call{env.get, log, mint.New(env.get, log)})
 }

@@ -13,17 +13,13 @@ import (
 	"github.com/hashicorp/terraform-plugin-framework/types"
 
 	"github.com/tokenjoin/tokenjoin/internal/config"
-	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/instancekey"
-	"github.com/tokenjoin/tokenjoin/internal/operator"
-	"github.com/tokenjoin/tokenjoin/internal/operator/lxd"
-	"github.com/tokenjoin/tokenjoin/internal/pinned"
+	"github.com/tokenjoin/tokenjoin/internal/operator/deliver"
+	"github.com/tokenjoin/tokenjoin/internal/operator/mint"
 )
-
-const defaultTTL = 10 * time.Minute
 
 // deliveryModel is what the resources that mint have in common.
 type deliveryModel struct {
+	ID       types.String `tfsdk:"id"`
 	Instance types.String `tfsdk:"instance"`
 	Project  types.String `tfsdk:"project"`
 	Remote   types.String `tfsdk:"remote"`
@@ -41,18 +37,21 @@ type deliveryModel struct {
 func deliveryAttributes() map[string]schema.Attribute {
 	needsInstance := stringvalidator.AlsoRequires(path.MatchRoot("instance"))
 	return map[string]schema.Attribute{
-		"instance":            fixedText("The LXD instance in whose config the token is put."),
-		"project":             fixedText("The instance's project.", needsInstance),
-		"remote":              fixedText("The lxc remote that has the instance. Default: the local socket.", needsInstance),
-		"join":                fixedText("The guest's name for this join, where it has several.", check(config.CheckName)),
-		"key":                 fixedText("The instance key, in place of the join's own.", needsInstance, stringvalidator.ConflictsWith(path.MatchRoot("join"))),
-		"ttl":                 text("How long a new token can be spent. Default: 10m.", check(checkDuration)),
-		"wait":                schema.BoolAttribute{Optional: true, Description: "Finish creating only once the guest has joined, and its key is removed. Set it for an lxd_instance, which would read the token into the state."},
-		"timeout":             timeout(),
-		"triggers":            triggers(),
-		"expires_at":          result("When the token runs out, if it is not spent."),
-		"instance_created_at": result("When the instance was created, which tells it from a later one of the same name."),
-		"live":                live(),
+		"instance": fixedText("The LXD instance in whose config the token is put."),
+		"project":  fixedText("The instance's project.", needsInstance),
+		"remote":   fixedText("The lxc remote that has the instance. Default: the local socket.", needsInstance),
+		"join":     fixedText("The guest's name for this join, where it has several.", check(config.CheckName)),
+		"key": fixedText("The instance key, in place of the join's own.",
+			needsInstance, stringvalidator.ConflictsWith(path.MatchRoot("join"))),
+		"ttl": text("How long a new token can be spent. Default: 10m.", check(checkDuration)),
+		"wait": boolean("Finish creating only once the guest has joined, and its key is removed. " +
+			"Set it for an lxd_instance, which would read the token into the state."),
+		"timeout":    timeout(),
+		"triggers":   triggers(),
+		"expires_at": result("When the token runs out, if it is not spent."),
+		"instance_created_at": result(
+			"When the instance was created, which tells it from a later one of the same name."),
+		"live": live(),
 	}
 }
 
@@ -60,70 +59,29 @@ func (m *deliveryModel) step(what string, diags *diag.Diagnostics) step {
 	return step{what: what, timeout: duration(m.Timeout, defaultTimeout), diags: diags, servers: servers{}}
 }
 
-func (m *deliveryModel) join() string { return cmp.Or(m.Join.ValueString(), config.DefaultJoin) }
-
-func (m *deliveryModel) place() lxd.Place {
-	return lxd.Place{Project: m.Project.ValueString(), Instance: m.Instance.ValueString(), Key: cmp.Or(m.Key.ValueString(), instancekey.Key(m.join()))}
+// delivery names the join "default" for every kind of token, since released configurations rely on that.
+func (m *deliveryModel) delivery() mint.Delivery {
+	return mint.Delivery{
+		To: deliver.To{
+			Instance: m.Instance.ValueString(), Project: m.Project.ValueString(), Remote: m.Remote.ValueString(),
+			Key: m.Key.ValueString(), Join: cmp.Or(m.Join.ValueString(), config.DefaultJoin),
+		},
+		Wait: m.Wait.ValueBool(), Timeout: duration(m.Timeout, defaultTimeout),
+	}
 }
 
-// onHost connects to the instance's server for as long as work takes.
-func (m *deliveryModel) onHost(c call, work func(*lxd.Operator) error) error {
-	o, err := lxd.NewOperator(c.getenv, pinned.System(), m.Remote.ValueString(), c.log)
-	if err != nil {
-		return err
-	}
-	defer o.Close()
-	return work(o)
+// owned reads what record wrote.
+func (m *deliveryModel) owned() mint.Owned {
+	created, _ := time.Parse(time.RFC3339Nano, m.Created.ValueString())
+	return mint.Owned{To: m.delivery().To, ID: m.ID.ValueString(), InstanceCreated: created}
 }
 
-func (m *deliveryModel) created() time.Time {
-	when, _ := time.Parse(time.RFC3339Nano, m.Created.ValueString()) // deliver wrote it
-	return when
-}
-
-// deliver mints into the instance's key, and waits if it is asked to. If it fails, it empties the key.
-func (m *deliveryModel) deliver(ctx context.Context, c call, host *lxd.Operator, mint func(context.Context) (*operator.Minted, error)) error {
-	key := host.Key(m.place())
-	var minted *operator.Minted
-	_, err := operator.Issue(ctx, func(ctx context.Context) (*operator.Minted, error) {
-		created, _, err := host.Created(ctx, m.place())
-		if err != nil {
-			return nil, err
-		}
-		m.Created = types.StringValue(created.UTC().Format(time.RFC3339Nano))
-		minted, err = mint(ctx)
-		return minted, err
-	}, key, c.log)
-	if minted == nil {
-		return err
+// record fills in the results. Stored beside an error, they taint the resource, for the next apply to remove.
+func (m *deliveryModel) record(own mint.Owned) {
+	m.ID, m.Live, m.Expires = types.StringValue(own.ID), types.BoolValue(true), moment(own.Expires)
+	if own.Instance != "" {
+		m.Created = types.StringValue(own.InstanceCreated.UTC().Format(time.RFC3339Nano))
 	}
-	m.Expires = moment(minted.Expires)
-	if err != nil {
-		ctx, cancel := operator.Cleanup(ctx)
-		defer cancel()
-		_ = key.Take(ctx, minted.Token) // an edit that was interrupted may have got through
-		return err
-	}
-	if !m.Wait.ValueBool() || minted.Token.Empty() {
-		return nil
-	}
-	if err = operator.Wait(ctx, minted, key, c.log); fault.Is(err, fault.Pending) {
-		c.log.Warn(err.Error())
-		return nil
-	}
-	return err
-}
-
-// undo takes back a creation that failed. It reports whether something is left, which the state must then hold,
-// as tainted, for the next apply or destroy to remove.
-func undo(ctx context.Context, c call, revoke func(context.Context) error) (left bool) {
-	ctx, cancel := operator.Cleanup(ctx)
-	defer cancel()
-	err := revoke(ctx)
-	if err != nil {
-		c.log.Warn("what was minted is left for the next apply or destroy: " + err.Error())
-	}
-	return err != nil
 }
 
 // unchanging is for a resource that does all of its work on creation.

@@ -21,7 +21,12 @@ func moment(t time.Time) types.String {
 	return types.StringValue(t.UTC().Format(time.RFC3339))
 }
 
-func texts(value types.List) (all []string) {
+// texts is nil for a list that is null or unknown, and not for an empty one.
+func texts(value types.List) []string {
+	if value.IsNull() || value.IsUnknown() {
+		return nil
+	}
+	all := []string{}
 	for _, element := range value.Elements() {
 		if s, ok := element.(types.String); ok {
 			all = append(all, s.ValueString())

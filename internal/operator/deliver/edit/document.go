@@ -12,6 +12,7 @@ import (
 	"gopkg.in/yaml.v3"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/setting"
 )
 
 const bom = "\ufeff"
@@ -63,7 +64,7 @@ func parse(text string) (*document, error) {
 
 func refuse(cause, cure string) error {
 	return fault.New(fault.Usage, "%w: %s", ErrUnmergeable, cause).
-		Next("%s, or give --file another name and combine the two with `cloud-init devel make-mime`", cure)
+		Next("%s, or give %s another name and combine the two with `cloud-init devel make-mime`", cure, setting.File)
 }
 
 func isNull(n *yaml.Node) bool { return n.IsZero() || n.ShortTag() == "!!null" }

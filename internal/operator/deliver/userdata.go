@@ -1,4 +1,4 @@
-package operator
+package deliver
 
 import (
 	"bytes"
@@ -10,25 +10,20 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/operator/deliver/edit"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
-	"github.com/tokenjoin/tokenjoin/internal/userdata/edit"
+	"github.com/tokenjoin/tokenjoin/internal/setting"
 )
 
-// UserDataFile is the cloud-config at path, in which the token goes under the named join. The rest of the file
-// stays as it is. While the token is in it, only its owner can read it.
-func UserDataFile(fs *disk.FS, path, join string) Destination {
-	return &userData{fs: fs, path: path, join: join}
-}
-
+// userData is a cloud-config, in which the token goes under the named join. The rest of the file stays as it is.
+// While the token is in it, only its owner can read it.
 type userData struct {
-	fs         *disk.FS
-	path, join string
+	file
+	join string
 	// original is the user's file, mode and all, to which Put added a token to get written.
 	original *disk.File
 	written  []byte
 }
-
-func (u *userData) String() string { return u.path }
 
 // read gives no data for a file that does not exist.
 func (u *userData) read() (disk.File, error) {
@@ -41,7 +36,7 @@ func (u *userData) read() (disk.File, error) {
 	}
 	file.Mode, file.Owner = info.Mode&0o777, &info.Owner
 	if file.Data, err = u.fs.ReadIfPresent(u.path, config.MaxSize); errors.Is(err, disk.ErrTooLarge) {
-		err = fault.New(fault.Usage, "%w: %w", edit.ErrUnmergeable, err).Next("give --file another name")
+		err = fault.New(fault.Usage, "%w: %w", edit.ErrUnmergeable, err).Next("give %s another name", setting.File)
 	}
 	return file, err
 }
@@ -53,7 +48,7 @@ func (u *userData) merge(token secret.Value) (merged disk.File, original *disk.F
 		return merged, nil, err
 	}
 	merged = disk.File{Path: u.path, Mode: 0o600, Owner: old.Owner}
-	if disposable(old.Data) {
+	if replaceable(old.Data) {
 		merged.Data = []byte(CloudConfig(u.join, token).Reveal())
 		return merged, nil, nil
 	}
@@ -67,7 +62,7 @@ func (u *userData) merge(token secret.Value) (merged disk.File, original *disk.F
 	return merged, original, nil
 }
 
-// Check implements [Destination].
+// Check implements [operator.Destination].
 func (u *userData) Check(context.Context) error {
 	merged, _, err := u.merge(secret.NewUUID())
 	if err != nil {
@@ -76,25 +71,24 @@ func (u *userData) Check(context.Context) error {
 	return writable(u.fs, merged)
 }
 
-// Put implements [Destination].
+// Put implements [operator.Destination].
 func (u *userData) Put(ctx context.Context, token secret.Value) error {
-	return inTurn(ctx, u.path, func() error {
+	return withLock(ctx, u.path, func() error {
 		merged, original, err := u.merge(token)
 		if err != nil {
 			return err
 		}
 		u.original, u.written = original, merged.Data
-		_, err = u.fs.Write(merged)
-		return err
+		return u.write(merged)
 	})
 }
 
-// Take implements [Destination].
+// Take implements [operator.Destination].
 func (u *userData) Take(ctx context.Context, token secret.Value) error {
 	if u.fs.Missing(u.path) {
 		return nil
 	}
-	return inTurn(ctx, u.path, func() error {
+	return withLock(ctx, u.path, func() error {
 		file, err := u.read()
 		if err != nil || !bytes.Contains(file.Data, []byte(token.Reveal())) {
 			return err

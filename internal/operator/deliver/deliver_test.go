@@ -1,16 +1,18 @@
-package operator_test
+package deliver_test
 
 import (
 	"encoding/base64"
 	"errors"
+	"io"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
 
-	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/operator"
+	"github.com/tokenjoin/tokenjoin/internal/operator/deliver"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
 
@@ -28,18 +30,50 @@ func contentOf(path string) string {
 	return string(data)
 }
 
+func open(t *testing.T, to deliver.To, log io.Writer) operator.Destination {
+	t.Helper()
+	d, err := to.OpenFile(slog.New(slog.NewTextHandler(log, nil)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return d
+}
+
+func userData(t *testing.T, path, join string) operator.Destination {
+	t.Helper()
+	return open(t, deliver.To{File: path, CloudConfig: true, Join: join}, io.Discard)
+}
+
+func TestNarrowingAUsersFileIsLoggedOnce(t *testing.T) {
+	for content, merge := range map[string]bool{"": false, "#cloud-config\na: 1\n": true} {
+		var log strings.Builder
+		path := fileHolding(t, content)
+		for _, name := range []string{path, path, path + ".new"} {
+			d := open(t, deliver.To{File: name, CloudConfig: merge, Join: "web"}, &log)
+			if err := d.Put(t.Context(), secret.New("tj1.vault.a")); err != nil {
+				t.Fatal(err)
+			}
+		}
+		info, err := os.Stat(path)
+		if got := log.String(); err != nil || info.Mode() != 0o600 || strings.Count(got, "\n") != 1 ||
+			!strings.Contains(got, path) || !strings.Contains(got, "0644") {
+			t.Errorf("%q: got %v, %v and the log %q", content, info, err, got)
+		}
+	}
+}
+
 func TestFileReplacesOnlyAToken(t *testing.T) {
 	trust := base64.StdEncoding.EncodeToString([]byte(`{"fingerprint":"a","secret":"b"}`))
 	for content, want := range map[string]error{
 		"": nil, "tj1.vault.old\r\n": nil, trust + "\n": nil,
-		"#cloud-config\n":               operator.ErrOccupied,
-		"# mine\ntj1.vault.old\n":       operator.ErrOccupied,
-		"hvs.abcdefghijklmnopqrstuvwx":  operator.ErrOccupied,
-		secret.NewUUID().Reveal():       operator.ErrOccupied,
-		strings.Repeat("large ", 1<<18): operator.ErrOccupied,
+		"#cloud-config\n":               deliver.ErrOccupied,
+		"# mine\ntj1.vault.old\n":       deliver.ErrOccupied,
+		"hvs.abcdefghijklmnopqrstuvwx":  deliver.ErrOccupied,
+		secret.NewUUID().Reveal():       deliver.ErrOccupied,
+		strings.Repeat("large ", 1<<18): deliver.ErrOccupied,
 	} {
-		path, same := fileHolding(t, content), func(v secret.Value) secret.Value { return v }
-		f := operator.File{FS: disk.New(disk.Linux{}), Path: path, Content: same}
+		path := fileHolding(t, content)
+		f := open(t, deliver.To{File: path}, io.Discard)
 		checked, put := f.Check(t.Context()), f.Put(t.Context(), secret.New("new"))
 		if !errors.Is(checked, want) || !errors.Is(put, want) || (contentOf(path) == content) != (want != nil) {
 			t.Errorf("%.40q: got %v and %v, and the file holds %.40q", content, checked, put, contentOf(path))
@@ -52,7 +86,7 @@ func TestUserDataFileTakesManyTokensAtOnce(t *testing.T) {
 	for path, want := range map[string]string{fileHolding(t, own): own, filepath.Join(t.TempDir(), "new", "file"): ""} {
 		places := map[string]operator.Destination{}
 		for _, join := range strings.Fields("a b c d e f") {
-			places["token-"+join] = operator.UserDataFile(disk.New(disk.Linux{}), path, join)
+			places["token-"+join] = userData(t, path, join)
 		}
 		atOnce := func(do func(operator.Destination, secret.Value) error) {
 			var all sync.WaitGroup
@@ -78,8 +112,8 @@ func TestUserDataFileTakesManyTokensAtOnce(t *testing.T) {
 }
 
 func TestUserDataFileLeavesALaterToken(t *testing.T) {
-	path, fs, ctx := fileHolding(t, "#cloud-config\na: 1\n"), disk.New(disk.Linux{}), t.Context()
-	first, second := operator.UserDataFile(fs, path, "web"), operator.UserDataFile(fs, path, "web")
+	path, ctx := fileHolding(t, "#cloud-config\na: 1\n"), t.Context()
+	first, second := userData(t, path, "web"), userData(t, path, "web")
 	old, later := secret.New("OLD"), secret.New("LATER")
 	err := errors.Join(first.Put(ctx, old), second.Put(ctx, later), first.Take(ctx, old))
 	if got := contentOf(path); err != nil || strings.Contains(got, "OLD") || !strings.Contains(got, "LATER") {

@@ -1,4 +1,4 @@
-package cli
+package mint
 
 import (
 	"fmt"
@@ -48,11 +48,11 @@ func nomadRights(req nomad.MintRequest) operator.Rights {
 	return operator.Rights{Summary: summary, Policies: req.Policies}
 }
 
-// announce says on stderr what a token grants.
-func (a *app) announce(rights operator.Rights) {
+// announce logs what a token grants.
+func (s *Service) announce(rights operator.Rights) {
 	if text := "the token grants " + rights.Summary; rights.Everything {
-		a.log.Warn(text)
+		s.Log.Warn(text)
 	} else {
-		a.log.Info(text)
+		s.Log.Info(text)
 	}
 }

@@ -1,4 +1,4 @@
-package operator
+package deliver
 
 import (
 	"cmp"
@@ -15,9 +15,9 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/retry"
 )
 
-// inTurn runs change while no other mint changes the file at path. It locks the folder, which it makes if need
+// withLock runs change while no other mint changes the file at path. It locks the folder, which it makes if need
 // be: each write replaces the file itself, and a lock file would be left among the user's own.
-func inTurn(ctx context.Context, path string, change func() error) error {
+func withLock(ctx context.Context, path string, change func() error) error {
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		path = target
 	}

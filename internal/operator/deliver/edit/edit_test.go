@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/userdata/edit"
+	"github.com/tokenjoin/tokenjoin/internal/operator/deliver/edit"
 )
 
 const (

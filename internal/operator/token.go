@@ -2,7 +2,6 @@ package operator
 
 import (
 	"context"
-	"log/slog"
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/secret"
@@ -58,29 +57,4 @@ type Destination interface {
 	// Take removes the token, and leaves alone anything else that the place holds by now.
 	Take(ctx context.Context, token secret.Value) error
 	String() string
-}
-
-// Issue mints a token and delivers it. A new token that cannot be delivered is cancelled.
-func Issue(ctx context.Context, mint func(context.Context) (*Minted, error), to Destination, log *slog.Logger) (*Minted, error) {
-	if err := to.Check(ctx); err != nil {
-		return nil, err
-	}
-	m, err := mint(ctx)
-	if err != nil || m.Token.Empty() {
-		return m, err
-	}
-	if err = to.Put(ctx, m.Token); err == nil {
-		return m, nil
-	}
-	if !m.Reused {
-		ctx, cancel := Cleanup(ctx)
-		defer cancel()
-		if state, left := m.Cancel(ctx); left != nil || state == Pending {
-			log.Warn("the token could not be cancelled, and is live until it expires or `tokenjoin sweep` ends it")
-		} else if state == Expired {
-			// A delivery whose reply was lost may have got through.
-			warn(log, to.Take(ctx, m.Token))
-		}
-	}
-	return nil, err
 }

@@ -1,0 +1,73 @@
+package mint
+
+import (
+	"context"
+	"time"
+
+	"github.com/tokenjoin/tokenjoin/internal/operator"
+	"github.com/tokenjoin/tokenjoin/internal/operator/consul"
+	"github.com/tokenjoin/tokenjoin/internal/operator/lxd"
+	"github.com/tokenjoin/tokenjoin/internal/operator/nomad"
+	"github.com/tokenjoin/tokenjoin/internal/operator/vault"
+	"github.com/tokenjoin/tokenjoin/internal/ticket"
+)
+
+// Servers opens a connection to each kind of server, without making a request. A connection serves one call of the
+// service, which closes it.
+type Servers struct {
+	// LXD opens one of lxc's remotes, or with "" the default one.
+	LXD    func(remote string) (LXDServer, error)
+	Consul func() (ConsulServer, error)
+	Vault  func() (VaultServer, error)
+	Nomad  func() (NomadServer, error)
+}
+
+// LXDServer is what the service needs of an [lxd.Operator].
+type LXDServer interface {
+	Inherit(ctx context.Context, req lxd.MintRequest, stated lxd.Stated) (lxd.MintRequest, error)
+	Mint(ctx context.Context, req lxd.MintRequest) (*operator.Minted, error)
+	Look(ctx context.Context, name string) (lxd.Standing, error)
+	MintedLike(ctx context.Context, req lxd.MintRequest) (bool, error)
+	MintedElsewhere(ctx context.Context, name string, created time.Time) (bool, error)
+	Revoke(ctx context.Context, name string) error
+	Sweep(ctx context.Context, req lxd.SweepRequest) ([]operator.Join, error)
+
+	Key(p lxd.Place) operator.Destination
+	Created(ctx context.Context, p lxd.Place) (when time.Time, found bool, err error)
+	TakeIf(ctx context.Context, p lxd.Place, dead func(text string) bool) error
+	Close()
+}
+
+// TicketServer is a server that is joined with tickets.
+type TicketServer interface {
+	Track(t *ticket.Ticket) operator.Tracker
+	Close()
+}
+
+// sweeper is a server that keeps a record of its tickets.
+type sweeper interface {
+	Sweep(ctx context.Context, dryRun bool) ([]operator.Join, error)
+}
+
+// ConsulServer is what the service needs of a [consul.Operator].
+type ConsulServer interface {
+	TicketServer
+	sweeper
+	Mint(ctx context.Context, req consul.MintRequest) (*ticket.Ticket, error)
+	MintIntro(ctx context.Context, req consul.MintRequest, key *consul.SigningKey) (*ticket.Ticket, error)
+	Look(ctx context.Context, node, id string) (operator.State, error)
+	RevokeTicket(ctx context.Context, node, id string) error
+}
+
+// VaultServer is what the service needs of a [vault.Operator].
+type VaultServer interface {
+	TicketServer
+	Mint(ctx context.Context, req vault.MintRequest) (*ticket.Ticket, error)
+}
+
+// NomadServer is what the service needs of a [nomad.Operator].
+type NomadServer interface {
+	TicketServer
+	sweeper
+	Mint(ctx context.Context, req nomad.MintRequest) (*ticket.Ticket, error)
+}

@@ -1,0 +1,131 @@
+package mint
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/operator"
+	"github.com/tokenjoin/tokenjoin/internal/operator/lxd"
+	"github.com/tokenjoin/tokenjoin/internal/secret"
+	"github.com/tokenjoin/tokenjoin/internal/setting"
+	"github.com/tokenjoin/tokenjoin/internal/ticket"
+)
+
+// ErrNothingToSweep means that no server was named and none was found.
+var ErrNothingToSweep = errors.New("there is no server to sweep")
+
+// judgeTimeout keeps a server that is down from using up the sweep's time.
+const judgeTimeout = 5 * time.Second
+
+// SweepRequest says what to sweep.
+type SweepRequest struct {
+	// Kinds defaults to LXD, if there is one, and to those that are Configured.
+	Kinds []string
+	// Configured are the kinds of ticket server that the operator uses. Each is asked about the tickets in
+	// instance keys, even if it is not swept itself.
+	Configured []string
+	// Remote is one of lxc's.
+	Remote                string
+	DryRun, RevokeOrphans bool
+}
+
+// sweep is one pass over the servers.
+type sweep struct {
+	*Service
+	SweepRequest
+	// open are the ticket servers that have not failed, by kind.
+	open  map[string]TicketServer
+	joins []operator.Join
+}
+
+// Sweep lists the joins that tokenjoin has minted for, and removes what spent and dead tokens have left. A server
+// that fails does not keep it from the others: the first failure comes beside all that was found.
+func (s *Service) Sweep(ctx context.Context, req SweepRequest) ([]operator.Join, error) {
+	w := &sweep{Service: s, SweepRequest: req, open: map[string]TicketServer{}, joins: []operator.Join{}}
+	defer func() {
+		for _, server := range w.open {
+			server.Close()
+		}
+	}()
+	var failure error
+	all := len(req.Kinds) == 0
+	for _, kind := range []string{Consul, Vault, Nomad} {
+		if asked := slices.Contains(req.Kinds, kind); asked || slices.Contains(req.Configured, kind) {
+			failure = cmp.Or(failure, w.tickets(ctx, kind, asked || all))
+		}
+	}
+	if all || slices.Contains(req.Kinds, LXD) {
+		switch err := w.instances(ctx); {
+		case !all || req.Remote != "" || !errors.Is(err, lxd.ErrNoServer):
+			failure = cmp.Or(failure, err)
+		case len(req.Configured) == 0:
+			return nil, fault.New(fault.Usage, "%w: %w", ErrNothingToSweep, err).
+				Next("set LXD_DIR, CONSUL_HTTP_ADDR or NOMAD_ADDR, or give %s", setting.Remote)
+		}
+	}
+	return w.joins, failure
+}
+
+// tickets opens a server, which can then judge the tickets in instance keys, and with own also sweeps it.
+func (w *sweep) tickets(ctx context.Context, kind string, own bool) error {
+	var server TicketServer
+	var records sweeper // Vault keeps none
+	var err error
+	switch kind {
+	case Consul:
+		c, failure := w.Servers.Consul()
+		server, records, err = c, c, failure
+	case Nomad:
+		n, failure := w.Servers.Nomad()
+		server, records, err = n, n, failure
+	default:
+		server, err = w.Servers.Vault()
+	}
+	if err != nil {
+		return err
+	}
+	if w.open[kind] = server; records == nil || !own {
+		return nil
+	}
+	joins, err := records.Sweep(ctx, w.DryRun)
+	w.joins = append(w.joins, joins...)
+	return err
+}
+
+func (w *sweep) instances(ctx context.Context) error {
+	return w.onHost(w.Remote, func(host LXDServer) error {
+		joins, err := host.Sweep(ctx, lxd.SweepRequest{DryRun: w.DryRun, RevokeOrphans: w.RevokeOrphans, Judge: w.judge})
+		w.joins = append(w.joins, joins...)
+		return err
+	})
+}
+
+// judge asks a ticket's server where it stands. Without that server, only its expiry can tell.
+func (w *sweep) judge(ctx context.Context, text secret.Value, now time.Time) (operator.Join, bool) {
+	kind, _, _ := strings.Cut(strings.TrimPrefix(text.Reveal(), ticket.Prefix), ".")
+	t, err := ticket.Parse(kind, text)
+	if err != nil {
+		return operator.Join{}, false
+	}
+	j := operator.Join{Kind: kind, Name: t.Name, State: operator.Pending, Expires: t.Expires}
+	if server, ok := w.open[kind]; ok {
+		ctx, cancel := context.WithTimeout(ctx, judgeTimeout)
+		defer cancel()
+		if state, err := server.Track(t).State(ctx); err == nil {
+			j.State = state
+		} else if !errors.Is(err, operator.ErrForeign) {
+			fault.Warn(w.Log, "going by expiry alone for %s tickets: %v", kind, err)
+			server.Close()
+			delete(w.open, kind)
+		}
+	}
+	if j.State != operator.Joined && !t.Expires.IsZero() && now.After(t.Expires) {
+		j.State = operator.Expired
+	}
+	return j, true
+}
