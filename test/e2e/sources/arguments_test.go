@@ -43,12 +43,3 @@ func TestMintPrintsAWholeCloudConfigForAJoinNamedLikeASecret(t *testing.T) {
 		t.Errorf("the join's name is missing from %v", result)
 	}
 }
-
-func TestHelpDoesNotEchoASecretTopic(t *testing.T) {
-	t.Parallel()
-	const uuid = "0b3e4f2a-7c1d-4e5f-8a9b-1c2d3e4f5a6b"
-	result := lab.Exec(t, lab.NewMachine(t).Command("help", uuid))
-	if output := result.Stdout + result.Stderr; strings.Contains(output, uuid) || !strings.Contains(output, "[redacted]") {
-		t.Errorf("want the topic hidden in %v", result)
-	}
-}

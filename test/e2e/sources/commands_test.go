@@ -4,7 +4,6 @@ package sources_test
 
 import (
 	"debug/elf"
-	"encoding/json"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -23,29 +22,6 @@ func TestBinaryIsStatic(t *testing.T) {
 		if segment.Type == elf.PT_INTERP || segment.Type == elf.PT_DYNAMIC {
 			t.Errorf("the binary has a %v segment", segment.Type)
 		}
-	}
-}
-
-func TestHelpAndVersion(t *testing.T) {
-	t.Parallel()
-	m := lab.NewMachine(t)
-	for command, words := range map[string][]string{
-		"--help":        {"join", "status", "check", "inspect", "version"},
-		"join --help":   {"--config", "--token-file", "--out", "--state-dir", "--address", "--timeout", "--lxd-socket", "--if-present", "--json"},
-		"status --help": {"--verify", "--json"},
-		"version":       {"tokenjoin"},
-	} {
-		result := lab.Exec(t, m.Command(strings.Fields(command)...)).Expect(t, 0)
-		for _, word := range words {
-			if !strings.Contains(result.Stdout, word) {
-				t.Errorf("want %q from %v", word, result)
-			}
-		}
-	}
-	var version struct{ Version string }
-	result := lab.Exec(t, m.Command("version", "--json")).Expect(t, 0)
-	if json.Unmarshal([]byte(result.Stdout), &version) != nil || version.Version == "" {
-		t.Errorf("want a version from %v", result)
 	}
 }
 
