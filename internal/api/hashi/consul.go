@@ -13,6 +13,7 @@ import (
 // Consul describes Consul's API.
 var Consul = &Server{
 	Kind: "consul", DefaultPort: "8501",
+	AddressVariable: "CONSUL_HTTP_ADDR", TokenVariable: "CONSUL_HTTP_TOKEN", defaultURL: "127.0.0.1:8500",
 	tokenHeader: "X-Consul-Token", realmParameter: "dc",
 	probe: leaderProbe("/v1/status/leader"),
 	errorTexts: []errorText{

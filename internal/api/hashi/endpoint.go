@@ -1,45 +1,115 @@
 package hashi
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/base64"
 	"errors"
 	"net"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/paste"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
+	"github.com/tokenjoin/tokenjoin/internal/secret"
+	"github.com/tokenjoin/tokenjoin/internal/setting"
 )
 
 // operatorReply is generous, since an operator lists a whole fleet at once.
 const operatorReply = 256 << 20
 
-// Endpoint is how an operator reaches a server, in the terms of that server's own CLI.
+// Endpoint is how an operator reaches a server, in the terms of that server's own CLI. What is left empty has that
+// CLI's default.
 type Endpoint struct {
-	// Variable is the one that URL came from, for messages.
-	Variable string
-	// URL is https://, unix://, or for loopback http://.
-	URL, DefaultPort      string
-	CAFile, CAPath        string
+	// URL is https://, unix://, or for loopback http://. Consul takes a bare HOST:PORT as http://.
+	URL string
+	// ForceTLS makes Consul's URL https://, whatever it says.
+	ForceTLS bool
+	// Realm is Vault's namespace or Nomad's region.
+	Realm string
+
+	// The token is the first that is not blank of TokenFile's content, Token, and SavedTokenFile's content. Only
+	// the last file may be missing.
+	TokenFile      string
+	Token          secret.Value
+	SavedTokenFile string
+	// BasicAuth is USER:PASSWORD, for a proxy in front of Consul.
+	BasicAuth secret.Value
+
+	// The CAs come from the first of these that is not blank, or else from the system.
+	CAPEM, CAFile, CAPath string
 	ClientCert, ClientKey string
 	ServerName            string
+
+	// Variable names URL in messages, and DefaultPort completes it. [Server.Open] sets both.
+	Variable, DefaultPort string
 }
 
-// NewEndpoint adds the TLS variables, which every CLI names alike after its prefix, to the URL from variable.
-func NewEndpoint(getenv func(string) string, prefix, variable, url string) Endpoint {
-	return Endpoint{
-		Variable: variable, URL: url, DefaultPort: "443",
-		CAFile: getenv(prefix + "_CACERT"), CAPath: getenv(prefix + "_CAPATH"), ServerName: getenv(prefix + "_TLS_SERVER_NAME"),
-		ClientCert: getenv(prefix + "_CLIENT_CERT"), ClientKey: getenv(prefix + "_CLIENT_KEY"),
+// Variable is the name of one of the environment variables that the three CLIs name alike, such as CACERT.
+func (s *Server) Variable(suffix string) setting.Name {
+	return setting.Name(strings.ToUpper(s.Kind) + "_" + suffix)
+}
+
+// FromEnv reads the variables that the server's own CLI reads. It opens no file.
+func (s *Server) FromEnv(getenv func(string) string) Endpoint {
+	get := func(suffix string) string { return getenv(string(s.Variable(suffix))) }
+	e := Endpoint{
+		URL: getenv(string(s.AddressVariable)), Token: secret.New(getenv(string(s.TokenVariable))),
+		CAFile: get("CACERT"), CAPath: get("CAPATH"), ServerName: get("TLS_SERVER_NAME"),
+		ClientCert: get("CLIENT_CERT"), ClientKey: get("CLIENT_KEY"),
 	}
+	switch s {
+	case Consul:
+		e.ForceTLS, _ = strconv.ParseBool(get("HTTP_SSL"))
+		e.TokenFile, e.BasicAuth = get("HTTP_TOKEN_FILE"), secret.New(get("HTTP_AUTH"))
+	case Vault:
+		e.Realm = get("NAMESPACE")
+		if home := getenv("HOME"); home != "" {
+			e.SavedTokenFile = filepath.Join(home, ".vault-token")
+		}
+	case Nomad:
+		e.Realm = get("REGION")
+	}
+	return e
 }
 
-// Open returns a client, and the CAs that it trusts. Those are none if it uses the system's roots.
+// Open reads the endpoint's files, and returns a client and the CAs that it trusts. It makes no request.
+func (s *Server) Open(e Endpoint, network pinned.Network) (Client, []*x509.Certificate, error) {
+	e.URL, e.Variable, e.DefaultPort = cmp.Or(e.URL, s.defaultURL), string(s.AddressVariable), "443"
+	if e.ForceTLS {
+		e.URL = strings.TrimPrefix(e.URL, "http://")
+	} else if s == Consul && !strings.Contains(e.URL, "://") {
+		e.URL = "http://" + e.URL
+	}
+	conn, cas, err := e.Open(network)
+	if err != nil {
+		return Client{}, nil, err
+	}
+	c := Client{Server: s, Conn: conn, Realm: Trim(e.Realm)}
+	if !e.BasicAuth.Empty() {
+		c.Authorization = secret.New("Basic " + base64.StdEncoding.EncodeToString([]byte(e.BasicAuth.Reveal())))
+	}
+	var named, saved []byte
+	if e.TokenFile != "" {
+		if named, err = os.ReadFile(e.TokenFile); err != nil {
+			return c, nil, fault.New(fault.Usage, "%s_FILE: %w", string(s.TokenVariable), err).Next("check the path")
+		}
+	}
+	token := cmp.Or(paste.Token(string(named)), strings.TrimSpace(e.Token.Reveal()))
+	if token == "" && e.SavedTokenFile != "" {
+		saved, _ = os.ReadFile(e.SavedTokenFile) // without one, the server says what is missing
+	}
+	c.Token = secret.New(cmp.Or(token, paste.Token(string(saved))))
+	return c, cas, nil
+}
+
+// Open returns a connection, and the CAs that it trusts. Those are none if it uses the system's roots.
 func (e Endpoint) Open(network pinned.Network) (*pinned.Client, []*x509.Certificate, error) {
 	cas, err := e.authorities()
 	if err != nil {
@@ -53,7 +123,8 @@ func (e Endpoint) Open(network pinned.Network) (*pinned.Client, []*x509.Certific
 	if e.ClientCert != "" {
 		pair, err := tls.LoadX509KeyPair(e.ClientCert, e.ClientKey)
 		if err != nil {
-			return nil, nil, fault.New(fault.Usage, "cannot load the client certificate: %w", err).Next("check the variables that name it and its key")
+			return nil, nil, fault.New(fault.Usage, "cannot load the client certificate: %w", err).
+				Next("check the variables that name it and its key")
 		}
 		trust.Certificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &pair, nil }
 	}
@@ -65,7 +136,8 @@ func (e Endpoint) Open(network pinned.Network) (*pinned.Client, []*x509.Certific
 	}
 	address, err := pinned.Address(url, e.DefaultPort)
 	if err != nil {
-		return nil, nil, fault.New(fault.Usage, "%s %w", e.Variable, err).Next("set it to https://HOST:PORT")
+		return nil, nil, fault.New(fault.Usage, "%s %w", setting.Name(e.Variable), err).
+			Next("set it to https://HOST:PORT")
 	}
 	client := network.Client(address, trust)
 	client.MaxReply = operatorReply
@@ -74,6 +146,8 @@ func (e Endpoint) Open(network pinned.Network) (*pinned.Client, []*x509.Certific
 
 func (e Endpoint) authorities() ([]*x509.Certificate, error) {
 	switch {
+	case strings.TrimSpace(e.CAPEM) != "":
+		return parseAuthorities("the text given as the CA", []byte(e.CAPEM))
 	case e.CAFile != "":
 		return ReadAuthorities(e.CAFile)
 	case e.CAPath == "":
@@ -86,7 +160,8 @@ func (e Endpoint) authorities() ([]*x509.Certificate, error) {
 		all = append(all, cas...)
 	}
 	if len(all) == 0 {
-		return nil, fault.New(fault.Usage, "%s %w", e.CAPath, errors.Join(pinned.ErrNoCertificate, err)).Next("name the folder of the server's CA")
+		return nil, fault.New(fault.Usage, "%s %w", e.CAPath, errors.Join(pinned.ErrNoCertificate, err)).
+			Next("name the folder of the server's CA")
 	}
 	return all, nil
 }
@@ -97,9 +172,13 @@ func ReadAuthorities(path string) ([]*x509.Certificate, error) {
 	if err != nil {
 		return nil, fault.New(fault.Usage, "cannot read the CA: %w", err).Next("check the path")
 	}
+	return parseAuthorities(path, data)
+}
+
+func parseAuthorities(source string, data []byte) ([]*x509.Certificate, error) {
 	cas, err := pinned.Certificates(paste.Text(data))
 	if err != nil {
-		return nil, fault.New(fault.Usage, "%s %w", path, err).Next("name the certificate of the server's CA")
+		return nil, fault.New(fault.Usage, "%s %w", source, err).Next("name the certificate of the server's CA")
 	}
 	return cas, nil
 }

@@ -15,6 +15,7 @@ import (
 // Nomad describes Nomad's API.
 var Nomad = &Server{
 	Kind: "nomad", DefaultPort: "4646",
+	AddressVariable: "NOMAD_ADDR", TokenVariable: "NOMAD_TOKEN", defaultURL: "http://127.0.0.1:4646",
 	tokenHeader: "X-Nomad-Token", realmParameter: "region",
 	probe: probeNomad, answersOnce: true,
 	errorTexts: []errorText{

@@ -10,6 +10,7 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
+	"github.com/tokenjoin/tokenjoin/internal/setting"
 )
 
 // Server is what sets one of the three APIs apart: [Consul], [Vault] or [Nomad].
@@ -17,6 +18,9 @@ type Server struct {
 	Kind string
 	// DefaultPort is that of the HTTPS API.
 	DefaultPort string
+	// AddressVariable and TokenVariable are those of the server's CLI, and defaultURL is what that reaches without.
+	AddressVariable, TokenVariable setting.Name
+	defaultURL                     string
 
 	tokenHeader string
 	// realmParameter or realmHeader carries [Client.Realm].

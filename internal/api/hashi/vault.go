@@ -20,6 +20,7 @@ var errNoRoute = errors.New("no such namespace or mount")
 // Vault describes Vault's API.
 var Vault = &Server{
 	Kind: "vault", DefaultPort: "8200",
+	AddressVariable: "VAULT_ADDR", TokenVariable: "VAULT_TOKEN", defaultURL: "https://127.0.0.1:8200",
 	tokenHeader: "X-Vault-Token", realmHeader: "X-Vault-Namespace",
 	headers: map[string]string{"X-Vault-Request": "true"},
 	probe:   probeVault, answersOnce: true,

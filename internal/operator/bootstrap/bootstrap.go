@@ -104,8 +104,8 @@ func (r *run) settled(ctx context.Context, use func(context.Context, Held) error
 	return use(ctx, held)
 }
 
-// NotUUID is the error for a secret that no server would take.
-func NotUUID(where string) error {
+// NotUUID is the error for a secret that no server would take. where is a place or a setting.
+func NotUUID[T ~string](where T) error {
 	return fault.New(fault.Usage, "the secret in %s is not a UUID in lower case", where).
 		Next("make one with `cat /proc/sys/kernel/random/uuid`, or let tokenjoin make it")
 }

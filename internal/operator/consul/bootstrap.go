@@ -23,14 +23,12 @@ const replacesPrefix = "tokenjoin bootstrap token, in place of "
 // as returns the same connection with another token.
 func (o *Operator) as(token secret.Value) *Operator {
 	other := *o
-	other.api.Token = token
+	other.conn = o.conn.As(token)
 	return &other
 }
 
 // Ready implements [bootstrap.Server].
-func (o *Operator) Ready(ctx context.Context) error {
-	return o.patiently(ctx, func() error { return o.api.Ready(ctx) })
-}
+func (o *Operator) Ready(ctx context.Context) error { return o.conn.Ready(ctx) }
 
 // Accessor implements [bootstrap.Server].
 func (o *Operator) Accessor(ctx context.Context, token secret.Value) (accessor string, err error) {
@@ -39,8 +37,8 @@ func (o *Operator) Accessor(ctx context.Context, token secret.Value) (accessor s
 		AccessorID string
 		Policies   []link
 	}
-	err = o.patiently(ctx, func() error {
-		err := o.as(token).api.Do(ctx, http.MethodGet, "/v1/acl/token/self?consistent", nil, &self)
+	err = o.conn.Retry(ctx, func() error {
+		err := o.as(token).conn.API.Do(ctx, http.MethodGet, "/v1/acl/token/self?consistent", nil, &self)
 		if errors.Is(err, hashi.ErrUnknownToken) || errors.Is(err, hashi.ErrNotBootstrapped) {
 			return nil
 		}
@@ -55,7 +53,7 @@ func (o *Operator) Accessor(ctx context.Context, token secret.Value) (accessor s
 // Bootstrap implements [bootstrap.Server].
 func (o *Operator) Bootstrap(ctx context.Context, want secret.Value) (secret.Value, error) {
 	var token struct{ SecretID secret.Value }
-	err := o.as(secret.Value{}).api.Do(ctx, http.MethodPut, "/v1/acl/bootstrap", object{"BootstrapSecret": want.Reveal()}, &token)
+	err := o.as(secret.Value{}).conn.API.Do(ctx, http.MethodPut, "/v1/acl/bootstrap", object{"BootstrapSecret": want.Reveal()}, &token)
 	// The loser of a race, and a reset file with another number, each get a complaint about the index.
 	if errors.Is(err, hashi.ErrBootstrapped) {
 		err = fault.New(fault.Refused, "%w: %w", bootstrap.ErrDone, err)
@@ -80,7 +78,7 @@ func (o *Operator) Issue(ctx context.Context, by secret.Value, accessor string, 
 // Replaced implements [bootstrap.Exchanger].
 func (o *Operator) Replaced(ctx context.Context, token secret.Value) (string, error) {
 	var self hashi.ConsulToken
-	err := o.as(token).do(ctx, http.MethodGet, "/v1/acl/token/self?consistent", nil, &self)
+	err := o.as(token).conn.Do(ctx, http.MethodGet, "/v1/acl/token/self?consistent", nil, &self)
 	if accessor, ok := strings.CutPrefix(self.Description, replacesPrefix); ok && secret.New(accessor).IsUUID() {
 		return accessor, nil
 	}

@@ -97,7 +97,7 @@ func (o *Operator) discover(ctx context.Context, req MintRequest, mode string, o
 	}}
 	c.PlainRPC = c.PlainRPC && c.AnyServerName && !c.AutoEncrypt // either of those turns TLS on by itself
 	if own := self.Config.Datacenter; own != "" && own != c.Datacenter {
-		return nil, fault.New(fault.Usage, "%w: --datacenter is %q, and %s is in %q", hashi.ErrDatacenter, c.Datacenter, o.api.Conn.Address, own).
+		return nil, fault.New(fault.Usage, "%w: --datacenter is %q, and %s is in %q", hashi.ErrDatacenter, c.Datacenter, o.conn.API.Conn.Address, own).
 			Next("point CONSUL_HTTP_ADDR at an agent of that datacenter")
 	}
 	if domain := strings.Trim(debug.DNSDomain, "."); domain != kind {
@@ -108,7 +108,7 @@ func (o *Operator) discover(ctx context.Context, req MintRequest, mode string, o
 		return nil, fault.New(fault.Usage, "the agent shows no live server for the new one to join").
 			Next(`pass --join HOST:PORT, or give the token read on node_prefix ""`)
 	}
-	cas := o.cas
+	cas := o.conn.CAs
 	if req.CAFile != "" {
 		var err error
 		if cas, err = hashi.ReadAuthorities(req.CAFile); err != nil {
@@ -118,9 +118,9 @@ func (o *Operator) discover(ctx context.Context, req MintRequest, mode string, o
 	c.CA = pinned.Bundle(cas)
 	c.ticket = ticket.Ticket{
 		Kind: kind, Name: req.Node, Realm: c.Datacenter, Pins: pinned.Pins(cas),
-		ServerName: cmp.Or(o.name, hashi.ConsulServerName(c.Datacenter, c.Domain)),
+		ServerName: cmp.Or(o.conn.ServerName, hashi.ConsulServerName(c.Datacenter, c.Domain)),
 		Addresses:  pinned.Addresses(hashi.Consul.DefaultPort, req.Addresses),
-		Issued:     cmp.Or(o.api.Now(), time.Now()),
+		Issued:     cmp.Or(o.conn.API.Now(), time.Now()),
 	}
 	if len(req.Addresses) == 0 && !offline {
 		c.ticket.Addresses = o.guestAddresses(hosts, debug.HTTPSPort, len(cas) > 0)
@@ -160,7 +160,7 @@ func (c *cluster) servers(members []member, mode string) (hosts []string) {
 // guestAddresses takes every server to have the operator's HTTPS port. The operator's own address goes first,
 // unless it is a loopback one that would mean something else on a guest.
 func (o *Operator) guestAddresses(hosts []string, httpsPort int, haveCA bool) []string {
-	own := o.api.Conn.Address
+	own := o.conn.API.Conn.Address
 	if _, port, err := net.SplitHostPort(own); err == nil && isTLS(own) && httpsPort <= 0 {
 		httpsPort, _ = strconv.Atoi(port)
 	}
@@ -199,7 +199,7 @@ func (o *Operator) rehearse(ctx context.Context, t ticket.Ticket, discovered boo
 		return fault.New(fault.Unproven, "no guest could use this ticket: %w", err).
 			Next("pass the servers' own CA as --ca-file, and set CONSUL_TLS_SERVER_NAME if their certificate has another name")
 	default:
-		o.log.Warn("a guest may not be able to use this ticket: " + err.Error())
+		o.conn.Log.Warn("a guest may not be able to use this ticket: " + err.Error())
 	}
 	return nil
 }
@@ -220,7 +220,7 @@ func (o *Operator) gossipKey(ctx context.Context, path string, c *cluster) (stri
 		WAN  bool
 		Keys map[string]int
 	}
-	err := o.api.Do(ctx, http.MethodGet, "/v1/operator/keyring?local-only=true", nil, &rings)
+	err := o.conn.API.Do(ctx, http.MethodGet, "/v1/operator/keyring?local-only=true", nil, &rings)
 	for _, ring := range rings {
 		if !ring.WAN && len(ring.Keys) == 1 {
 			return slices.Collect(maps.Keys(ring.Keys))[0], nil

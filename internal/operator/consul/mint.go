@@ -30,7 +30,7 @@ func (o *Operator) Mint(ctx context.Context, req MintRequest) (*ticket.Ticket, e
 	if req.TTL < time.Minute {
 		return nil, fault.New(fault.Usage, "--ttl is under a minute, the least that Consul allows a token").Next("give 1m or more")
 	}
-	if err := o.patiently(ctx, func() error { _, err := o.api.ConsulSelf(ctx); return err }); err != nil {
+	if err := o.conn.Retry(ctx, func() error { _, err := o.conn.API.ConsulSelf(ctx); return err }); err != nil {
 		return nil, err
 	}
 	c, err := o.discover(ctx, req, modeTicket, false)
@@ -60,7 +60,7 @@ func (o *Operator) Mint(ctx context.Context, req MintRequest) (*ticket.Ticket, e
 		ctx, cancel := operator.Cleanup(ctx)
 		defer cancel()
 		if left := o.discard(ctx, r); left != nil && !fault.Is(left, fault.Refused) {
-			o.log.Warn("what this mint made is left for `tokenjoin sweep`: " + left.Error())
+			o.conn.Log.Warn("what this mint made is left for `tokenjoin sweep`: " + left.Error())
 		}
 		return nil, err
 	}

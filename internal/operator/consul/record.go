@@ -66,7 +66,7 @@ func (r *record) state() operator.State {
 // entry reads one key, and gives the zero entry if there is none. Unlike a list, it fails without the right.
 func (o *Operator) entry(ctx context.Context, key string) (hashi.KV, error) {
 	var entries []hashi.KV
-	err := o.do(ctx, http.MethodGet, (&url.URL{Path: "/v1/kv/" + key}).EscapedPath()+"?consistent", nil, &entries)
+	err := o.conn.Do(ctx, http.MethodGet, (&url.URL{Path: "/v1/kv/" + key}).EscapedPath()+"?consistent", nil, &entries)
 	if len(entries) > 0 {
 		return entries[0], nil
 	} else if errors.Is(err, hashi.ErrNotFound) {

@@ -96,10 +96,10 @@ func (o *Operator) MintIntro(ctx context.Context, req MintRequest, key *SigningK
 	}
 	const unused = " has no effect on --auto-config, where the servers hand that out"
 	if req.AutoEncrypt != nil {
-		o.log.Warn("--auto-encrypt" + unused)
+		o.conn.Log.Warn("--auto-encrypt" + unused)
 	}
 	if req.GossipKeyFile != "" {
-		o.log.Warn("--gossip-key-file" + unused)
+		o.conn.Log.Warn("--gossip-key-file" + unused)
 	}
 	offline := req.Datacenter != "" && len(req.Join) > 0
 	c, err := o.discover(ctx, req, modeAutoConfig, offline)

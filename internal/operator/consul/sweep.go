@@ -17,7 +17,7 @@ import (
 func (o *Operator) Sweep(ctx context.Context, dryRun bool) ([]operator.Join, error) {
 	// This comes first because it fails without rights, where a list of keys would only come back empty.
 	var tokens []hashi.ConsulToken
-	if err := o.do(ctx, http.MethodGet, "/v1/acl/tokens", nil, &tokens); err != nil {
+	if err := o.conn.Do(ctx, http.MethodGet, "/v1/acl/tokens", nil, &tokens); err != nil {
 		return nil, err
 	}
 	records, err := o.records(ctx, "")
@@ -30,7 +30,7 @@ func (o *Operator) Sweep(ctx context.Context, dryRun bool) ([]operator.Join, err
 	if err != nil {
 		return nil, err
 	}
-	now := o.api.Now()
+	now := o.conn.API.Now()
 	lastJoined := map[string]uint64{}
 	for _, r := range records {
 		if r.state() == operator.Joined {

@@ -21,7 +21,7 @@ const anonymous = "00000000-0000-0000-0000-000000000002"
 // and two clusters can share a CA, a datacenter's name and their addresses.
 func (o *Operator) clusterID(ctx context.Context) (string, error) {
 	var token struct{ CreateTime time.Time }
-	if err := o.do(ctx, http.MethodGet, "/v1/acl/token/"+anonymous, nil, &token); err != nil || token.CreateTime.IsZero() {
+	if err := o.conn.Do(ctx, http.MethodGet, "/v1/acl/token/"+anonymous, nil, &token); err != nil || token.CreateTime.IsZero() {
 		return "", err
 	}
 	return strconv.FormatInt(token.CreateTime.UnixNano(), 36), nil
@@ -31,17 +31,15 @@ func (o *Operator) clusterID(ctx context.Context) (string, error) {
 func (o *Operator) owns(ctx context.Context, from ticket.ConsulExtra) error {
 	id, err := o.clusterID(ctx)
 	if err == nil && (id == "" || id != from.Cluster) {
-		return o.foreign()
+		return o.conn.Foreign()
 	}
 	return err
 }
 
-func (o *Operator) foreign() error { return operator.Foreign(o.api.Conn.Address, "CONSUL_HTTP_ADDR") }
-
 // Track follows a ticket from [Operator.Mint] or [Operator.MintIntro].
 func (o *Operator) Track(t *ticket.Ticket) operator.Tracker {
 	there := *o
-	there.api.Realm = t.Realm // federated datacenters share their ACLs, and not their keys
+	there.conn.API.Realm = t.Realm // federated datacenters share their ACLs, and not their keys
 	if t.Mode == modeAutoConfig {
 		return introTracker{&there, t}
 	}
@@ -60,7 +58,7 @@ func (o *Operator) Look(ctx context.Context, node, id string) (operator.State, e
 	case r == nil:
 		return operator.Expired, nil
 	}
-	return r.stateAt(o.api.Now()), nil
+	return r.stateAt(o.conn.API.Now()), nil
 }
 
 // RevokeTicket removes all that a ticket's record names, the agent's token included. It is safe to repeat.
@@ -104,7 +102,7 @@ func (k tracker) State(ctx context.Context) (operator.State, error) {
 	case r == nil:
 		return operator.Expired, nil
 	}
-	return r.stateAt(k.o.api.Now()), nil
+	return r.stateAt(k.o.conn.API.Now()), nil
 }
 
 // Cancel implements [operator.Tracker]. A claimed ticket is left alone: its machine may need it to ask again.

@@ -33,12 +33,12 @@ func (o *Operator) introduced(ctx context.Context, node string) (last, asOf time
 	known := o.introductions
 	known.Lock()
 	defer known.Unlock()
-	if start := time.Now(); start.After(known.stale) || known.datacenter != o.api.Realm {
+	if start := time.Now(); start.After(known.stale) || known.datacenter != o.conn.API.Realm {
 		var tokens []hashi.ConsulToken
-		if err := o.do(ctx, http.MethodGet, "/v1/acl/tokens?consistent", nil, &tokens); err != nil {
+		if err := o.conn.Do(ctx, http.MethodGet, "/v1/acl/tokens?consistent", nil, &tokens); err != nil {
 			return last, asOf, err
 		}
-		known.datacenter, known.asOf, known.last = o.api.Realm, o.api.Now(), map[string]time.Time{}
+		known.datacenter, known.asOf, known.last = o.conn.API.Realm, o.conn.API.Now(), map[string]time.Time{}
 		known.stale = time.Now().Add(10 * time.Since(start)) // so listing takes a tenth of the time at most
 		for _, token := range tokens {
 			if len(token.NodeIdentities) == 1 && strings.HasPrefix(token.Description, "Auto Config Token") {
@@ -78,14 +78,14 @@ func (k introTracker) State(ctx context.Context) (operator.State, error) {
 
 func (k introTracker) arrived(ctx context.Context) (operator.State, error) {
 	var entry struct{ Node *struct{} }
-	if err := k.o.do(ctx, http.MethodGet, "/v1/catalog/node/"+url.PathEscape(k.t.Name), nil, &entry); err != nil {
+	if err := k.o.conn.Do(ctx, http.MethodGet, "/v1/catalog/node/"+url.PathEscape(k.t.Name), nil, &entry); err != nil {
 		return "", err
 	} else if entry.Node != nil {
 		return operator.Joined, nil
 	}
 	// Consul hides what a token may not read, and the catalog always holds the servers.
 	var nodes []struct{}
-	if err := k.o.do(ctx, http.MethodGet, "/v1/catalog/nodes", nil, &nodes); err != nil {
+	if err := k.o.conn.Do(ctx, http.MethodGet, "/v1/catalog/nodes", nil, &nodes); err != nil {
 		return "", err
 	} else if len(nodes) == 0 || k.hidden(ctx) {
 		return "", fault.New(fault.Refused, "this token may not read the node in the catalog").
@@ -98,8 +98,8 @@ func (k introTracker) arrived(ctx context.Context) (operator.State, error) {
 func (k introTracker) hidden(ctx context.Context) bool {
 	var answers []struct{ Allow bool }
 	question := []object{{"Resource": "node", "Segment": k.t.Name, "Access": "read"}}
-	err := k.o.patiently(ctx, func() error {
-		return k.o.api.Recheck(ctx, k.o.api.Do(ctx, http.MethodPost, "/v1/internal/acl/authorize", question, &answers))
+	err := k.o.conn.Retry(ctx, func() error {
+		return k.o.conn.API.Recheck(ctx, k.o.conn.API.Do(ctx, http.MethodPost, "/v1/internal/acl/authorize", question, &answers))
 	})
 	return err == nil && len(answers) == 1 && !answers[0].Allow
 }
@@ -111,17 +111,17 @@ func (k introTracker) ours(ctx context.Context) error {
 		return k.o.owns(ctx, extra)
 	}
 	var peers []string
-	if err := k.o.do(ctx, http.MethodGet, "/v1/status/peers", nil, &peers); err != nil {
+	if err := k.o.conn.Do(ctx, http.MethodGet, "/v1/status/peers", nil, &peers); err != nil {
 		return err
 	}
 	named := slices.ContainsFunc(peers, func(peer string) bool {
 		return slices.Contains(extra.Join, peer) || slices.Contains(extra.Join, strings.TrimSuffix(peer, ":8300"))
 	})
-	trusted := len(k.o.cas) == 0 || slices.ContainsFunc(k.o.cas, func(ca *x509.Certificate) bool {
+	trusted := len(k.o.conn.CAs) == 0 || slices.ContainsFunc(k.o.conn.CAs, func(ca *x509.Certificate) bool {
 		return slices.ContainsFunc(k.t.CAs, func(der []byte) bool { return slices.Equal(der, ca.Raw) })
 	})
 	if !named || !trusted {
-		return k.o.foreign()
+		return k.o.conn.Foreign()
 	}
 	return nil
 }

@@ -13,14 +13,12 @@ import (
 )
 
 // Ready implements [bootstrap.Server].
-func (o *Operator) Ready(ctx context.Context) error {
-	return o.patiently(ctx, func() error { return o.api.Ready(ctx) })
-}
+func (o *Operator) Ready(ctx context.Context) error { return o.conn.Ready(ctx) }
 
 // Accessor implements [bootstrap.Server].
 func (o *Operator) Accessor(ctx context.Context, token secret.Value) (string, error) {
 	var self hashi.NomadToken
-	err := o.do(ctx, o.as(token), http.MethodGet, "/v1/acl/token/self", nil, &self)
+	err := o.conn.As(token).Do(ctx, http.MethodGet, "/v1/acl/token/self", nil, &self)
 	if errors.Is(err, hashi.ErrDenied) || errors.Is(err, hashi.ErrNotFound) || err == nil && !self.Management() {
 		return "", nil
 	}
@@ -30,7 +28,7 @@ func (o *Operator) Accessor(ctx context.Context, token secret.Value) (string, er
 // Bootstrap implements [bootstrap.Server].
 func (o *Operator) Bootstrap(ctx context.Context, want secret.Value) (secret.Value, error) {
 	var token hashi.NomadToken
-	err := o.as(secret.Value{}).Do(ctx, http.MethodPost, "/v1/acl/bootstrap", object{"BootstrapSecret": want.Reveal()}, &token)
+	err := o.conn.API.As(secret.Value{}).Do(ctx, http.MethodPost, "/v1/acl/bootstrap", object{"BootstrapSecret": want.Reveal()}, &token)
 	// The loser of a race after a reset, and a reset file with another number, each get a complaint about the index.
 	if errors.Is(err, hashi.ErrBootstrapped) {
 		err = fault.New(fault.Refused, "%w: %w", bootstrap.ErrDone, err)

@@ -55,37 +55,37 @@ func (o *Operator) Mint(ctx context.Context, req MintRequest) (*ticket.Ticket, e
 		return nil, fault.New(fault.Usage, "--policy is empty").Next("name a policy with only what the machine needs")
 	}
 	if req.Node == "" && cmp.Or(req.Pool, "default") != "default" {
-		o.log.Warn("--node-pool has no effect without --node: only the policies limit the token")
+		o.conn.Log.Warn("--node-pool has no effect without --node: only the policies limit the token")
 	}
 	if err := req.Validate(); err != nil {
 		return nil, err
 	}
-	t, err := req.Ticket(kind, hashi.Nomad.DefaultPort, o.api.Conn.Address, o.cas, o.log)
+	t, err := req.Ticket(kind, hashi.Nomad.DefaultPort, o.conn.API.Conn.Address, o.conn.CAs, o.conn.Log)
 	if err != nil {
 		return nil, err
 	}
 	if err := o.Ready(ctx); err != nil {
 		return nil, err
 	}
-	t.Issued = cmp.Or(o.api.Now(), time.Now())
+	t.Issued = cmp.Or(o.conn.API.Now(), time.Now())
 	if req.Node != "" {
 		err = o.introduction(ctx, req, t)
 	} else {
 		err = o.oneTime(ctx, req, t)
 	}
-	t.ServerName = cmp.Or(o.name, hashi.NomadServerName(t.Realm))
+	t.ServerName = cmp.Or(o.conn.ServerName, hashi.NomadServerName(t.Realm))
 	return t, err
 }
 
 func (o *Operator) introduction(ctx context.Context, req MintRequest, t *ticket.Ticket) error {
 	c := ticket.NomadCluster{Servers: req.Servers, TLS: len(t.CAs) > 0}
 	if len(c.Servers) == 0 {
-		if err := o.do(ctx, o.api, http.MethodGet, "/v1/status/peers", nil, &c.Servers); err != nil {
+		if err := o.conn.Do(ctx, http.MethodGet, "/v1/status/peers", nil, &c.Servers); err != nil {
 			return err
 		}
 	}
 	var out struct{ JWT secret.Value }
-	err := o.do(ctx, o.api, http.MethodPost, "/v1/acl/identity/client-introduction-token",
+	err := o.conn.Do(ctx, http.MethodPost, "/v1/acl/identity/client-introduction-token",
 		object{"NodeName": req.Node, "NodePool": req.Pool, "TTL": req.TTL}, &out)
 	if errors.Is(err, hashi.ErrNotFound) {
 		return fault.New(fault.Refused, "this server has no client introduction tokens").Next("upgrade it to Nomad 1.11 or newer")
@@ -95,7 +95,7 @@ func (o *Operator) introduction(ctx context.Context, req MintRequest, t *ticket.
 	claims := ticket.ReadNomadClaims(out.JWT.Reveal())
 	t.Mode, t.Secret, t.Name, t.Realm, t.Expires = ticket.NomadClient, out.JWT, req.Node, claims.Region(), time.Unix(claims.Expiry, 0)
 	if granted := time.Duration(claims.Expiry-claims.Issued) * time.Second; granted+time.Second < req.TTL {
-		o.log.Warn("the ticket lasts only " + granted.String() + ", which is the servers' max_identity_ttl")
+		o.conn.Log.Warn("the ticket lasts only " + granted.String() + ", which is the servers' max_identity_ttl")
 	}
 	after, err := o.lastRegistered(ctx, claims)
 	if err != nil {
@@ -109,7 +109,7 @@ func (o *Operator) introduction(ctx context.Context, req MintRequest, t *ticket.
 // of whoever asked.
 func (o *Operator) oneTime(ctx context.Context, req MintRequest, t *ticket.Ticket) error {
 	for _, policy := range req.Policies { // Nomad would take a mistyped one, and grant nothing
-		err := o.do(ctx, o.api, http.MethodGet, "/v1/acl/policy/"+url.PathEscape(policy), nil, nil)
+		err := o.conn.Do(ctx, http.MethodGet, "/v1/acl/policy/"+url.PathEscape(policy), nil, nil)
 		if errors.Is(err, hashi.ErrNotFound) {
 			return fault.New(fault.Usage, "there is no policy %q", policy).Next("create it with `nomad acl policy apply`, or correct --policy")
 		} else if err != nil {
@@ -120,7 +120,7 @@ func (o *Operator) oneTime(ctx context.Context, req MintRequest, t *ticket.Ticke
 	if err != nil {
 		return err
 	}
-	t.Mode, t.Name, t.Realm = ticket.NomadReceipt, req.Name, cmp.Or(o.api.Realm, region)
+	t.Mode, t.Name, t.Realm = ticket.NomadReceipt, req.Name, cmp.Or(o.conn.API.Realm, region)
 	keys, err := o.signingKeys(ctx)
 	if err != nil {
 		return err
@@ -146,10 +146,8 @@ func (o *Operator) issue(ctx context.Context, req MintRequest, t *ticket.Ticket,
 		request["ExpirationTTL"] = req.TokenTTL.String()
 	}
 	// Sent once: a second would make a second token.
-	if err = o.api.Do(ctx, http.MethodPost, "/v1/acl/token", request, &token); fault.IsTemporary(err) {
-		return err
-	} else if err != nil {
-		return o.patiently(ctx, func() error { return err })
+	if err = o.conn.API.Do(ctx, http.MethodPost, "/v1/acl/token", request, &token); err != nil {
+		return o.conn.Advise(err)
 	}
 	var out struct {
 		OneTimeToken struct {
@@ -157,7 +155,7 @@ func (o *Operator) issue(ctx context.Context, req MintRequest, t *ticket.Ticket,
 			AccessorID      string
 		}
 	}
-	err = o.do(ctx, o.as(token.SecretID), http.MethodPost, "/v1/acl/token/onetime", nil, &out)
+	err = o.conn.As(token.SecretID).Do(ctx, http.MethodPost, "/v1/acl/token/onetime", nil, &out)
 	if err == nil && (out.OneTimeToken.AccessorID != token.AccessorID || token.Management()) {
 		err = fault.New(fault.Refused, "%w", ErrWrongToken).Next("check for a proxy that puts a token of its own on requests")
 	}
@@ -178,6 +176,6 @@ func (o *Operator) abandon(ctx context.Context, id nomadvar.ID) {
 		}
 	}
 	if err != nil && (r != nil || !errors.Is(err, hashi.ErrDenied)) {
-		o.log.Warn("what this mint made is left for `tokenjoin sweep`: " + err.Error())
+		o.conn.Log.Warn("what this mint made is left for `tokenjoin sweep`: " + err.Error())
 	}
 }

@@ -44,7 +44,7 @@ func (r *record) stateAt(now time.Time) operator.State {
 // record reads a ticket's variable, or gives nil.
 func (o *Operator) record(ctx context.Context, id nomadvar.ID) (*record, error) {
 	r := &record{id: id}
-	if err := o.do(ctx, o.api, http.MethodGet, id.Path(), nil, &r.Variable); err != nil {
+	if err := o.conn.Do(ctx, http.MethodGet, id.Path(), nil, &r.Variable); err != nil {
 		return nil, gone(err)
 	}
 	return r, nil
@@ -53,16 +53,16 @@ func (o *Operator) record(ctx context.Context, id nomadvar.ID) (*record, error) 
 // open writes the variable before the policy, so that a sweep can clear up after a mint that died at any point.
 func (o *Operator) open(ctx context.Context, id nomadvar.ID, first nomadvar.Items) (index uint64, err error) {
 	const path = "/v1/namespace/" + nomadvar.Namespace
-	if err = o.do(ctx, o.api, http.MethodGet, path, nil, nil); missing(err) {
-		err = o.do(ctx, o.api, http.MethodPost, path, object{"Name": nomadvar.Namespace, "Description": "Receipts for tokenjoin's one-time tickets"}, nil)
+	if err = o.conn.Do(ctx, http.MethodGet, path, nil, nil); missing(err) {
+		err = o.conn.Do(ctx, http.MethodPost, path, object{"Name": nomadvar.Namespace, "Description": "Receipts for tokenjoin's one-time tickets"}, nil)
 	}
 	if err != nil {
 		return 0, err
 	}
 	var v nomadvar.Variable
-	err = o.patiently(ctx, func() error { v, err = nomadvar.Receipt{ID: id}.Swap(ctx, o.api, first); return err })
-	if conflict(err) { // an earlier try got through
-		err = o.do(ctx, o.api, http.MethodGet, id.Path(), nil, &v)
+	err = o.conn.Retry(ctx, func() error { v, err = nomadvar.Receipt{ID: id}.Swap(ctx, o.conn.API, first); return err })
+	if errors.Is(err, hashi.ErrConflict) { // an earlier try got through
+		err = o.conn.Do(ctx, http.MethodGet, id.Path(), nil, &v)
 	}
 	if missing(err) {
 		return 0, fault.New(fault.Refused, "this server has no variables").Next("upgrade it to Nomad 1.4 or newer")
@@ -71,7 +71,7 @@ func (o *Operator) open(ctx context.Context, id nomadvar.ID, first nomadvar.Item
 	}
 	rules := fmt.Sprintf("namespace %q {\n  variables {\n    path %q { capabilities = [\"read\", \"write\"] }\n  }\n}\n", nomadvar.Namespace, id.Variable())
 	policy := object{"Name": id.Policy(), "Description": "tokenjoin ticket " + first.Name, "Rules": rules}
-	return v.ModifyIndex, o.do(ctx, o.api, http.MethodPost, "/v1/acl/policy/"+id.Policy(), policy, nil)
+	return v.ModifyIndex, o.conn.Do(ctx, http.MethodPost, "/v1/acl/policy/"+id.Policy(), policy, nil)
 }
 
 // end removes a ticket, and its token unless a machine has confirmed that. It fails with a [conflict] if a machine
@@ -79,8 +79,8 @@ func (o *Operator) open(ctx context.Context, id nomadvar.ID, first nomadvar.Item
 func (o *Operator) end(ctx context.Context, r *record) error {
 	if r.state() == operator.Pending {
 		r.Items.State = nomadvar.Expired
-		if err := o.patiently(ctx, func() error {
-			_, err := nomadvar.Receipt{ID: r.id, Index: r.ModifyIndex}.Swap(ctx, o.api, r.Items)
+		if err := o.conn.Retry(ctx, func() error {
+			_, err := nomadvar.Receipt{ID: r.id, Index: r.ModifyIndex}.Swap(ctx, o.conn.API, r.Items)
 			return err
 		}); err != nil {
 			return err
@@ -89,7 +89,7 @@ func (o *Operator) end(ctx context.Context, r *record) error {
 	for _, token := range r.tokens {
 		var err error
 		if r.state() == operator.Expired {
-			err = o.do(ctx, o.api, http.MethodDelete, tokenPath(token.AccessorID), nil, nil)
+			err = o.conn.Do(ctx, http.MethodDelete, tokenPath(token.AccessorID), nil, nil)
 		} else {
 			err = o.unlink(ctx, token.AccessorID, r.id.Policy())
 		}
@@ -97,16 +97,16 @@ func (o *Operator) end(ctx context.Context, r *record) error {
 			return err
 		}
 	}
-	if err := o.do(ctx, o.api, http.MethodDelete, "/v1/acl/policy/"+r.id.Policy(), nil, nil); gone(err) != nil {
+	if err := o.conn.Do(ctx, http.MethodDelete, "/v1/acl/policy/"+r.id.Policy(), nil, nil); gone(err) != nil {
 		return err
 	}
-	return gone(o.do(ctx, o.api, http.MethodDelete, r.id.Path(), nil, nil))
+	return gone(o.conn.Do(ctx, http.MethodDelete, r.id.Path(), nil, nil))
 }
 
 // unlink takes a policy from a token. An update replaces the whole token, so every other field is sent back.
 func (o *Operator) unlink(ctx context.Context, accessor, policy string) error {
 	var token object
-	if err := o.do(ctx, o.api, http.MethodGet, tokenPath(accessor), nil, &token); err != nil {
+	if err := o.conn.Do(ctx, http.MethodGet, tokenPath(accessor), nil, &token); err != nil {
 		return err
 	}
 	policies, _ := token["Policies"].([]any)
@@ -115,7 +115,7 @@ func (o *Operator) unlink(ctx context.Context, accessor, policy string) error {
 	}
 	token["Policies"] = slices.DeleteFunc(policies, func(name any) bool { return name == policy })
 	delete(token, "SecretID") // with it, a newer Nomad would bring back a token that was deleted meanwhile
-	return o.do(ctx, o.api, http.MethodPost, tokenPath(accessor), token, nil)
+	return o.conn.Do(ctx, http.MethodPost, tokenPath(accessor), token, nil)
 }
 
 func tokenPath(accessor string) string { return "/v1/acl/token/" + url.PathEscape(accessor) }

@@ -3,6 +3,7 @@ package nomad
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net/http"
 	"slices"
 	"strings"
@@ -17,14 +18,14 @@ import (
 func (o *Operator) Sweep(ctx context.Context, dryRun bool) ([]operator.Join, error) {
 	// The variables come first, so that each one's token is in the second list unless its mint is still at work.
 	var variables []nomadvar.Variable
-	if err := o.do(ctx, o.api, http.MethodGet, "/v1/vars?namespace="+nomadvar.Namespace+"&prefix="+nomadvar.Prefix, nil, &variables); gone(err) != nil {
+	if err := o.conn.Do(ctx, http.MethodGet, "/v1/vars?namespace="+nomadvar.Namespace+"&prefix="+nomadvar.Prefix, nil, &variables); gone(err) != nil {
 		return nil, err
 	}
 	linked, err := o.linked(ctx)
 	if err != nil {
 		return nil, err
 	}
-	now := o.api.Now()
+	now := o.conn.API.Now()
 	slices.SortFunc(variables, func(a, b nomadvar.Variable) int { return cmp.Compare(a.CreateIndex, b.CreateIndex) })
 	var joins []operator.Join
 	for _, v := range variables {
@@ -49,7 +50,7 @@ func (o *Operator) Sweep(ctx context.Context, dryRun bool) ([]operator.Join, err
 			j.Expires = r.Items.Expires
 		}
 		if j.Action != "" && !dryRun {
-			if err := o.end(ctx, r); conflict(err) {
+			if err := o.end(ctx, r); errors.Is(err, hashi.ErrConflict) {
 				j.Action = "none: it changed during the sweep"
 			} else if err != nil {
 				return joins, err
@@ -63,7 +64,7 @@ func (o *Operator) Sweep(ctx context.Context, dryRun bool) ([]operator.Join, err
 // linked finds the tokens of all tickets. It fails without rights, where a list of variables only comes back empty.
 func (o *Operator) linked(ctx context.Context) (map[nomadvar.ID][]hashi.NomadToken, error) {
 	var tokens []hashi.NomadToken
-	err := o.do(ctx, o.api, http.MethodGet, "/v1/acl/tokens", nil, &tokens)
+	err := o.conn.Do(ctx, http.MethodGet, "/v1/acl/tokens", nil, &tokens)
 	linked := map[nomadvar.ID][]hashi.NomadToken{}
 	for _, token := range tokens {
 		for _, policy := range token.Policies {

@@ -3,6 +3,7 @@ package nomad
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"net/http"
 	"net/url"
 	"slices"
@@ -26,7 +27,7 @@ func (o *Operator) Track(t *ticket.Ticket) operator.Tracker {
 
 // signingKeys lists their ids. Nomad before 1.7 shows none.
 func (o *Operator) signingKeys(ctx context.Context) (ids []string, err error) {
-	err = o.patiently(ctx, func() error { ids, err = o.api.SigningKeys(ctx); return err })
+	err = o.conn.Retry(ctx, func() error { ids, err = o.conn.API.SigningKeys(ctx); return err })
 	return ids, err
 }
 
@@ -34,7 +35,7 @@ func (o *Operator) signingKeys(ctx context.Context) (ids []string, err error) {
 func (o *Operator) owns(ctx context.Context, key string) error {
 	ids, err := o.signingKeys(ctx)
 	if err == nil && !slices.Contains(ids, key) {
-		return operator.Foreign(o.api.Conn.Address, "NOMAD_ADDR")
+		return o.conn.Foreign()
 	}
 	return err
 }
@@ -48,7 +49,7 @@ type tracker struct {
 func (k tracker) State(ctx context.Context) (operator.State, error) {
 	r, state, err := k.find(ctx)
 	if r != nil {
-		state = r.stateAt(k.o.api.Now())
+		state = r.stateAt(k.o.conn.API.Now())
 	}
 	return state, err
 }
@@ -63,7 +64,7 @@ func (k tracker) find(ctx context.Context) (*record, operator.State, error) {
 		return nil, "", err
 	}
 	var token hashi.NomadToken
-	if err = k.o.do(ctx, k.o.api, http.MethodGet, tokenPath(k.Accessor), nil, &token); gone(err) != nil {
+	if err = k.o.conn.Do(ctx, http.MethodGet, tokenPath(k.Accessor), nil, &token); gone(err) != nil {
 		return nil, "", err
 	}
 	exists, linked := err == nil, slices.Contains(token.Policies, k.ID.Policy())
@@ -71,7 +72,7 @@ func (k tracker) find(ctx context.Context) (*record, operator.State, error) {
 	case r != nil && linked:
 		r.tokens = []hashi.NomadToken{token}
 	case r != nil && !exists && r.state() == operator.Pending:
-		r.Items.Expires = k.o.api.Now() // its token was deleted
+		r.Items.Expires = k.o.conn.API.Now() // its token was deleted
 	case r != nil:
 	case linked:
 		return nil, operator.Pending, nil // someone has deleted the variable
@@ -97,7 +98,7 @@ func (k tracker) Cancel(ctx context.Context) (operator.State, error) {
 		}
 		if err := k.o.end(ctx, r); err == nil {
 			return operator.Expired, nil
-		} else if !conflict(err) {
+		} else if !errors.Is(err, hashi.ErrConflict) {
 			return "", err
 		}
 	}
@@ -109,7 +110,7 @@ func (o *Operator) lastRegistered(ctx context.Context, c ticket.NomadClaims) (in
 		NodePool    string
 		CreateIndex uint64
 	}
-	err = o.do(ctx, o.api, http.MethodGet, "/v1/nodes?filter="+url.QueryEscape("Name == "+strconv.Quote(c.Node)), nil, &nodes)
+	err = o.conn.Do(ctx, http.MethodGet, "/v1/nodes?filter="+url.QueryEscape("Name == "+strconv.Quote(c.Node)), nil, &nodes)
 	for _, node := range nodes {
 		if node.NodePool == c.Pool {
 			index = max(index, node.CreateIndex)
@@ -129,7 +130,7 @@ func (k introTracker) State(ctx context.Context) (operator.State, error) {
 	if err := k.o.owns(ctx, ticket.ReadNomadClaims(jwt).KeyID); err != nil {
 		return "", err
 	}
-	now := k.o.api.Now()
+	now := k.o.conn.API.Now()
 	var extra ticket.NomadClientExtra
 	_ = json.Unmarshal(k.t.Extra, &extra) // then no node is known to be new
 	switch last, err := k.o.lastRegistered(ctx, ticket.ReadNomadClaims(jwt)); {

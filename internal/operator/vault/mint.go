@@ -62,9 +62,9 @@ func (o *Operator) Mint(ctx context.Context, req MintRequest) (*ticket.Ticket, e
 		return nil, err
 	}
 	if req.AppRole == "" && cmp.Or(req.Mount, ticket.WrapsAppRole) != ticket.WrapsAppRole {
-		o.log.Warn("--mount has no effect without --approle")
+		o.conn.Log.Warn("--mount has no effect without --approle")
 	}
-	t, err := req.Ticket(hashi.Vault.Kind, hashi.Vault.DefaultPort, o.api.Conn.Address, o.cas, o.log)
+	t, err := req.Ticket(hashi.Vault.Kind, hashi.Vault.DefaultPort, o.conn.API.Conn.Address, o.conn.CAs, o.conn.Log)
 	if err != nil {
 		return nil, err
 	}
@@ -91,21 +91,21 @@ func (o *Operator) Mint(ctx context.Context, req MintRequest) (*ticket.Ticket, e
 	if err != nil {
 		return nil, err
 	}
-	wrapped := o.api
-	wrapped.WrapFor = req.TTL
+	wrapped := o.conn
+	wrapped.API.WrapFor = req.TTL
 	var in any
 	if body != nil {
 		in = body
 	}
-	r, err := o.do(ctx, wrapped, method, path, in)
+	r, err := wrapped.Call(ctx, method, path, in)
 	if err != nil {
 		return nil, err
 	} else if r.WrapInfo == nil {
 		return nil, fault.New(fault.Refused, "Vault did not wrap its answer to %s", path).Next("check that nothing in between drops the header X-Vault-Wrap-TTL")
 	}
 	w.CreationPath = hashi.Trim(r.WrapInfo.CreationPath)
-	t.Secret, t.Realm, t.ServerName = r.WrapInfo.Token, o.api.Realm, o.name
-	t.Issued = cmp.Or(o.api.Now(), time.Now())
+	t.Secret, t.Realm, t.ServerName = r.WrapInfo.Token, o.conn.API.Realm, o.conn.ServerName
+	t.Issued = cmp.Or(o.conn.API.Now(), time.Now())
 	// The header drops the fraction of a second, and an expiry must not be taken for a theft.
 	t.Expires = t.Issued.Add(time.Duration(r.WrapInfo.TTL-1) * time.Second)
 	t.Extra, err = json.Marshal(w)
@@ -126,7 +126,7 @@ func (o *Operator) tokenRequest(ctx context.Context, req MintRequest, body map[s
 }
 
 func (o *Operator) appRole(ctx context.Context, path string) (id string, uses int, err error) {
-	r, err := o.do(ctx, o.api, http.MethodGet, path+"/role-id", nil)
+	r, err := o.conn.Call(ctx, http.MethodGet, path+"/role-id", nil)
 	if err != nil {
 		return "", 0, err
 	}
@@ -142,14 +142,14 @@ func (o *Operator) checkKV(ctx context.Context, req MintRequest) (string, error)
 		return path, err
 	}
 	absent := fault.New(fault.Refused, "there is no secret at %s", path).Next("write it, or correct --kv")
-	limited := o.api
-	limited.MaxReply = pinned.MaxReply
-	r, err := o.do(ctx, limited, http.MethodGet, path, nil)
+	limited := o.conn
+	limited.API.MaxReply = pinned.MaxReply
+	r, err := limited.Call(ctx, http.MethodGet, path, nil)
 	if errors.Is(err, hashi.ErrDenied) && len(req.Fields) == 0 {
 		// A policy can allow only wrapped reads, and Vault wraps even the news that a secret is deleted. subkeys
 		// tells without showing a value, if the policy allows it and Vault is 1.10 or newer.
 		if version == 2 && strings.Count(path, "/data/") == 1 {
-			_, err := o.api.Call(ctx, http.MethodGet, strings.Replace(path, "/data/", "/subkeys/", 1), nil)
+			_, err := o.conn.API.Call(ctx, http.MethodGet, strings.Replace(path, "/data/", "/subkeys/", 1), nil)
 			if errors.Is(err, hashi.ErrNotFound) && !errors.Is(err, hashi.ErrUnsupportedPath) {
 				return "", absent
 			}

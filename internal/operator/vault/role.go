@@ -23,7 +23,7 @@ type role struct {
 
 // role gives nil for one that the operator may use and not read, unless it is needed.
 func (o *Operator) role(ctx context.Context, path string, needed bool) (*role, error) {
-	r, err := o.do(ctx, o.api, http.MethodGet, path, nil)
+	r, err := o.conn.Call(ctx, http.MethodGet, path, nil)
 	if fault.Is(err, fault.Refused) && !needed {
 		return nil, nil
 	} else if err != nil {
@@ -58,7 +58,7 @@ func (o *Operator) checkTokenRole(ctx context.Context, req MintRequest) (uses in
 	var self struct {
 		Policies []string `json:"identity_policies"`
 	}
-	if answer, err := o.do(ctx, o.api, http.MethodGet, "auth/token/lookup-self", nil); err == nil {
+	if answer, err := o.conn.Call(ctx, http.MethodGet, "auth/token/lookup-self", nil); err == nil {
 		_ = json.Unmarshal(answer.Data, &self) // then it shows no identity
 	} else if !fault.Is(err, fault.Refused) {
 		return 0, err
@@ -66,7 +66,7 @@ func (o *Operator) checkTokenRole(ctx context.Context, req MintRequest) (uses in
 	switch inherited := strings.Join(self.Policies, ", "); {
 	case inherited == "":
 	case r == nil:
-		o.log.Warn("unless the role has orphan=true, the machine also gets the policies of your identity: " + inherited)
+		o.conn.Log.Warn("unless the role has orphan=true, the machine also gets the policies of your identity: " + inherited)
 	default:
 		return 0, fault.New(fault.Usage, "the role %q %w: %s, by your identity", req.TokenRole, ErrOwnRights, inherited).
 			Next("set orphan=true on the role")

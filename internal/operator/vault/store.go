@@ -68,7 +68,7 @@ func (s *Store) load(ctx context.Context) error {
 	if err := s.locate(ctx); err != nil {
 		return err
 	}
-	r, err := s.do(ctx, s.api, http.MethodGet, s.full, nil)
+	r, err := s.conn.Call(ctx, http.MethodGet, s.full, nil)
 	switch {
 	case errors.Is(err, hashi.ErrDeleted):
 		return fault.New(fault.Refused, "the secret at %s was deleted, and may still be the cluster's", s.Path).
@@ -131,6 +131,6 @@ func (s *Store) write(ctx context.Context, held bootstrap.Held) error {
 		}
 		data[sparesField] = spares
 	}
-	_, err := s.do(ctx, s.api, http.MethodPost, s.full, map[string]any{"data": data, "options": map[string]int{"cas": number}})
+	_, err := s.conn.Call(ctx, http.MethodPost, s.full, map[string]any{"data": data, "options": map[string]int{"cas": number}})
 	return err
 }

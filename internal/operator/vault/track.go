@@ -10,6 +10,7 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/operator"
+	"github.com/tokenjoin/tokenjoin/internal/operator/connection"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 	"github.com/tokenjoin/tokenjoin/internal/ticket"
 )
@@ -26,8 +27,8 @@ const revokeTime = 5 * time.Second
 
 func (o *Operator) clusterID(ctx context.Context) (string, error) {
 	var health hashi.Health
-	err := o.patiently(ctx, func() (err error) {
-		if health, err = o.api.Health(ctx); err == nil && health.Sealed {
+	err := o.conn.Retry(ctx, func() (err error) {
+		if health, err = o.conn.API.Health(ctx); err == nil && health.Sealed {
 			return fault.New(fault.Unreachable, "%w", hashi.ErrSealed).Next("unseal it with `vault operator unseal`, then run again")
 		}
 		return err
@@ -53,8 +54,10 @@ type tracker struct {
 	doubt bool
 }
 
-func (k *tracker) as(token secret.Value) hashi.Client {
-	return hashi.Vault.Client(k.o.api.Conn, token, k.t.Realm)
+func (k *tracker) as(token secret.Value) connection.Conn {
+	conn := k.o.conn.As(token)
+	conn.API.Realm = k.t.Realm
+	return conn
 }
 
 // live asks Vault, which takes no rights, and sets ended if the ticket is gone. Another cluster's ticket is not sent.
@@ -65,16 +68,16 @@ func (k *tracker) live(ctx context.Context) (bool, error) {
 	if id, err := k.o.clusterID(ctx); err != nil {
 		return false, err
 	} else if id == "" || id != k.extra.Cluster {
-		return false, operator.Foreign(k.o.api.Conn.Address, "VAULT_ADDR")
+		return false, k.o.conn.Foreign()
 	}
-	_, err := k.o.do(ctx, k.as(secret.Value{}), http.MethodPost, "sys/wrapping/lookup", map[string]string{"token": k.t.Secret.Reveal()})
+	_, err := k.as(secret.Value{}).Call(ctx, http.MethodPost, "sys/wrapping/lookup", map[string]string{"token": k.t.Secret.Reveal()})
 	switch {
 	case !errors.Is(err, hashi.ErrUnknownWrapper):
 		return err == nil, err
 	case k.doubt:
 		return false, fault.New(fault.Unreachable, "%w", ErrDoubt).Next("see `tokenjoin status` on the machine; what was wrapped is left as it is")
 	// Before its expiry only an unwrap can have ended it. Afterwards Vault keeps no trace of one.
-	case k.o.api.Now().Before(k.t.Expires):
+	case k.o.conn.API.Now().Before(k.t.Expires):
 		k.ended = operator.Joined
 	default:
 		k.ended = operator.Expired
@@ -87,7 +90,7 @@ func (k *tracker) State(ctx context.Context) (operator.State, error) {
 	if live, err := k.live(ctx); !live {
 		return k.ended, err
 	}
-	if k.o.api.Now().Before(k.t.Expires.Add(-lastCall)) {
+	if k.o.conn.API.Now().Before(k.t.Expires.Add(-lastCall)) {
 		return operator.Pending, nil
 	}
 	return operator.Expired, nil
@@ -100,8 +103,8 @@ func (k *tracker) Cancel(ctx context.Context) (operator.State, error) {
 		return k.ended, err
 	}
 	var won *hashi.Reply
-	err := k.o.patiently(ctx, func() (err error) {
-		won, err = k.as(k.t.Secret).Call(ctx, http.MethodPost, "sys/wrapping/unwrap", nil)
+	err := k.o.conn.Retry(ctx, func() (err error) {
+		won, err = k.as(k.t.Secret).API.Call(ctx, http.MethodPost, "sys/wrapping/unwrap", nil)
 		// Of two unwraps that overlap, the loser is told "internal error".
 		k.doubt = k.doubt || fault.IsTemporary(err) && !errors.Is(err, hashi.ErrInternal)
 		return err
@@ -123,20 +126,20 @@ func (k *tracker) revoke(ctx context.Context, won *hashi.Reply) {
 	defer cancel()
 	var err error
 	var command string
-	own := k.as(k.o.api.Token)
+	own := k.as(k.o.conn.API.Token)
 	switch {
 	case won.Auth != nil:
 		command = "vault token revoke -accessor " + won.Auth.Accessor
-		if _, err = k.o.do(ctx, k.as(secret.New(won.Auth.ClientToken)), http.MethodPost, "auth/token/revoke-self", nil); err != nil {
+		if _, err = k.as(secret.New(won.Auth.ClientToken)).Call(ctx, http.MethodPost, "auth/token/revoke-self", nil); err != nil {
 			// A token's role can keep the default policy from it.
-			_, err = k.o.do(ctx, own, http.MethodPost, "auth/token/revoke-accessor", map[string]string{"accessor": won.Auth.Accessor})
+			_, err = own.Call(ctx, http.MethodPost, "auth/token/revoke-accessor", map[string]string{"accessor": won.Auth.Accessor})
 		}
 	case k.extra.Holds() == ticket.WrapsAppRole:
 		accessor, _ := hashi.Fields(won.Data)["secret_id_accessor"].(string)
 		path := k.extra.CreationPath + "-accessor/destroy"
 		command = "vault write " + path + " secret_id_accessor=" + accessor
-		err = k.o.patiently(ctx, func() error {
-			_, err := own.Call(ctx, http.MethodPost, path, map[string]string{"secret_id_accessor": accessor})
+		err = k.o.conn.Retry(ctx, func() error {
+			_, err := own.API.Call(ctx, http.MethodPost, path, map[string]string{"secret_id_accessor": accessor})
 			if errors.Is(err, hashi.ErrUnknownAccessor) { // it has expired, and Vault says so with a 500
 				return nil
 			}
@@ -144,9 +147,9 @@ func (k *tracker) revoke(ctx context.Context, won *hashi.Reply) {
 		})
 	case won.LeaseID != "":
 		command = "vault lease revoke " + won.LeaseID
-		_, err = k.o.do(ctx, own, http.MethodPost, "sys/leases/revoke", map[string]string{"lease_id": won.LeaseID})
+		_, err = own.Call(ctx, http.MethodPost, "sys/leases/revoke", map[string]string{"lease_id": won.LeaseID})
 	}
 	if err != nil {
-		k.o.log.Warn("what the ticket wrapped is left, though nobody holds it: " + err.Error() + "; remove it with `" + command + "`")
+		k.o.conn.Log.Warn("what the ticket wrapped is left, though nobody holds it: " + err.Error() + "; remove it with `" + command + "`")
 	}
 }

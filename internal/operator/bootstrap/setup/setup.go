@@ -3,6 +3,7 @@ package setup
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -10,12 +11,13 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"filippo.io/age"
 
+	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
 	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/guest/sources/file"
 	"github.com/tokenjoin/tokenjoin/internal/operator/bootstrap"
 	"github.com/tokenjoin/tokenjoin/internal/operator/consul"
 	"github.com/tokenjoin/tokenjoin/internal/operator/nomad"
@@ -23,14 +25,25 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/paste"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
+	"github.com/tokenjoin/tokenjoin/internal/setting"
+	"github.com/tokenjoin/tokenjoin/internal/stream"
 )
 
 // Host is the machine that a bootstrap runs on.
 type Host struct {
-	Getenv func(string) string
-	FS     *disk.FS
-	Stdin  io.Reader
-	Log    *slog.Logger
+	// Endpoint says how to reach a server. Without it, the variables that Getenv gives do.
+	Endpoint func(*hashi.Server) hashi.Endpoint
+	Getenv   func(string) string
+	FS       *disk.FS
+	Stdin    io.Reader
+	Log      *slog.Logger
+}
+
+func (h Host) endpoint(s *hashi.Server) hashi.Endpoint {
+	if h.Endpoint != nil {
+		return h.Endpoint(s)
+	}
+	return s.FromEnv(h.Getenv)
 }
 
 // Kinds returns the kinds of cluster that can be bootstrapped.
@@ -39,9 +52,9 @@ func Kinds() []string { return []string{"consul", "nomad"} }
 // Server finds a cluster of one of the [Kinds]. It makes no request.
 func (h Host) Server(kind string) (bootstrap.Server, error) {
 	if kind == "consul" {
-		return consul.NewOperator(h.Getenv, pinned.System(), h.Log)
+		return consul.New(h.endpoint(hashi.Consul), pinned.System(), h.Log)
 	}
-	return nomad.NewOperator(h.Getenv, pinned.System(), h.Log)
+	return nomad.New(h.endpoint(hashi.Nomad), pinned.System(), h.Log)
 }
 
 // Place says where the secret is kept. Beside another place, SecretFile supplies the secret instead.
@@ -52,7 +65,6 @@ type Place struct {
 
 // Store returns where the secret is kept, and the secret if one is supplied from elsewhere. It writes nothing.
 func (h Host) Store(ctx context.Context, p Place) (store bootstrap.Store, supplied secret.Value, err error) {
-	files := file.New(h.FS, h.Stdin)
 	usesAge := len(p.AgeRecipients) > 0 || p.AgeIdentity != ""
 	switch {
 	case p.VaultPath != "" && p.AgeFile != "", usesAge != (p.AgeFile != ""), p.VaultPath+p.AgeFile+p.SecretFile == "":
@@ -61,7 +73,7 @@ func (h Host) Store(ctx context.Context, p Place) (store bootstrap.Store, suppli
 	case secret.New(p.SecretFile).IsUUID(), secret.New(p.AgeFile).IsUUID():
 		return nil, supplied, fault.New(fault.Usage, "that is a secret, where the name of a file belongs").Next("pipe it to `--secret-file -`")
 	case p.VaultPath != "":
-		o, err := vault.NewOperator(h.Getenv, pinned.System(), h.Log)
+		o, err := vault.New(h.endpoint(hashi.Vault), pinned.System(), h.Log)
 		if err != nil {
 			return nil, supplied, err
 		}
@@ -70,7 +82,7 @@ func (h Host) Store(ctx context.Context, p Place) (store bootstrap.Store, suppli
 		if store, err = p.ageFile(h.FS); err != nil {
 			return nil, supplied, err
 		}
-	case files.IsStream(p.SecretFile):
+	case stream.Is(p.SecretFile):
 		store = new(bootstrap.Nowhere)
 	default:
 		path, err := filepath.Abs(p.SecretFile)
@@ -79,11 +91,26 @@ func (h Host) Store(ctx context.Context, p Place) (store bootstrap.Store, suppli
 	if p.SecretFile == "" {
 		return store, supplied, nil
 	}
-	text, err := files.Read(ctx, p.SecretFile)
-	if supplied = secret.New(paste.Token(text.Reveal())); err == nil && !supplied.IsUUID() {
-		err = bootstrap.NotUUID("--secret-file")
-	}
+	supplied, err = h.readSecret(ctx, p.SecretFile)
 	return store, supplied, err
+}
+
+func (h Host) readSecret(ctx context.Context, path string) (_ secret.Value, err error) {
+	const limit = 64 << 10
+	var data []byte
+	if stream.Is(path) {
+		data, err = stream.NewReader(h.Stdin, "secret", limit).Read(ctx, path)
+	} else {
+		data, err = h.FS.ReadIfPresent(path, limit)
+	}
+	value := secret.New(paste.Token(string(data)))
+	switch {
+	case errors.Is(err, disk.ErrNotRegular), errors.Is(err, syscall.ENAMETOOLONG):
+		err = fault.New(fault.Usage, "%w", err).Next("give the path of a file that holds the secret, or - for stdin")
+	case errors.Is(err, disk.ErrTooLarge), err == nil && !value.IsUUID():
+		err = bootstrap.NotUUID(setting.SecretFile)
+	}
+	return value, err
 }
 
 // ageFile quotes none of the library's errors, which may repeat a private key given in the wrong place.
