@@ -16,7 +16,8 @@ func FuzzText(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		if strings.Contains(paste.Text([]byte(text)), "\r") || strings.ContainsFunc(paste.Token(text), unicode.IsSpace) {
+		if strings.Contains(paste.Text([]byte(text)), "\r") ||
+			strings.ContainsFunc(paste.Token(text), unicode.IsSpace) {
 			t.Fatal("a line end or a blank is left")
 		}
 		valid := string([]rune(text))
@@ -34,7 +35,9 @@ func FuzzText(f *testing.F) {
 
 // FuzzToken puts the clutter that each byte of mess chooses after a character of the token.
 func FuzzToken(f *testing.F) {
-	clutter := []string{"", " ", "\r\n", "\\\n", "'", "”", "\u200b", "\u00a0", "\x1b[1;31m", "\n # a comment\n", "\x00"}
+	clutter := []string{
+		"", " ", "\r\n", "\\\n", "'", "”", "\u200b", "\u00a0", "\x1b[1;31m", "\n # a comment\n", "\x00",
+	}
 	f.Add([]byte("a token of some length"), []byte{1, 2, 3, 4, 5, 6, 7, 8, 9, 10})
 	f.Fuzz(func(t *testing.T, content, mess []byte) {
 		token, pasted := base64.StdEncoding.EncodeToString(content), "Client web certificate add token:"

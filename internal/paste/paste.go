@@ -2,35 +2,19 @@
 package paste
 
 import (
-	"bytes"
-	"encoding/binary"
 	"strings"
 	"unicode"
-	"unicode/utf16"
+
+	textunicode "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // Text returns a file's content as UTF-8 with Unix line ends and no byte order mark. Windows PowerShell
 // redirects output as UTF-16.
 func Text(data []byte) string {
-	var text string
-	switch {
-	case bytes.HasPrefix(data, []byte{0xff, 0xfe}):
-		text = fromUTF16(data, binary.LittleEndian)
-	case bytes.HasPrefix(data, []byte{0xfe, 0xff}):
-		text = fromUTF16(data, binary.BigEndian)
-	default:
-		text = string(data)
-	}
-	text = strings.TrimLeft(text, "\ufeff")
+	data, _, _ = transform.Bytes(textunicode.BOMOverride(transform.Nop), data) // it replaces what it cannot decode
+	text := strings.TrimLeft(string(data), "\ufeff")
 	return strings.ReplaceAll(strings.ReplaceAll(text, "\r\n", "\n"), "\r", "\n")
-}
-
-func fromUTF16(data []byte, order binary.ByteOrder) string {
-	units := make([]uint16, len(data)/2)
-	for i := range units {
-		units[i] = order.Uint16(data[2*i:])
-	}
-	return string(utf16.Decode(units))
 }
 
 // heading ends the line that `lxc` and `incus` print above a token. An unquoted $(...) puts both on one line.

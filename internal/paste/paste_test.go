@@ -7,7 +7,9 @@ import (
 )
 
 func TestText(t *testing.T) {
-	for _, data := range []string{"é\n", "é\r\n", "é\r", "\ufeffé\n", "\xff\xfe\xe9\x00\r\x00\n\x00", "\xfe\xff\x00\xe9\x00\n"} {
+	for _, data := range []string{
+		"é\n", "é\r\n", "é\r", "\ufeffé\n", "\xff\xfe\xe9\x00\r\x00\n\x00", "\xfe\xff\x00\xe9\x00\n",
+	} {
 		if got := paste.Text([]byte(data)); got != "é\n" {
 			t.Errorf("%q gives %q", data, got)
 		}

@@ -2,9 +2,8 @@ package pinned
 
 import (
 	"bytes"
-	"crypto/ecdsa"
 	"crypto/ed25519"
-	"crypto/rsa"
+	"crypto/rand"
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
@@ -80,9 +79,11 @@ func Authority(pins [][]byte, serverName string, notBefore time.Time) Trust {
 	}}
 }
 
-// roots dresses each key up as every issuer that the chain names. Only a signature can then make one fit.
+// roots makes a CA certificate for each key under each issuer's name in the chain, since a pin has no name. Only a
+// signature by that key can then make one fit.
 func roots(pins [][]byte, chain []*x509.Certificate) *x509.CertPool {
 	pool := x509.NewCertPool()
+	signer := ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize)) // nothing checks a root's own signature
 	for _, pin := range pins {
 		key, err := x509.ParsePKIXPublicKey(pin)
 		if err != nil {
@@ -93,25 +94,16 @@ func roots(pins [][]byte, chain []*x509.Certificate) *x509.CertPool {
 			pool.AddCert(chain[0])
 		}
 		for _, cert := range chain {
-			pool.AddCert(&x509.Certificate{
-				Raw: slices.Concat(pin, cert.RawIssuer), RawSubject: cert.RawIssuer, RawSubjectPublicKeyInfo: pin,
-				PublicKey: key, PublicKeyAlgorithm: algorithm(key),
-				Version: 3, IsCA: true, BasicConstraintsValid: true, MaxPathLen: -1,
+			template := &x509.Certificate{
+				RawSubject: cert.RawIssuer, IsCA: true, BasicConstraintsValid: true,
 				NotAfter: time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC),
-			})
+			}
+			// A key that cannot be a CA's gives no certificate, and so no root.
+			der, _ := x509.CreateCertificate(rand.Reader, template, template, key, signer)
+			if root, err := x509.ParseCertificate(der); err == nil {
+				pool.AddCert(root)
+			}
 		}
 	}
 	return pool
-}
-
-func algorithm(key any) x509.PublicKeyAlgorithm {
-	switch key.(type) {
-	case *rsa.PublicKey:
-		return x509.RSA
-	case *ecdsa.PublicKey:
-		return x509.ECDSA
-	case ed25519.PublicKey:
-		return x509.Ed25519
-	}
-	return x509.UnknownPublicKeyAlgorithm
 }

@@ -48,7 +48,8 @@ func issue(t *testing.T, name string, isCA bool, by *issued, key crypto.Signer) 
 
 func TestAuthority(t *testing.T) {
 	rsaKey, _ := rsa.GenerateKey(rand.Reader, 2048)
-	ca, rsaCA, namesake := issue(t, "ca", true, nil, nil), issue(t, "ca", true, nil, rsaKey), issue(t, "ca", true, nil, nil)
+	ca, rsaCA := issue(t, "ca", true, nil, nil), issue(t, "ca", true, nil, rsaKey)
+	namesake := issue(t, "ca", true, nil, nil)
 	middle, client := issue(t, "middle", true, ca, nil), issue(t, "client", false, ca, nil)
 	server := func(by *issued) *issued { return issue(t, "server", false, by, nil) }
 	lone := server(nil)
