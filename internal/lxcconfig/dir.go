@@ -44,7 +44,8 @@ func Dir(getenv func(string) string, home string, otherUser bool) (string, error
 		return filepath.Abs(set)
 	}
 	if !filepath.IsAbs(home) {
-		return "", fault.New(fault.Usage, "the owner has no home folder to put lxc's settings in").Next("set `out` or pass --out")
+		return "", fault.New(fault.Usage, "the owner has no home folder to put lxc's settings in").
+			Next("set `out` or pass --out")
 	}
 	return filepath.Join(home, dir), nil
 }

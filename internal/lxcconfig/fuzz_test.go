@@ -9,7 +9,8 @@ import (
 
 func FuzzClientConfig(f *testing.F) {
 	for _, seed := range []string{
-		"", "# only a comment", "remotes: {}\naliases: {}\n", "default-remote: b\nremotes:\n  # keep\n  b:\n    addr: https://b:1 # and this\n    public: true\n",
+		"", "# only a comment", "remotes: {}\naliases: {}\n",
+		"default-remote: b\nremotes:\n  # keep\n  b:\n    addr: https://b:1 # and this\n    public: true\n",
 		"remotes:\n  a: &a {addr: x, protocol: lxd}\n  host: {<<: *a}\n", "---\nremotes:\n  host:\n...\n",
 	} {
 		f.Add(seed, "host", "default")
@@ -38,7 +39,8 @@ func FuzzClientConfig(f *testing.F) {
 			}
 			now := maps.Clone(r.Remotes)
 			delete(now, name)
-			if r.Address(name) != address || !maps.Equal(now, others) || usual != "" && usual != name && r.Default != usual {
+			if r.Address(name) != address || !maps.Equal(now, others) ||
+				usual != "" && usual != name && r.Default != usual {
 				t.Fatalf("want %q at %q, and the rest as it was:\n%s", name, address, text)
 			}
 		}

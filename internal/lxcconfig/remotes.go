@@ -37,8 +37,10 @@ type File struct {
 func Parse(path, text string) (*Remotes, error) {
 	r := &Remotes{doc: new(yaml.Node)}
 	text = paste.Text([]byte(text))
-	if yaml.Unmarshal([]byte(text), r.doc) != nil || !r.doc.IsZero() && (r.doc.Decode(&r.File) != nil || r.doc.Decode(new(any)) != nil) {
-		return nil, fault.New(fault.Local, "%s %w", path, ErrClientConfig).Next("repair it or move it away, then run again")
+	if yaml.Unmarshal([]byte(text), r.doc) != nil ||
+		!r.doc.IsZero() && (r.doc.Decode(&r.File) != nil || r.doc.Decode(new(any)) != nil) {
+		return nil, fault.New(fault.Local, "%s %w", path, ErrClientConfig).
+			Next("repair it or move it away, then run again")
 	}
 	if r.doc.IsZero() { // empty, or only comments
 		r.doc = &yaml.Node{Kind: yaml.DocumentNode, HeadComment: strings.TrimSpace(text), Content: []*yaml.Node{{}}}
@@ -128,7 +130,8 @@ func set[T string | bool](n *yaml.Node, value T) {
 	if encoded.Tag == "!!merge" {
 		encoded.Tag, encoded.Style = "!!str", yaml.DoubleQuotedStyle
 	}
-	n.Kind, n.Tag, n.Value, n.Style, n.Alias, n.Content = encoded.Kind, encoded.Tag, encoded.Value, encoded.Style, nil, nil
+	n.Kind, n.Tag, n.Value, n.Style = encoded.Kind, encoded.Tag, encoded.Value, encoded.Style
+	n.Alias, n.Content = nil, nil
 }
 
 // plainWord spares most of a remote's keys and values a whole run of the encoder and the parser.

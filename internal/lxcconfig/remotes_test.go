@@ -51,13 +51,14 @@ func checkMerge(t *testing.T, before, name, project string) {
 
 func TestMergeChangesOneRemoteOnly(t *testing.T) {
 	for name, before := range map[string]string{
-		"empty":            "",
-		"only comments":    "# keep\n\n# keep\n",
-		"empty document":   "---\n",
-		"empty values":     "default-remote:\nremotes: # keep\naliases: {}\n",
-		"flow":             "{remotes: {other: {addr: x}}}",
-		"Windows":          "\ufeffremotes:\r\n  other:\r\n    addr: x # keep\r\n",
-		"unknown keys":     "# keep\ndefault-remote: local\nfuture: [1, 2]\nremotes:\n  # keep\n  host:\n    addr: old # keep\n    keepalive: 30\n",
+		"empty":          "",
+		"only comments":  "# keep\n\n# keep\n",
+		"empty document": "---\n",
+		"empty values":   "default-remote:\nremotes: # keep\naliases: {}\n",
+		"flow":           "{remotes: {other: {addr: x}}}",
+		"Windows":        "\ufeffremotes:\r\n  other:\r\n    addr: x # keep\r\n",
+		"unknown keys": "# keep\ndefault-remote: local\nfuture: [1, 2]\nremotes:\n" +
+			"  # keep\n  host:\n    addr: old # keep\n    keepalive: 30\n",
 		"ours is an alias": "remotes:\n  other: &a {addr: x, keepalive: 30}\n  host: *a\n",
 		"ours merges":      "remotes:\n  other: &a {addr: x}\n  host:\n    <<: *a\n",
 		"ours is shared":   "remotes:\n  host: &a {addr: x}\n  other: *a\n",
@@ -69,13 +70,18 @@ func TestMergeChangesOneRemoteOnly(t *testing.T) {
 }
 
 func TestNamesStayText(t *testing.T) {
-	for _, text := range []string{"no", "null", "~", "010", "1e3", "*a", "&a", "!x", "# a", "- a", "{a}", " a ", `'"`, "a\n  public: true", "é\u2028", "<<"} {
+	for _, text := range []string{
+		"no", "null", "~", "010", "1e3", "*a", "&a", "!x", "# a", "- a", "{a}", " a ", `'"`,
+		"a\n  public: true", "é\u2028", "<<",
+	} {
 		t.Run(text, func(t *testing.T) { checkMerge(t, "", text, text) })
 	}
 }
 
 func TestUnreadableConfigIsNotOverwritten(t *testing.T) {
-	for _, before := range []string{"[a]", "text", "remotes: [a]", "remotes: {host: text}", "a:\n\tb", "a: 1\na: 2", "a: &a [*a]"} {
+	for _, before := range []string{
+		"[a]", "text", "remotes: [a]", "remotes: {host: text}", "a:\n\tb", "a: 1\na: 2", "a: &a [*a]",
+	} {
 		if _, err := merge(t, before, "host", ""); !errors.Is(err, ErrClientConfig) {
 			t.Errorf("%q: %v", before, err)
 		}
