@@ -22,8 +22,8 @@ import (
 // DefaultPort is where a server listens unless its address says otherwise.
 const DefaultPort = "8443"
 
-// Only the types of LXD's Go client are used. Its transport dials anew for each request and judges the server's
-// certificate by our clock, and its SSH, OIDC and template libraries would be started on every boot.
+// The guest uses only the types of LXD's Go client, whose transport dials anew for each request and judges the
+// server's certificate by our clock.
 
 // Query makes one request, and decodes the answer's metadata into out. Either of in and out may be nil.
 func Query(ctx context.Context, via http.RoundTripper, method, path string, in, out any) error {
@@ -34,20 +34,16 @@ func Query(ctx context.Context, via http.RoundTripper, method, path string, in, 
 	return err
 }
 
-// Upload is a request's body that is sent as it is.
-type Upload []byte
-
 // ErrNotLXD means that something else has answered, such as a proxy.
 var ErrNotLXD = errors.New("its answer is not the JSON that was expected")
 
 // Exchange also takes and returns an ETag. An error has a [Status] only if it is LXD's own, and not that of a
 // proxy, which cannot know what became of the request.
-func Exchange(ctx context.Context, via http.RoundTripper, method, path string, in any, etag string) (*api.Response, string, error) {
+func Exchange(
+	ctx context.Context, via http.RoundTripper, method, path string, in any, etag string,
+) (*api.Response, string, error) {
 	var body io.Reader
-	contentType := "application/json"
-	if file, ok := in.(Upload); ok {
-		body, contentType = bytes.NewReader(file), "application/octet-stream"
-	} else if in != nil {
+	if in != nil {
 		data, err := json.Marshal(in)
 		if err != nil {
 			return nil, "", err
@@ -60,7 +56,7 @@ func Exchange(ctx context.Context, via http.RoundTripper, method, path string, i
 	}
 	req.Header.Set("User-Agent", "tokenjoin")
 	if in != nil {
-		req.Header.Set("Content-Type", contentType)
+		req.Header.Set("Content-Type", "application/json")
 	}
 	if etag != "" {
 		req.Header.Set("If-Match", etag)

@@ -56,7 +56,8 @@ func DecodeToken(text secret.Value) (*Token, error) {
 	case err != nil || strings.Trim(rest, "=") != "" || len(bytes.TrimSpace(data[decoder.InputOffset():])) > 0:
 		return nil, fault.New(fault.Usage, "%w", ErrTrailing).Next("keep one token there, and nothing else")
 	case fields.ServerName != "" && fields.ClientName == "":
-		return nil, fault.New(fault.Usage, "%w", ErrMemberToken).Next("mint one with `lxc config trust add --name NAME`")
+		return nil, fault.New(fault.Usage, "%w", ErrMemberToken).
+			Next("mint one with `lxc config trust add --name NAME`")
 	case fields.ClientName == "" || fields.Secret == "" || !IsFingerprint(fields.Fingerprint):
 		return nil, fault.New(fault.Usage, "%w: its name, secret or fingerprint is missing", ErrTruncated).Next(again)
 	}

@@ -3,37 +3,39 @@ package lxd
 import (
 	"context"
 	"maps"
-	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 
 	"github.com/canonical/lxd/shared/api"
 
-	lxdapi "github.com/tokenjoin/tokenjoin/internal/api/lxd"
 	"github.com/tokenjoin/tokenjoin/internal/operator"
-	"github.com/tokenjoin/tokenjoin/internal/paste"
 )
 
-// sighting is a `user.*` key that holds a token.
-type sighting struct {
+// tokenLocation is a `user.*` key that holds a token.
+type tokenLocation struct {
 	Place
-	text string
-	// fixed is set for a snapshot or a profile. One cannot be edited, and the other is shared.
-	fixed *operator.Copy
+	token string
+	// readOnly is set for a snapshot, which cannot be edited, and for a profile, which instances share.
+	readOnly *operator.Copy
 }
 
-// is reports whether a key's value is the token that was seen.
-func (s sighting) is(value string) bool { return paste.Token(value) == s.text }
-
-// sightings lists the tokens in every instance, snapshot and profile.
-func (o *Operator) sightings(ctx context.Context, instances []*api.Instance) ([]sighting, error) {
-	var found []sighting
-	scan := func(project, name string, config map[string]string, fixed func(key string) *operator.Copy) {
+// tokenLocations lists the tokens in every instance, snapshot and profile.
+func (o *Operator) tokenLocations(ctx context.Context, instances []api.Instance) ([]tokenLocation, error) {
+	var found []tokenLocation
+	// For a snapshot or a profile, what says which it is, and removal gives the command that gets rid of a key.
+	scan := func(project, name string, config map[string]string, what string, removal func(key string) string) {
 		for _, key := range slices.Sorted(maps.Keys(config)) {
-			if strings.HasPrefix(key, "user.") && family(config[key]) != "" {
-				found = append(found, sighting{Place{project, name, key}, paste.Token(config[key]), fixed(key)})
+			if !strings.HasPrefix(key, "user.") {
+				continue
 			}
+			at := tokenLocation{Place: Place{project, name, key}, token: tokenIn(config, key)}
+			if kindOf(at.token) == "" {
+				continue
+			} else if what != "" {
+				place := key + " of the " + what + " " + label(project, name)
+				at.readOnly = &operator.Copy{Place: place, Command: removal(key)}
+			}
+			found = append(found, at)
 		}
 	}
 	snapshotted, err := o.snapshotted(ctx, instances)
@@ -41,58 +43,59 @@ func (o *Operator) sightings(ctx context.Context, instances []*api.Instance) ([]
 		return nil, err
 	}
 	for _, inst := range instances {
-		scan(inst.Project, inst.Name, inst.Config, func(string) *operator.Copy { return nil })
+		scan(inst.Project, inst.Name, inst.Config, "", nil)
 		if !snapshotted[[2]string{inst.Project, inst.Name}] || inst.CreatedAt.IsZero() {
 			continue // the time is zero when its cluster member is down
 		}
-		var snapshots []api.InstanceSnapshot
-		if err := o.get(ctx, lxdapi.InstancePath(inst.Project, inst.Name, "/snapshots")+"&recursion=1", &snapshots); err != nil && lxdapi.Status(err) != http.StatusNotFound {
+		snapshots, err := list(ctx, o, inst.Project, func(c client) ([]api.InstanceSnapshot, error) {
+			return c.GetInstanceSnapshots(inst.Name)
+		})
+		if err != nil {
 			return nil, err
 		}
 		for _, snapshot := range snapshots {
 			name := inst.Name + "/" + snapshot.Name
-			scan(inst.Project, name, snapshot.Config, func(key string) *operator.Copy {
-				return &operator.Copy{Place: key + " of the snapshot " + label(inst.Project, name), Command: o.deleteSnapshot(inst, snapshot.Name)}
+			scan(inst.Project, name, snapshot.Config, "snapshot", func(string) string {
+				if o.incus() {
+					return o.command(inst.Project, "snapshot", "delete", o.at(inst.Name), snapshot.Name)
+				}
+				return o.command(inst.Project, "delete", o.at(name))
 			})
 		}
 	}
-	var projects []api.Project
-	if err := o.get(ctx, "/1.0/projects?recursion=1", &projects); err != nil {
-		return nil, err
-	}
+	projects, err := list(ctx, o, "", client.GetProjects)
 	for _, project := range projects {
 		// A project without that feature shows the default one's profiles.
 		if project.Name != api.ProjectDefaultName && project.Config["features.profiles"] != "true" {
 			continue
 		}
-		var profiles []api.Profile
-		if err := o.get(ctx, "/1.0/profiles?recursion=1&project="+url.QueryEscape(project.Name), &profiles); err != nil && lxdapi.Status(err) != http.StatusNotFound {
+		profiles, err := list(ctx, o, project.Name, client.GetProfiles)
+		if err != nil {
 			return nil, err
 		}
 		for _, profile := range profiles {
-			scan(project.Name, profile.Name, profile.Config, func(key string) *operator.Copy {
-				return &operator.Copy{Place: key + " of the profile " + label(project.Name, profile.Name), Command: o.command(project.Name, "profile", "unset", o.at(profile.Name), key)}
+			scan(project.Name, profile.Name, profile.Config, "profile", func(key string) string {
+				return o.command(project.Name, "profile", "unset", o.at(profile.Name), key)
 			})
 		}
 	}
-	return found, nil
+	return found, err
 }
 
 // snapshotted tells, by project and name, which instances have a snapshot. It goes by their volumes, since
 // asking after one instance has LXD 5.0 load the config of all.
-func (o *Operator) snapshotted(ctx context.Context, instances []*api.Instance) (map[[2]string]bool, error) {
-	var pools []string
-	if err := o.get(ctx, "/1.0/storage-pools", &pools); err != nil {
-		return nil, err
-	}
+func (o *Operator) snapshotted(ctx context.Context, instances []api.Instance) (map[[2]string]bool, error) {
+	pools, err := list(ctx, o, "", client.GetStoragePoolNames)
 	projects, found := map[string]bool{}, map[[2]string]bool{}
 	for _, inst := range instances {
 		projects[inst.Project] = true
 	}
 	for _, pool := range pools {
 		for project := range projects {
-			var volumes []api.StorageVolume
-			if err := o.get(ctx, pool+"/volumes?recursion=1&project="+url.QueryEscape(project), &volumes); err != nil && lxdapi.Status(err) != http.StatusNotFound {
+			volumes, err := list(ctx, o, project, func(c client) ([]api.StorageVolume, error) {
+				return c.GetStoragePoolVolumes(pool)
+			})
+			if err != nil {
 				return nil, err
 			}
 			for _, volume := range volumes {
@@ -102,12 +105,5 @@ func (o *Operator) snapshotted(ctx context.Context, instances []*api.Instance) (
 			}
 		}
 	}
-	return found, nil
-}
-
-func (o *Operator) deleteSnapshot(inst *api.Instance, name string) string {
-	if o.server.Environment.Server == "incus" {
-		return o.command(inst.Project, "snapshot", "delete", o.at(inst.Name), name)
-	}
-	return o.command(inst.Project, "delete", o.at(inst.Name+"/"+name))
+	return found, err
 }

@@ -1,10 +1,10 @@
 package lxd
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
-	"net/http"
 	"slices"
 	"time"
 
@@ -15,106 +15,111 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/operator"
 )
 
-// issue makes e's token in the place of old's, if there is one. The entry comes first: it keeps other mints out,
+// issue makes r's token in the place of old's, if there is one. The record comes first: it keeps other mints out,
 // and lets a sweep clear up after one that died.
-func (o *Operator) issue(ctx context.Context, t *trustStore, old, e *entry) (*voucher, error) {
-	server := o.server.Environment
-	if !o.listens() {
-		return nil, o.notListening()
+func (s *session) issue(ctx context.Context, t *trustStore, old, r *record) (*tokenOperation, error) {
+	server := s.server.Environment
+	if !s.listens() {
+		return nil, s.notListening()
 	}
 	if old != nil && old.Operation != "" {
-		after, err := o.end(ctx, t, old)
+		after, err := s.end(ctx, t, old)
 		if err != nil {
 			return nil, err
-		} else if len(after.admitted(old)) > 0 {
-			return nil, errOvertaken
+		} else if len(after.clientsOf(old)) > 0 {
+			return nil, errConflict
 		}
 	}
 	if old != nil {
-		e.Generation, e.Earlier = old.Generation, old.Earlier
+		r.Generation, r.Earlier = old.Generation, old.Earlier
 		if old.Digest != "" {
-			e.Earlier = slices.Concat(old.Earlier[max(0, len(old.Earlier)-3):], []string{old.Digest})
+			r.Earlier = slices.Concat(old.Earlier[max(0, len(old.Earlier)-3):], []string{old.Digest})
 		}
 	}
-	e.Generation, e.ID = e.Generation+1, rand.Text()
-	e.PID, e.Member = server.ServerPid, ""
+	r.Generation, r.ID = r.Generation+1, rand.Text()
+	r.PID, r.Member = server.ServerPid, ""
 	if server.ServerClustered {
-		e.Member = server.ServerName
+		r.Member = server.ServerName
 	}
-	err := o.enter(ctx, old, e)
-	// A mint that seemed dead may be slow. Only now is it sure to find our entry, and to give its token to nobody.
+	err := s.createRecord(ctx, old, r)
+	// A mint that seemed dead may be slow. Only now is it sure to find our record, and to give its token to nobody.
 	if err == nil && old != nil && old.Operation == "" {
-		_, err = o.cancel(ctx, t, old)
+		_, err = s.cancel(ctx, t, old)
 	}
 	if err != nil {
 		if !errors.Is(err, ErrNoRights) {
-			o.abandon(ctx, e, false)
+			s.undo(ctx, r, false)
 		}
 		return nil, err
 	}
-	v, err := o.create(ctx, e)
+	op, err := s.createToken(ctx, r)
 	if err != nil {
-		o.abandon(ctx, e, true)
+		s.undo(ctx, r, true)
 		return nil, err
 	}
 	if old != nil {
-		_ = o.strike(ctx, old) // if it stays, a sweep removes it
+		_ = s.deleteRecord(ctx, old) // if it stays, a sweep removes it
 	}
-	return v, nil
+	return op, nil
 }
 
-func (o *Operator) create(ctx context.Context, e *entry) (*voucher, error) {
-	v := new(voucher)
-	request := map[string]any{"name": e.Name, "type": api.CertificateTypeClient, "token": true, "restricted": e.Restricted, "projects": e.Projects}
+func (s *session) createToken(ctx context.Context, r *record) (op *tokenOperation, err error) {
 	// Sent once: a second would make a second token.
-	if err := o.once(ctx, http.MethodPost, "/1.0/certificates", request, v); says(err, "listening on network") {
-		return nil, o.notListening()
-	} else if err != nil {
-		return nil, err
+	err = s.once(ctx, "", func(c client) error {
+		started, err := c.CreateCertificateToken(api.CertificatesPost{
+			Name: r.Name, Type: api.CertificateTypeClient, Token: true, Restricted: r.Restricted, Projects: r.Projects,
+		})
+		if err == nil {
+			op = asToken(started.Get())
+		}
+		return err
+	})
+	if op == nil {
+		return nil, cmp.Or(err, s.classify(lxdapi.ErrNotLXD))
 	}
-	expires := e.Expires
-	if limit := v.Metadata.Expires; !limit.IsZero() && limit.Before(expires) {
+	expires := r.Expires
+	if limit := op.Metadata.Expires; !limit.IsZero() && limit.Before(expires) {
 		expires = limit
-		o.log.Warn("the token lasts only until " + stamp(limit) + ", by the server's core.remote_token_expiry")
+		s.log.Warn("the token lasts only until " + limit.UTC().Format(time.RFC3339) +
+			", by the server's core.remote_token_expiry")
 	}
-	err := o.amend(ctx, e, func(e *entry) {
-		e.Operation, e.Digest, e.Minted, e.Expires = v.ID, v.Metadata.Secret.Digest(), v.Created, expires
+	err = s.updateRecord(ctx, r, func(r *record) {
+		r.Operation, r.Digest, r.Minted, r.Expires = op.ID, op.Metadata.Secret.Digest(), op.Created, expires
 	})
 	if err != nil {
 		return nil, err
 	}
-	_, err = o.leads(ctx, e)
-	return v, err
+	_, err = s.checkNewest(ctx, r)
+	return op, err
 }
 
-// abandon takes back a mint that failed. asked says that it may have a token, which nobody has seen.
-func (o *Operator) abandon(ctx context.Context, e *entry, asked bool) {
+// undo takes back a mint that failed. asked says that it has asked for a token, which nobody has seen.
+func (s *session) undo(ctx context.Context, r *record, asked bool) {
 	ctx, cancel := operator.Cleanup(ctx)
 	defer cancel()
 	var err error
 	if asked {
 		var t *trustStore
-		if t, err = o.readTrust(ctx); err == nil {
-			_, err = o.cancel(ctx, t, e)
+		if t, err = s.readTrust(ctx); err == nil {
+			_, err = s.cancel(ctx, t, r)
 		}
 	}
 	if err == nil {
-		err = o.strike(ctx, e)
+		err = s.deleteRecord(ctx, r)
 	}
 	if err != nil {
-		o.log.Warn("what this mint made is left for `tokenjoin sweep`: " + err.Error())
+		s.log.Warn("what this mint made is left for `tokenjoin sweep`: " + err.Error())
 		return
 	}
-	o.closeLedger(ctx)
+	s.closeLedger(ctx)
 }
 
 // listens is also true of a server that does not say.
-func (o *Operator) listens() bool {
-	return len(o.server.Environment.Addresses) > 0 || o.server.Environment.ServerPid == 0
+func (s *session) listens() bool {
+	return len(s.server.Environment.Addresses) > 0 || s.server.Environment.ServerPid == 0
 }
 
-func (o *Operator) notListening() error {
-	return fault.New(fault.Usage, "%w", ErrNotListening).Next("run `%s`", o.command("", "config", "set", o.at(""), "core.https_address", ":"+lxdapi.DefaultPort))
+func (s *session) notListening() error {
+	return fault.New(fault.Usage, "%w", ErrNotListening).
+		Next("run `%s`", s.command("", "config", "set", s.at(""), "core.https_address", ":"+lxdapi.DefaultPort))
 }
-
-func stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }

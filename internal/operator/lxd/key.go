@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
-	"time"
 
 	"github.com/canonical/lxd/shared/api"
 
@@ -17,16 +16,13 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/instancekey"
 	"github.com/tokenjoin/tokenjoin/internal/operator"
 	"github.com/tokenjoin/tokenjoin/internal/paste"
-	"github.com/tokenjoin/tokenjoin/internal/retry"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
+	"github.com/tokenjoin/tokenjoin/internal/setting"
+	"github.com/tokenjoin/tokenjoin/internal/userdata"
 )
 
-// Errors that callers and tests tell apart.
-var (
-	ErrNoInstance = errors.New("there is no such instance")
-	ErrNoProject  = errors.New("there is no such project")
-	ErrKeyTaken   = errors.New("holds a token for another kind of server")
-)
+// ErrKeyTaken means that a mint would overwrite another join's token.
+var ErrKeyTaken = errors.New("holds a token for another kind of server")
 
 // editTries is how often an edit may lose to another.
 const editTries = 20
@@ -38,7 +34,7 @@ type Place struct {
 	Key      string `json:"key"`
 }
 
-func (o *Operator) whole(p Place) Place {
+func (o *Operator) withDefaults(p Place) Place {
 	return Place{cmp.Or(p.Project, o.project), p.Instance, cmp.Or(p.Key, joinKey(""))}
 }
 
@@ -54,7 +50,7 @@ func label(project, name string) string {
 }
 
 // Key returns an instance's key as a place to leave a token of any kind.
-func (o *Operator) Key(p Place) operator.Destination { return &keyDestination{o, o.whole(p)} }
+func (o *Operator) Key(p Place) operator.Destination { return &keyDestination{o, o.withDefaults(p)} }
 
 type keyDestination struct {
 	o *Operator
@@ -66,7 +62,8 @@ func (k *keyDestination) String() string { return k.Key + " of " + label(k.Proje
 // Check implements [operator.Destination].
 func (k *keyDestination) Check(ctx context.Context) error {
 	if !strings.HasPrefix(k.Key, "user.") || k.Key == instancekey.Config {
-		return fault.New(fault.Usage, "a token cannot go in the key %q", k.Key).Next("name a key that starts with user., the only ones that a guest can read")
+		return fault.New(fault.Usage, "a token cannot go in the key %q", k.Key).
+			Next("name a key that starts with user., the only ones that a guest can read")
 	}
 	_, err := k.o.mustFind(ctx, k.Place)
 	return err
@@ -83,7 +80,7 @@ func (k *keyDestination) Put(ctx context.Context, token secret.Value) error {
 		if try > 0 && inst.Config[k.Key] == "" && k.o.hasJoined(ctx, token) {
 			return nil // a guest that was waiting has spent and erased it already
 		}
-		if err := k.admits(inst, family(token.Reveal())); err != nil {
+		if err := k.admits(inst, kindOf(token.Reveal())); err != nil {
 			return err
 		}
 		var again bool
@@ -95,10 +92,10 @@ func (k *keyDestination) Put(ctx context.Context, token secret.Value) error {
 }
 
 // admits refuses to overwrite a token for another kind of server.
-func (k *keyDestination) admits(inst *lxdapi.Instance, kind string) error {
-	if held := family(inst.Config[k.Key]); held != "" && held != kind {
+func (k *keyDestination) admits(inst *instance, kind string) error {
+	if held := kindOf(tokenIn(inst.Config, k.Key)); held != "" && held != kind {
 		return fault.New(fault.Usage, "%s %w", k, ErrKeyTaken).
-			Next("give this join a name of its own with --join-name, or run `%s`", k.o.command(k.Project, "config", "unset", k.o.at(k.Instance), k.Key))
+			Next("give this join a name of its own with %s, or run `%s`", setting.JoinName, k.o.unsetCommand(k.Place))
 	}
 	return nil
 }
@@ -114,21 +111,39 @@ func (o *Operator) hasJoined(ctx context.Context, text secret.Value) bool {
 }
 
 // edit makes one try at setting a key, and reports whether it is worth reading the instance again.
-func (o *Operator) edit(ctx context.Context, inst *lxdapi.Instance, key, value string, try int) (again bool, err error) {
-	o.recent = reading{}
-	err = o.classify(inst.Set(ctx, o.client, key, value))
+func (o *Operator) edit(ctx context.Context, inst *instance, key, value string, try int) (again bool, err error) {
+	defer o.recent.Store(nil)
+	// The client has no method for PATCH. A server keeps every field that one leaves out, except for the description.
+	change := map[string]any{"description": inst.Description, "config": map[string]string{key: value}}
+	err = o.once(ctx, "", func(c client) error {
+		_, _, err := c.RawQuery(http.MethodPatch, lxdapi.InstancePath(inst.Project, inst.Name, ""), change, inst.etag)
+		return err
+	})
 	if lxdapi.Status(err) == http.StatusPreconditionFailed {
 		err = errKeptChanging()
 	}
 	if err != nil {
 		try++
 	}
-	return !errors.Is(err, ErrNoRights) && contend(ctx, try) == nil, err
+	return !errors.Is(err, ErrNoRights) && backOff(ctx, try) == nil, err
 }
 
-// family tells which kind of server a token is for, by its start alone. It is empty for other text.
-func family(text string) string {
-	if parts := strings.SplitN(paste.Token(text), ".", 3); len(parts) == 3 && parts[0] == "tj1" {
+// tokenIn returns what a guest would take for the token in a key. It looks into a cloud-config only in tokenjoin's
+// own keys, since in any other that is the user's user-data, which must not be unset.
+func tokenIn(config map[string]string, key string) string {
+	text := config[key]
+	if _, own := instancekey.Join(key); own || strings.HasPrefix(strings.TrimSpace(paste.Text([]byte(text))), "{") {
+		var err error
+		if text, _, err = userdata.Unwrap(text); err != nil {
+			return ""
+		}
+	}
+	return paste.Token(text)
+}
+
+// kindOf tells which kind of server a token is for, by its start alone. It is empty for other text.
+func kindOf(text string) string {
+	if parts := strings.SplitN(text, ".", 3); len(parts) == 3 && parts[0] == "tj1" {
 		return parts[1]
 	} else if secretDigest(text) != "" {
 		return kind
@@ -138,15 +153,23 @@ func family(text string) string {
 
 // Take implements [operator.Destination].
 func (k *keyDestination) Take(ctx context.Context, token secret.Value) error {
-	return k.o.unsetKey(ctx, k.Place, func(text string) bool { return paste.Token(text) == token.Reveal() })
+	return k.o.unsetKey(ctx, k.Place, func(held string) bool { return held == token.Reveal() })
 }
 
-// unsetKey removes a key while it holds what dead accepts. An instance that is gone is no error.
-func (o *Operator) unsetKey(ctx context.Context, p Place, dead func(text string) bool) error {
+// TakeIf removes a key while it holds a token that dead accepts. It is for a caller that has kept no token.
+func (o *Operator) TakeIf(ctx context.Context, p Place, dead func(token string) bool) error {
+	if err := o.connect(ctx); err != nil {
+		return err
+	}
+	return o.unsetKey(ctx, o.withDefaults(p), dead)
+}
+
+// unsetKey removes a key while it holds a token that dead accepts. An instance that is gone is no error.
+func (o *Operator) unsetKey(ctx context.Context, p Place, dead func(token string) bool) error {
 	var failure error
 	for try := range editTries {
 		inst, err := o.instance(ctx, p.Project, p.Instance)
-		if inst == nil || inst.Config[p.Key] == "" || !dead(inst.Config[p.Key]) {
+		if inst == nil || inst.Config[p.Key] == "" || !dead(tokenIn(inst.Config, p.Key)) {
 			return err
 		}
 		var again bool
@@ -155,15 +178,20 @@ func (o *Operator) unsetKey(ctx context.Context, p Place, dead func(text string)
 		}
 	}
 	cause := cmp.Or(failure, errKeptChanging())
-	return fault.New(fault.Of(cause).Class, "cannot unset %s of %s: %w", p.Key, label(p.Project, p.Instance), cause).
-		Next("run `%s`", o.command(p.Project, "config", "unset", o.at(p.Instance), p.Key))
+	return fault.New(fault.Of(cause).Class, "cannot unset %s of %s: %w",
+		p.Key, label(p.Project, p.Instance), cause).
+		Next("run `%s`", o.unsetCommand(p))
+}
+
+func (o *Operator) unsetCommand(p Place) string {
+	return o.command(p.Project, "config", "unset", o.at(p.Instance), p.Key)
 }
 
 // unsetMany makes one try at each key, and returns those that a listing then shows to be gone. The rest are for
 // unsetKey, which insists, and says why it fails.
-func (o *Operator) unsetMany(ctx context.Context, keys []sighting) map[sighting]bool {
+func (o *Operator) unsetMany(ctx context.Context, keys []tokenLocation) map[tokenLocation]bool {
 	for _, k := range keys {
-		if inst, err := lxdapi.ReadInstance(ctx, o.client, k.Project, k.Instance); err == nil && k.is(inst.Config[k.Key]) {
+		if inst, _ := o.instance(ctx, k.Project, k.Instance); inst != nil && tokenIn(inst.Config, k.Key) == k.token {
 			_, _ = o.edit(ctx, inst, k.Key, "", 0)
 		}
 	}
@@ -171,24 +199,16 @@ func (o *Operator) unsetMany(ctx context.Context, keys []sighting) map[sighting]
 	if err != nil {
 		return nil
 	}
-	listed, gone := map[[2]string]*api.Instance{}, map[sighting]bool{}
-	for _, inst := range instances {
-		listed[[2]string{inst.Project, inst.Name}] = inst
+	listed, gone := map[[2]string]*api.Instance{}, map[tokenLocation]bool{}
+	for i, inst := range instances {
+		listed[[2]string{inst.Project, inst.Name}] = &instances[i]
 	}
 	for _, k := range keys {
 		// An instance whose cluster member is down is listed with no time, and no keys.
 		inst := listed[[2]string{k.Project, k.Instance}]
-		gone[k] = inst != nil && !inst.CreatedAt.IsZero() && !k.is(inst.Config[k.Key])
+		gone[k] = inst != nil && !inst.CreatedAt.IsZero() && tokenIn(inst.Config, k.Key) != k.token
 	}
 	return gone
-}
-
-// contend keeps editors that have collided from colliding again.
-func contend(ctx context.Context, try int) error {
-	if try == 0 {
-		return nil
-	}
-	return pause(ctx, retry.Jitter(time.Duration(try)*20*time.Millisecond))
 }
 
 func errKeptChanging() error {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"net/http"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,53 +18,51 @@ import (
 // LXD has nowhere to note who made a token, for which instance, or for how long. The ledger is a project with
 // one image alias for each join. An alias outlives its instance and a restart, every operator of a cluster sees
 // it, and its name can be taken only once, which lets one of several mints go ahead.
-const entryAlias = "join-"
+const recordAlias = "join-"
 
-// errOvertaken means that another operator has acted on the same name, which must be looked at again.
-var errOvertaken = errors.New("another mint or sweep is at work on that name")
+// errConflict means that another operator has acted on the same name, which must be looked at again.
+var errConflict = errors.New("another mint or sweep is at work on that name")
 
-func (o *Operator) inLedger(path string) string { return path + "?project=" + o.ledger }
+// ledgerReads are the listings of one ledger project.
+type ledgerReads struct {
+	images sharedRead[[]api.Image]
+	names  sharedRead[[]string]
+}
 
-func (o *Operator) entryPath(e *entry) string { return o.inLedger("/1.0/images/aliases/" + e.alias()) }
-
-// entries lists the ledger by name, and then oldest first. The server reads an image's aliases in one query,
+// records lists the ledger by name, and then oldest first. The server reads an image's aliases in one query,
 // where a list of aliases takes it several for each.
-func (o *Operator) entries(ctx context.Context) ([]*entry, error) {
-	if project, err := o.findLedger(ctx); project == nil {
+func (s *session) records(ctx context.Context) (records []*record, err error) {
+	if project, err := s.findLedger(ctx); project == nil {
 		return nil, err
 	}
-	var images []api.Image
-	if err := o.get(ctx, o.inLedger("/1.0/images")+"&recursion=1", &images); err != nil && lxdapi.Status(err) != http.StatusNotFound {
-		return nil, err
-	}
-	var entries []*entry
+	images, err := s.ledgers[s.ledger].images.get(ctx, func() ([]api.Image, error) {
+		return list(ctx, s.Operator, s.ledger, client.GetImages)
+	})
 	for _, image := range images {
 		for _, alias := range image.Aliases {
-			if e := decodeEntry(alias.Name, alias.Description); e != nil {
-				entries = append(entries, e)
+			if r := decodeRecord(alias.Name, alias.Description); r != nil {
+				records = append(records, r)
 			}
 		}
 	}
-	slices.SortFunc(entries, func(a, b *entry) int { return cmp.Or(cmp.Compare(a.Name, b.Name), a.Generation-b.Generation) })
-	return entries, nil
+	slices.SortFunc(records, func(a, b *record) int {
+		return cmp.Or(cmp.Compare(a.Name, b.Name), a.Generation-b.Generation)
+	})
+	return records, err
 }
 
 // index is the names of the ledger's aliases at one moment.
 type index []string
 
-func (o *Operator) index(ctx context.Context) (names index, err error) {
-	if err := o.get(ctx, o.inLedger("/1.0/images/aliases"), &names); err != nil && lxdapi.Status(err) != http.StatusNotFound {
-		return nil, err
-	}
-	for i, url := range names {
-		names[i] = lxdapi.LastName(url)
-	}
-	return names, nil
+func (s *session) index(ctx context.Context) (index, error) {
+	return s.ledgers[s.ledger].names.get(ctx, func() ([]string, error) {
+		return list(ctx, s.Operator, s.ledger, client.GetImageAliasNames)
+	})
 }
 
 // newest returns a name's highest generation, or 0.
 func (x index) newest(name string) (highest int) {
-	prefix := entryPrefix(name)
+	prefix := aliasPrefix(name)
 	for _, alias := range x {
 		if number, ok := strings.CutPrefix(alias, prefix); ok {
 			generation, _ := strconv.Atoi(number)
@@ -75,112 +72,109 @@ func (x index) newest(name string) (highest int) {
 	return highest
 }
 
-// latest returns a name's newest entry, or nil.
-func (o *Operator) latest(ctx context.Context, name string) (*entry, error) {
+// latest returns a name's newest record, or nil.
+func (s *session) latest(ctx context.Context, name string) (*record, error) {
 	for {
-		l, err := o.readLedger(ctx)
-		newest := &entry{Name: name, Generation: l.newest(name)}
+		l, err := s.readLedger(ctx)
+		newest := &record{Name: name, Generation: l.newest(name)}
 		if err != nil || newest.Generation == 0 {
 			return nil, err
 		}
-		var alias api.ImageAliasesEntry
-		if err := o.get(ctx, o.entryPath(newest), &alias); lxdapi.Status(err) == http.StatusNotFound {
-			continue // replaced or removed since it was listed
-		} else if err != nil {
+		alias, err := find(ctx, s.Operator, s.ledger, newest.alias(), client.GetImageAlias)
+		if err != nil {
 			return nil, err
-		}
-		if e := decodeEntry(alias.Name, alias.Description); e != nil {
-			return e, nil
+		} else if alias == nil {
+			continue // replaced or removed since it was listed
+		} else if r := decodeRecord(alias.Name, alias.Description); r != nil {
+			return r, nil
 		}
 		return nil, fault.New(fault.Refused, "the record of %q has been edited, and makes no sense", name).
-			Next("remove it with `%s`", o.command(o.ledger, "image", "alias", "delete", o.at(newest.alias())))
+			Next("remove it with `%s`", s.command(s.ledger, "image", "alias", "delete", s.at(newest.alias())))
 	}
 }
 
-// reread returns an entry as it is stored now, and its anchor, or fails with errOvertaken if it is gone.
-func (o *Operator) reread(ctx context.Context, e *entry) (stored *entry, anchor string, err error) {
-	var alias api.ImageAliasesEntry
-	if err := o.get(ctx, o.entryPath(e), &alias); err != nil && lxdapi.Status(err) != http.StatusNotFound {
-		return nil, "", err
+// reread returns a record as it is stored now, and its alias's image, or fails with errConflict if it is gone.
+func (s *session) reread(ctx context.Context, r *record) (stored *record, image string, err error) {
+	alias, err := find(ctx, s.Operator, s.ledger, r.alias(), client.GetImageAlias)
+	if alias != nil {
+		if stored := decodeRecord(alias.Name, alias.Description); stored != nil && stored.ID == r.ID {
+			return stored, alias.Target, nil
+		}
 	}
-	if stored := decodeEntry(alias.Name, alias.Description); stored != nil && stored.ID == e.ID {
-		return stored, alias.Target, nil
-	}
-	return nil, "", errOvertaken
+	return nil, "", cmp.Or(err, errConflict)
 }
 
-// enter creates e as the successor of old, which may be nil, or fails with errOvertaken. After any failure the
-// entry may exist.
-func (o *Operator) enter(ctx context.Context, old, e *entry) error {
-	anchor, err := o.openLedger(ctx)
+// createRecord stores r as the successor of old, which may be nil, or fails with errConflict. After any failure the
+// record may exist.
+func (s *session) createRecord(ctx context.Context, old, r *record) error {
+	image, err := s.openLedger(ctx)
 	if err != nil {
 		return err
 	}
-	e.Minted = o.now().Truncate(time.Second)
-	if err := o.addAlias(ctx, e.alias(), anchor, e.description()); taken(err) || vanished(err) {
-		return errOvertaken
+	r.Minted = s.now().Truncate(time.Second)
+	err = s.addAlias(ctx, r.alias(), image, r.description())
+	if cause := lxdapi.Cause(err); errors.Is(cause, lxdapi.ErrExists) || errors.Is(cause, lxdapi.ErrGone) {
+		return errConflict
 	} else if err != nil {
 		return err
 	}
-	// If old is gone, a rival may have counted to another generation. If it has got its token, it was only slow.
+	// If old is gone, another mint may have counted to another generation. If it has got its token, it was only slow.
 	if old != nil {
-		if stored, _, err := o.reread(ctx, old); err != nil {
-			return err
-		} else if stored.Operation != old.Operation {
-			return errOvertaken
+		if stored, _, err := s.reread(ctx, old); err != nil || stored.Operation != old.Operation {
+			return cmp.Or(err, errConflict)
 		}
 	}
-	x, err := o.leads(ctx, e)
-	if err == nil && x.closed(anchor) {
-		return errOvertaken
+	x, err := s.checkNewest(ctx, r)
+	if err == nil && x.closed(image) {
+		return errConflict
 	}
 	return err
 }
 
-func (o *Operator) addAlias(ctx context.Context, name, anchor, description string) error {
-	alias := map[string]string{"name": name, "target": anchor, "description": description}
-	return o.do(ctx, http.MethodPost, o.inLedger("/1.0/images/aliases"), alias, nil)
+func (s *session) addAlias(ctx context.Context, name, image, description string) error {
+	alias := api.ImageAliasesEntry{Name: name, Target: image, Description: description}
+	return s.do(ctx, s.ledger, func(c client) error {
+		return c.CreateImageAlias(api.ImageAliasesPost{ImageAliasesEntry: alias})
+	})
 }
 
-func taken(err error) bool {
-	return lxdapi.Status(err) == http.StatusConflict || says(err, "already exists", "unique constraint")
-}
-
-// vanished recognises what a server says when the project or the anchor goes before or during a request.
-func vanished(err error) bool {
-	return lxdapi.Status(err) == http.StatusNotFound || says(err, "not found", "constraint failed")
-}
-
-// leads fails with errOvertaken unless e is its name's newest entry, and returns the index that shows it.
-func (o *Operator) leads(ctx context.Context, e *entry) (index, error) {
-	x, err := o.index(ctx)
-	if err == nil && x.newest(e.Name) != e.Generation {
-		return nil, errOvertaken
+// checkNewest fails with errConflict unless r is its name's newest record, and returns the index that shows it.
+func (s *session) checkNewest(ctx context.Context, r *record) (index, error) {
+	x, err := s.index(ctx)
+	if err == nil && x.newest(r.Name) != r.Generation {
+		return nil, errConflict
 	}
 	return x, err
 }
 
-// amend changes an entry, here and on the server, or fails with errOvertaken if it is gone.
-func (o *Operator) amend(ctx context.Context, e *entry, change func(*entry)) error {
-	change(e)
-	stored, anchor, err := o.reread(ctx, e)
+// updateRecord changes a record, here and on the server, or fails with errConflict if it is gone.
+func (s *session) updateRecord(ctx context.Context, r *record, change func(*record)) error {
+	change(r)
+	stored, image, err := s.reread(ctx, r)
 	if err != nil {
 		return err
 	}
 	change(stored)
-	alias := api.ImageAliasesEntryPut{Target: anchor, Description: stored.description()}
-	if err := o.do(ctx, http.MethodPut, o.entryPath(e), alias, nil); lxdapi.Status(err) != http.StatusNotFound {
-		return err
+	alias := api.ImageAliasesEntryPut{Target: image, Description: stored.description()}
+	err = s.do(ctx, s.ledger, func(c client) error { return c.UpdateImageAlias(r.alias(), alias, "") })
+	if notFound(err) {
+		return errConflict
 	}
-	return errOvertaken
+	return err
 }
 
-// strike removes an entry that may be gone already.
-func (o *Operator) strike(ctx context.Context, e *entry) error {
-	if _, _, err := o.reread(ctx, e); errors.Is(err, errOvertaken) {
-		return nil
-	} else if err != nil {
-		return err
+// deleteRecord removes a record that may be gone already.
+func (s *session) deleteRecord(ctx context.Context, r *record) error {
+	if _, _, err := s.reread(ctx, r); err != nil {
+		return unlessGone(err)
 	}
-	return o.remove(ctx, o.entryPath(e))
+	return s.remove(ctx, s.ledger, r.alias(), client.DeleteImageAlias)
+}
+
+// unlessGone is for work on a record that has no point once the record is gone.
+func unlessGone(err error) error {
+	if errors.Is(err, errConflict) {
+		return nil
+	}
+	return err
 }

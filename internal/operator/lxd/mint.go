@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -16,14 +15,18 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/operator"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
+	"github.com/tokenjoin/tokenjoin/internal/setting"
 	"github.com/tokenjoin/tokenjoin/internal/ticket"
 )
 
 // Errors that callers and tests tell apart.
 var (
-	ErrNotListening = errors.New("the server does not listen on the network, so no client could reach it")
-	ErrNameTaken    = errors.New("belongs to another instance")
-	ErrOtherRights  = errors.New("has a pending token with other rights than these")
+	ErrNotListening  = errors.New("the server does not listen on the network, so no client could reach it")
+	ErrNameTaken     = errors.New("belongs to another instance")
+	ErrClientName    = errors.New("the client needs a short name, with no / in it and no - at its start")
+	ErrLedgerProject = errors.New("is for tokenjoin's records, and a client that could write there " +
+		"could get any rights")
+	ErrOtherRights = errors.New("has a pending token with other rights than these")
 )
 
 // MintRequest is a trust token for one client.
@@ -46,84 +49,85 @@ type MintRequest struct {
 	Replace bool
 }
 
-func (r *MintRequest) name() string {
-	if r.Place == nil {
-		return r.Name
+func (req *MintRequest) name() string {
+	if req.Place == nil {
+		return req.Name
 	}
-	return cmp.Or(r.Name, r.Place.Instance)
+	return cmp.Or(req.Name, req.Place.Instance)
 }
 
-func (r *MintRequest) validate() error {
-	name, unfit := r.name(), func(c rune) bool { return c == '/' || !unicode.IsPrint(c) }
-	if r.Name == "" && strings.Contains(name, "/") {
-		return fault.New(fault.Usage, "%q is not the name of an instance", name).
-			Next("give --instance NAME, with no / in it")
+func (req *MintRequest) validate() error {
+	name, unfit := req.name(), func(c rune) bool { return c == '/' || !unicode.IsPrint(c) }
+	if req.Name == "" && strings.Contains(name, "/") {
+		return fault.New(fault.Usage, "%q %w", name, ErrInstanceName).
+			Next("give %s NAME, with no / in it", setting.Instance)
 	} else if name == "" || len(name) > 255 || name[0] == '-' || strings.ContainsFunc(name, unfit) {
-		return fault.New(fault.Usage, "the client needs a short name, with no / in it and no - at its start").
-			Next("give --instance NAME or --name NAME")
+		return fault.New(fault.Usage, "%w", ErrClientName).
+			Next("give %s NAME or %s NAME", setting.Instance, setting.ClientName)
 	}
-	return ticket.Request{TTL: r.TTL, Addresses: r.Addresses}.Validate()
+	return ticket.Request{TTL: req.TTL, Addresses: req.Addresses}.Validate()
 }
 
 // Mint returns the name's pending token, or none if the name has joined, or else a new one.
 func (o *Operator) Mint(ctx context.Context, req MintRequest) (*operator.Minted, error) {
-	want, err := o.plan(ctx, req)
+	if err := req.validate(); err != nil {
+		return nil, err
+	}
+	s, err := o.begin(ctx)
+	if err != nil {
+		return nil, err
+	}
+	want, err := s.plan(ctx, req)
 	if err == nil && req.Replace {
-		err = o.revokeFor(ctx, want)
+		err = s.revokeFor(ctx, want)
 	}
 	if err != nil {
 		return nil, err
 	}
 	for try := 1; ; try++ {
-		m, err := o.mintOnce(ctx, *want, req.TTL)
-		if !errors.Is(err, errOvertaken) {
+		m, err := s.mintOnce(ctx, *want, req.TTL)
+		if !errors.Is(err, errConflict) {
 			return m, err
 		}
-		if contend(ctx, min(try, editTries)) != nil {
+		if backOff(ctx, min(try, editTries)) != nil {
 			return nil, fault.New(fault.Unreachable, "%q: %w", want.Name, err).Next("run again")
 		}
 	}
 }
 
-// plan checks all that can be checked, and returns the entry that the request calls for.
-func (o *Operator) plan(ctx context.Context, req MintRequest) (*entry, error) {
-	if err := req.validate(); err != nil {
-		return nil, err
-	}
-	want := &entry{
+// plan checks all that can be checked, and returns the record that the request calls for.
+func (s *session) plan(ctx context.Context, req MintRequest) (*record, error) {
+	want := &record{
 		Name: req.name(), Join: req.Join, Addresses: pinned.Addresses(lxdapi.DefaultPort, req.Addresses),
 		rights: rights{req.Restricted || len(req.Projects) > 0, sorted(req.Projects)}, Inherited: req.Inherited,
 	}
-	if err := o.connect(ctx); err != nil {
-		return nil, err
-	}
 	// An identity must not be revoked for a token that cannot be had.
-	if req.Replace && !o.listens() {
-		return nil, o.notListening()
+	if req.Replace && !s.listens() {
+		return nil, s.notListening()
 	}
 	if len(want.Projects) > 0 {
-		if _, err := o.findLedger(ctx); err != nil {
+		if _, err := s.findLedger(ctx); err != nil {
 			return nil, err
 		}
 	}
-	if slices.Contains(want.Projects, o.ledger) {
-		return nil, fault.New(fault.Usage, "the project %s is for tokenjoin's records, and a client that could write there could get any rights", o.ledger).
-			Next("leave it out of --projects")
+	if slices.Contains(want.Projects, s.ledger) {
+		return nil, fault.New(fault.Usage, "the project %s %w", s.ledger, ErrLedgerProject).
+			Next("leave it out of %s", setting.Projects)
 	}
 	if req.Place != nil {
-		place := o.whole(*req.Place)
-		inst, err := o.mustFind(ctx, place)
+		place := s.withDefaults(*req.Place)
+		inst, err := s.mustFind(ctx, place)
 		if err == nil {
-			err = (&keyDestination{o, place}).admits(inst, kind)
+			err = (&keyDestination{s.Operator, place}).admits(inst, kind)
 		}
 		if err != nil {
 			return nil, err
 		}
-		want.Home = &home{Place: place, UUID: inst.Config["volatile.uuid"], Created: inst.CreatedAt}
+		want.Owner = &owner{Place: place, UUID: inst.Config["volatile.uuid"], Created: inst.CreatedAt}
 	}
 	// The server would take a mistyped project, and burn the token on it when the client comes.
 	for _, project := range want.Projects {
-		if err := o.checkProject(ctx, project); err != nil {
+		if err := s.checkProject(ctx, project); err != nil {
 			return nil, err
 		}
 	}
@@ -132,8 +136,8 @@ func (o *Operator) plan(ctx context.Context, req MintRequest) (*entry, error) {
 
 func sorted(names []string) []string { return slices.Compact(slices.Sorted(slices.Values(names))) }
 
-func (o *Operator) mintOnce(ctx context.Context, want entry, ttl time.Duration) (*operator.Minted, error) {
-	old, t, err := o.survey(ctx, want.Name)
+func (s *session) mintOnce(ctx context.Context, want record, ttl time.Duration) (*operator.Minted, error) {
+	old, t, err := s.readName(ctx, want.Name)
 	if err != nil {
 		return nil, err
 	}
@@ -142,104 +146,109 @@ func (o *Operator) mintOnce(ctx context.Context, want entry, ttl time.Duration) 
 		state = t.state(old)
 	}
 	if state == operator.Pending && old.Operation == "" {
-		return nil, errOvertaken
+		return nil, errConflict
 	}
-	if (state == operator.Joined || state == operator.Pending) && !old.Home.same(want.Home) {
-		owner, err := o.findHome(ctx, old.Home)
+	if (state == operator.Joined || state == operator.Pending) && !old.Owner.same(want.Owner) {
+		inst, err := s.findOwner(ctx, old.Owner)
 		if err != nil {
 			return nil, err
-		} else if owner != nil || state == operator.Joined {
-			return nil, nameTaken(old, owner)
+		} else if inst != nil || state == operator.Joined {
+			return nil, nameTaken(old, inst)
 		}
 		state = operator.Expired
 	}
-	switch stranger := t.stranger(want.Name, old); {
+	switch foreign := t.foreignToken(want.Name, old); {
 	case state == operator.Pending:
-		return o.again(ctx, old, &want, t.vouchersOf(old)[0])
+		return s.reuse(ctx, old, &want, t.tokensOf(old)[0])
 	case state == operator.Joined || len(t.named[want.Name]) > 0:
 		if c := t.named[want.Name]; len(c) == 1 &&
 			(!want.grants(c[0].Restricted, c[0].Projects) || want.omitsRightsOf(old)) {
-			o.log.Warn(want.Name + " has joined with other rights than these, and keeps them")
+			s.log.Warn(want.Name + " has joined with other rights than these, and keeps them")
 		}
 		return &operator.Minted{}, nil
-	// A token that came after an unfinished entry is likely its own, and about to be withdrawn.
-	case stranger != nil && (old == nil || old.Operation != "" || stranger.Created.Before(old.Minted)):
-		return o.borrow(ctx, old, &want, stranger)
+	// A token that came after an unfinished record is likely its own, and about to be withdrawn.
+	case foreign != nil && (old == nil || old.Operation != "" || foreign.Created.Before(old.Minted)):
+		return s.reuseForeign(ctx, old, &want, foreign)
 	}
-	want.Expires = o.now().Add(ttl)
-	v, err := o.issue(ctx, t, old, &want)
+	want.Expires = s.now().Add(ttl)
+	op, err := s.issue(ctx, t, old, &want)
 	if err != nil {
 		return nil, err
 	}
-	return o.minted(&want, v, false), nil
+	return s.minted(&want, op, false), nil
 }
 
-// same reports whether two homes could be one instance. A token with none may go to any.
-func (h *home) same(other *home) bool {
-	return h == nil || other == nil || h.UUID != "" && h.UUID == other.UUID || h.Created.Equal(other.Created)
+// same reports whether two owners could be one instance. A token with none may go to any.
+func (w *owner) same(other *owner) bool {
+	return w == nil || other == nil || w.UUID != "" && w.UUID == other.UUID || w.Created.Equal(other.Created)
 }
 
-// nameTaken names the instance as it is called now. owner is nil if that is gone.
-func nameTaken(e *entry, owner *api.Instance) error {
-	was := label(e.Home.Project, e.Home.Instance)
-	if owner == nil {
-		return fault.New(fault.Usage, "the name %q %w: %s, as it was before it was deleted", e.Name, ErrNameTaken, was).
-			Next("add --replace to revoke that identity, or run `tokenjoin sweep --revoke-orphans`")
+// nameTaken names the instance as it is called now. inst is nil if that is gone.
+func nameTaken(r *record, inst *api.Instance) error {
+	was := label(r.Owner.Project, r.Owner.Instance)
+	if inst == nil {
+		return fault.New(fault.Usage, "the name %q %w: %s, as it was before it was deleted", r.Name, ErrNameTaken, was).
+			Next("add %s to revoke that identity, or run `tokenjoin sweep --revoke-orphans`", setting.Replace)
 	}
-	now := label(owner.Project, owner.Name)
+	now := label(inst.Project, inst.Name)
 	described := now
 	if now != was {
 		described += ", which was " + was + " at the time"
 	}
-	return fault.New(fault.Usage, "the name %q %w: %s", e.Name, ErrNameTaken, described).
-		Next("give this client another name with --name, or add --replace to take the name and lock %s out", now)
+	return fault.New(fault.Usage, "the name %q %w: %s", r.Name, ErrNameTaken, described).
+		Next("give this client another name with %s, or add %s to take the name and lock %s out",
+			setting.ClientName, setting.Replace, now)
 }
 
-// omitsRightsOf reports whether e's request named no rights, where that of old did. It is then no repeat of that
+// omitsRightsOf reports whether r's request named no rights, where that of old did. It is then no repeat of that
 // request, and may have been meant to get full rights. old may be nil.
-func (e *entry) omitsRightsOf(old *entry) bool { return e.Inherited && old != nil && !old.Inherited }
+func (r *record) omitsRightsOf(old *record) bool { return r.Inherited && old != nil && !old.Inherited }
 
-// again hands out a token of ours that is still pending. Its deadline stays.
-func (o *Operator) again(ctx context.Context, e, want *entry, v *voucher) (*operator.Minted, error) {
-	if !want.grants(e.Restricted, e.Projects) || want.omitsRightsOf(e) {
-		return nil, fault.New(fault.Usage, "%q %w", e.Name, ErrOtherRights).
-			Next("give the same --projects or --restricted as before, or add --replace to cancel that one")
+// reuse hands out a token of ours that is still pending. Its deadline stays.
+func (s *session) reuse(ctx context.Context, r, want *record, op *tokenOperation) (*operator.Minted, error) {
+	if !want.grants(r.Restricted, r.Projects) || want.omitsRightsOf(r) {
+		return nil, fault.New(fault.Usage, "%q %w", r.Name, ErrOtherRights).
+			Next("give the same %s or %s as before, or add %s to cancel that one",
+				setting.Projects, setting.Restricted, setting.Replace)
 	}
-	moved, readdressed := want.Home != nil && (e.Home == nil || e.Home.Place != want.Home.Place), len(want.Addresses) > 0 && !slices.Equal(e.Addresses, want.Addresses)
-	change := func(e *entry) {
+	moved := want.Owner != nil && (r.Owner == nil || r.Owner.Place != want.Owner.Place)
+	readdressed := len(want.Addresses) > 0 && !slices.Equal(r.Addresses, want.Addresses)
+	change := func(r *record) {
 		if moved {
-			e.Home = want.Home
+			r.Owner = want.Owner
 		}
 		if readdressed {
-			e.Addresses = want.Addresses
+			r.Addresses = want.Addresses
 		}
 	}
 	if moved || readdressed {
-		if err := o.amend(ctx, e, change); err != nil {
+		if err := s.updateRecord(ctx, r, change); err != nil {
 			return nil, err
 		}
 	}
-	return o.minted(e, v, true), nil
+	return s.minted(r, op, true), nil
 }
 
-// borrow hands out a pending token that something else has made. It gets no entry, and so is never cancelled.
-func (o *Operator) borrow(ctx context.Context, seen, want *entry, v *voucher) (*operator.Minted, error) {
-	if now, err := o.latest(ctx, want.Name); err != nil {
+// reuseForeign hands out a pending token that something else has made. It gets no record, and so is never cancelled.
+func (s *session) reuseForeign(ctx context.Context, seen, want *record, op *tokenOperation) (*operator.Minted, error) {
+	if now, err := s.latest(ctx, want.Name); err != nil {
 		return nil, err
 	} else if now != nil && (seen == nil || now.ID != seen.ID || now.Operation != seen.Operation) {
-		return nil, errOvertaken // it is the token of a mint that began after the survey
+		return nil, errConflict // it is the token of a mint that began since
 	}
-	if r := v.Metadata.Request; !want.grants(r.Restricted, r.Projects) {
+	if asked := op.Metadata.Request; !want.grants(asked.Restricted, asked.Projects) {
 		return nil, fault.New(fault.Usage, "%q %w", want.Name, ErrOtherRights).
-			Next("cancel it with `%s`", o.command("", "config", "trust", "revoke-token", o.at(want.Name)))
+			Next("cancel it with `%s`", s.command("", "config", "trust", "revoke-token", s.at(want.Name)))
 	}
-	o.log.Warn(fmt.Sprintf("%s has a pending token that tokenjoin did not mint; that one is used, and --ttl does not apply to it", want.Name))
-	want.Generation, want.Operation, want.Expires = 0, v.ID, v.Metadata.Expires
-	return o.minted(want, v, true), nil
+	fault.Warn(s.log, "%s has a pending token that tokenjoin did not mint; that one is used, and %s does not apply "+
+		"to it", want.Name, setting.TTL)
+	want.Generation, want.Operation, want.Expires = 0, op.ID, op.Metadata.Expires
+	return s.minted(want, op, true), nil
 }
 
-func (o *Operator) minted(e *entry, v *voucher, reused bool) *operator.Minted {
+func (s *session) minted(r *record, op *tokenOperation, reused bool) *operator.Minted {
 	return &operator.Minted{
-		Token: v.text(e.Addresses), Expires: e.Expires, Reused: reused, Rights: e.describe(), Tracker: &tracker{o, e},
+		Token: op.text(r.Addresses), Expires: r.Expires, Reused: reused, Rights: r.describe(),
+		Tracker: &tracker{s: s, r: r},
 	}
 }

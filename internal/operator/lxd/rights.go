@@ -2,7 +2,6 @@ package lxd
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"strings"
 
@@ -45,18 +44,18 @@ func (r rights) describe() operator.Rights {
 }
 
 // lastRights is what the ledger knows of the client's rights.
-func (e *entry) lastRights() rights {
-	if e.Edited != nil {
-		return *e.Edited
+func (r *record) lastRights() rights {
+	if r.Edited != nil {
+		return *r.Edited
 	}
-	return e.rights
+	return r.rights
 }
 
-// rightsOf returns the rights that an entry passes on. The certificate comes first, since an administrator may have
-// edited it. One that is unrestricted does not lift the entry's restriction: it may be a namesake's.
-func (t *trustStore) rightsOf(e *entry) rights {
+// rightsOf returns the rights that a record passes on. The certificate comes first, since an administrator may have
+// edited it. One that is unrestricted does not lift the record's restriction: it may be a namesake's.
+func (t *trustStore) rightsOf(r *record) rights {
 	var live rights
-	for _, fingerprint := range t.admitted(e) {
+	for _, fingerprint := range t.clientsOf(r) {
 		for _, c := range t.named[t.names[fingerprint]] {
 			if c.Fingerprint == fingerprint {
 				live = live.intersect(rights{c.Restricted, sorted(c.Projects)})
@@ -66,17 +65,14 @@ func (t *trustStore) rightsOf(e *entry) rights {
 	if live.Restricted {
 		return live
 	}
-	return e.lastRights()
+	return r.lastRights()
 }
 
 // noteRights records an administrator's edit of the certificate, so that the edit outlasts the certificate.
-func (o *Operator) noteRights(ctx context.Context, t *trustStore, e *entry) error {
-	now := t.rightsOf(e)
-	if e.lastRights().grants(now.Restricted, now.Projects) {
+func (s *session) noteRights(ctx context.Context, t *trustStore, r *record) error {
+	now := t.rightsOf(r)
+	if r.lastRights().grants(now.Restricted, now.Projects) {
 		return nil
 	}
-	if err := o.amend(ctx, e, func(e *entry) { e.Edited = &now }); !errors.Is(err, errOvertaken) {
-		return err
-	}
-	return nil
+	return unlessGone(s.updateRecord(ctx, r, func(r *record) { r.Edited = &now }))
 }

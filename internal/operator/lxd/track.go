@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/operator"
@@ -13,25 +14,53 @@ import (
 // ErrSpentTwice means that clients raced for one token, and the server let in more than one.
 var ErrSpentTwice = errors.New("the token was spent more than once")
 
-// tracker follows one token. That of a borrowed token has an entry that is not in the ledger.
+// tracker follows one token. That of a token which tokenjoin did not mint has a record that is not in the ledger.
 type tracker struct {
-	o *Operator
-	e *entry
+	s *session
+	r *record
+	// ended is closed when the server says that the token has ended, or cannot say.
+	ended chan struct{}
 }
 
-func (k *tracker) borrowed() bool { return k.e.Generation == 0 }
+func (k *tracker) foreign() bool { return k.r.Generation == 0 }
 
-// State implements [operator.Tracker].
+// eventWait is how long State waits for an event before it asks the server.
+const eventWait = 5 * time.Second
+
+// State implements [operator.Tracker]. Once it has said Pending, each later call first waits a while for the token's
+// end, so that a caller who polls hears of it at once.
 func (k *tracker) State(ctx context.Context) (operator.State, error) {
+	if wait := eventWait; k.ended != nil {
+		if !k.r.Expires.IsZero() {
+			wait = min(wait, k.r.Expires.Sub(k.s.now()))
+		}
+		select {
+		case <-k.ended:
+		case <-ctx.Done():
+		case <-time.After(wait):
+		}
+	}
+	state, err := k.state(ctx)
+	if state == operator.Pending && k.ended == nil {
+		k.ended = make(chan struct{})
+		go func() {
+			defer close(k.ended)
+			k.s.awaitEnd(ctx, k.r.Operation)
+		}()
+	}
+	return state, err
+}
+
+func (k *tracker) state(ctx context.Context) (operator.State, error) {
 	// One small request, where the whole trust store may be large.
-	if k.o.stillRunning(ctx, k.e.Operation) && (k.e.Expires.IsZero() || k.o.now().Before(k.e.Expires)) {
+	if k.s.stillRunning(ctx, k.r.Operation) && (k.r.Expires.IsZero() || k.s.now().Before(k.r.Expires)) {
 		return operator.Pending, nil
 	}
-	t, err := k.o.settled(ctx, k.e)
+	t, err := k.s.settledTrust(ctx, k.r)
 	if err != nil {
 		return "", err
 	}
-	switch state := t.state(k.e); state {
+	switch state := t.state(k.r); state {
 	case operator.Joined:
 		return k.confirm(ctx)
 	case operator.Pending:
@@ -45,30 +74,35 @@ func (k *tracker) State(ctx context.Context) (operator.State, error) {
 func (k *tracker) confirm(ctx context.Context) (operator.State, error) {
 	ctx, cancel := operator.Cleanup(ctx)
 	defer cancel()
-	if err := pause(ctx, linger); err != nil {
+	if err := pause(ctx, requestDelay); err != nil {
 		return "", err
 	}
-	t, err := k.o.readTrust(ctx)
+	t, err := k.s.readTrust(ctx)
 	if err != nil {
 		return "", err
 	}
-	admitted := t.admitted(k.e)
+	clients := t.clientsOf(k.r)
 	switch {
-	case len(admitted) == 0:
+	case len(clients) == 0:
 		return operator.Expired, nil
-	case len(admitted) == 1 && k.borrowed():
+	case len(clients) == 1 && k.foreign():
 		return operator.Joined, nil
-	case len(admitted) == 1:
-		return operator.Joined, k.o.pin(ctx, k.e, admitted[0])
+	case len(clients) == 1:
+		return operator.Joined, k.s.noteClient(ctx, k.r, clients[0])
 	}
-	twice := spentTwice(k.e.Name, admitted)
-	if err := k.o.distrust(ctx, admitted); err != nil {
+	twice := spentTwice(k.r.Name, clients)
+	if err := k.s.deleteCertificates(ctx, clients); err != nil {
 		return "", fault.New(fault.Refused, "%w, and they could NOT all be revoked: %w", twice, err).
-			Next("remove each at once with `%s`", k.o.command("", "config", "trust", "remove", k.o.at("FINGERPRINT")))
+			Next("remove each at once with `%s`", k.s.removeCommand())
 	}
-	k.e.Fingerprint = nobody
+	k.r.Fingerprint = noClient
 	return "", fault.New(fault.Refused, "%w; all were revoked", twice).
-		Next("someone else may have read the token: find out how, look in the server's log for what they did, then mint again")
+		Next("someone else may have read the token: find out how, look in the server's log for what they did, " +
+			"then mint again")
+}
+
+func (o *Operator) removeCommand() string {
+	return o.command("", "config", "trust", "remove", o.at("FINGERPRINT"))
 }
 
 func spentTwice(name string, fingerprints []string) error {
@@ -76,30 +110,28 @@ func spentTwice(name string, fingerprints []string) error {
 	for _, fingerprint := range fingerprints {
 		short = append(short, fmt.Sprintf("%.12s", fingerprint))
 	}
-	return fmt.Errorf("%w: %d clients got in as %q (%s)", ErrSpentTwice, len(fingerprints), name, strings.Join(short, ", "))
+	return fmt.Errorf("%w: %d clients got in as %q (%s)",
+		ErrSpentTwice, len(fingerprints), name, strings.Join(short, ", "))
 }
 
 // Cancel implements [operator.Tracker].
 func (k *tracker) Cancel(ctx context.Context) (operator.State, error) {
-	if k.borrowed() {
-		return k.State(ctx)
+	if k.foreign() {
+		return k.state(ctx)
 	}
-	t, err := k.o.settled(ctx, k.e)
+	t, err := k.s.settledTrust(ctx, k.r)
 	if err == nil {
-		t, err = k.o.end(ctx, t, k.e)
+		t, err = k.s.end(ctx, t, k.r)
 	}
 	if err != nil {
 		return "", err
-	} else if len(t.admitted(k.e)) > 0 {
+	} else if len(t.clientsOf(k.r)) > 0 {
 		return k.confirm(ctx)
 	}
-	if k.e.Restricted {
-		// The entry stays, for the next mint to find the rights in.
-		if err := k.o.amend(ctx, k.e, func(e *entry) { e.Fingerprint = nobody }); !errors.Is(err, errOvertaken) {
-			return operator.Expired, err
-		}
-		return operator.Expired, nil
+	if k.r.Restricted {
+		// The record stays, for the next mint to find the rights in.
+		return operator.Expired, k.s.noteClient(ctx, k.r, noClient)
 	}
-	defer k.o.closeLedger(ctx)
-	return operator.Expired, k.o.strike(ctx, k.e)
+	defer k.s.closeLedger(ctx)
+	return operator.Expired, k.s.deleteRecord(ctx, k.r)
 }

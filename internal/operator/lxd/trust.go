@@ -4,24 +4,21 @@ import (
 	"context"
 	"encoding/base64"
 	"encoding/json"
-	"net/http"
-	"net/url"
+	"errors"
 	"slices"
 	"time"
 
 	"github.com/canonical/lxd/shared/api"
 
 	lxdapi "github.com/tokenjoin/tokenjoin/internal/api/lxd"
-	"github.com/tokenjoin/tokenjoin/internal/paste"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
 
-// voucher is the operation in which a server keeps a token. It stays listed for a few seconds after it has ended.
-type voucher struct {
-	ID       string         `json:"id"`
-	Class    string         `json:"class"`
-	Created  time.Time      `json:"created_at"`
-	Status   api.StatusCode `json:"status_code"`
+// tokenOperation is where a server keeps a token. It stays listed for a few seconds after it has ended.
+type tokenOperation struct {
+	ID       string
+	Created  time.Time
+	Status   api.StatusCode
 	Metadata struct {
 		Secret      secret.Value `json:"secret"`
 		Fingerprint string       `json:"fingerprint"`
@@ -32,19 +29,30 @@ type voucher struct {
 			Restricted bool     `json:"restricted"`
 			Projects   []string `json:"projects"`
 		} `json:"request"`
-	} `json:"metadata"`
+	}
 }
 
-func (v *voucher) running() bool { return v.Status == api.Running || v.Status == api.Pending }
+// asToken returns nil for any other kind of operation.
+func asToken(from api.Operation) *tokenOperation {
+	op := &tokenOperation{ID: from.ID, Created: from.CreatedAt, Status: from.StatusCode}
+	data, _ := json.Marshal(from.Metadata) // it was JSON a moment ago
+	if from.Class != api.OperationClassToken || json.Unmarshal(data, &op.Metadata) != nil ||
+		op.Metadata.Request.Name == "" {
+		return nil
+	}
+	return op
+}
+
+func (op *tokenOperation) running() bool { return op.Status == api.Running || op.Status == api.Pending }
 
 // live reports whether the server would take the token.
-func (v *voucher) live(now time.Time) bool {
-	return v.running() && (v.Metadata.Expires.IsZero() || now.Before(v.Metadata.Expires))
+func (op *tokenOperation) live(now time.Time) bool {
+	return op.running() && (op.Metadata.Expires.IsZero() || now.Before(op.Metadata.Expires))
 }
 
 // text is the token as lxc prints it, or with other addresses than the server's own.
-func (v *voucher) text(addresses []string) secret.Value {
-	m := v.Metadata
+func (op *tokenOperation) text(addresses []string) secret.Value {
+	m := op.Metadata
 	if len(addresses) == 0 {
 		addresses = m.Addresses
 	}
@@ -61,7 +69,7 @@ func (v *voucher) text(addresses []string) secret.Value {
 
 // secretDigest recognises a token whatever addresses it has been given. It is empty for any other text.
 func secretDigest(text string) string {
-	t, err := lxdapi.DecodeToken(secret.New(paste.Token(text)))
+	t, err := lxdapi.DecodeToken(secret.New(text))
 	if err != nil {
 		return ""
 	}
@@ -73,8 +81,8 @@ func secretDigest(text string) string {
 
 // trustStore is the server's tokens and certificates, by the client's name.
 type trustStore struct {
-	vouchers map[string][]*voucher
-	named    map[string][]api.Certificate
+	tokens map[string][]*tokenOperation
+	named  map[string][]api.Certificate
 	// names gives the name for a fingerprint.
 	names map[string]string
 	now   time.Time
@@ -82,78 +90,76 @@ type trustStore struct {
 
 // readTrust reads the tokens first. One that is spent meanwhile is then seen twice, and not missed.
 func (o *Operator) readTrust(ctx context.Context) (*trustStore, error) {
-	var operations map[string][]json.RawMessage
-	if err := o.get(ctx, "/1.0/operations?recursion=1", &operations); err != nil {
-		return nil, err
-	}
-	t := &trustStore{vouchers: map[string][]*voucher{}, named: map[string][]api.Certificate{}, names: map[string]string{}, now: o.now()}
-	for _, list := range operations {
-		for _, raw := range list {
-			v := new(voucher)
-			if json.Unmarshal(raw, v) == nil && v.Class == api.OperationClassToken && v.Metadata.Request.Name != "" {
-				t.vouchers[v.Metadata.Request.Name] = append(t.vouchers[v.Metadata.Request.Name], v)
+	return o.trust.get(ctx, func() (*trustStore, error) {
+		operations, err := list(ctx, o, "", client.GetOperations)
+		if err != nil {
+			return nil, err
+		}
+		t := &trustStore{map[string][]*tokenOperation{}, map[string][]api.Certificate{}, map[string]string{}, o.now()}
+		for _, from := range operations {
+			if op := asToken(from); op != nil {
+				t.tokens[op.Metadata.Request.Name] = append(t.tokens[op.Metadata.Request.Name], op)
 			}
 		}
-	}
-	var certificates []api.Certificate
-	if err := o.get(ctx, "/1.0/certificates?recursion=1", &certificates); err != nil {
-		return nil, err
-	}
-	for _, c := range certificates {
-		if c.Type == api.CertificateTypeClient {
-			t.named[c.Name], t.names[c.Fingerprint] = append(t.named[c.Name], c), c.Name
+		certificates, err := list(ctx, o, "", client.GetCertificates)
+		for _, c := range certificates {
+			if c.Type == api.CertificateTypeClient {
+				t.named[c.Name], t.names[c.Fingerprint] = append(t.named[c.Name], c), c.Name
+			}
 		}
-	}
-	return t, nil
-}
-
-// mintLimit is how long a mint may take from its entry to its token. An entry that has none by then is abandoned.
-const mintLimit = 10 * time.Second
-
-// vouchersOf lists an entry's token. If its mint died before noting which that is, the time tells.
-func (t *trustStore) vouchersOf(e *entry) []*voucher {
-	return slices.DeleteFunc(slices.Clone(t.vouchers[e.Name]), func(v *voucher) bool {
-		if e.Operation != "" {
-			return v.ID != e.Operation
-		}
-		return v.Created.Before(e.Minted) || v.Created.After(e.Minted.Add(mintLimit))
+		return t, err
 	})
 }
 
-// admitted lists the fingerprints of the clients that an entry's token let in. A client gets its token's name,
+// mintLimit is how long a mint may take from its record to its token. A record that has none by then is abandoned.
+const mintLimit = 10 * time.Second
+
+// tokensOf lists a record's token. If its mint died before noting which that is, the time tells.
+func (t *trustStore) tokensOf(r *record) []*tokenOperation {
+	return slices.DeleteFunc(slices.Clone(t.tokens[r.Name]), func(op *tokenOperation) bool {
+		if r.Operation != "" {
+			return op.ID != r.Operation
+		}
+		return op.Created.Before(r.Minted) || op.Created.After(r.Minted.Add(mintLimit))
+	})
+}
+
+// clientsOf lists the fingerprints of the clients that a record's token let in. A client gets its token's name,
 // which nobody had at the mint. Once it is known, another of that name counts only if a renewal could have made it.
-func (t *trustStore) admitted(e *entry) (fingerprints []string) {
-	if e.Operation == "" || e.Fingerprint == nobody {
+func (t *trustStore) clientsOf(r *record) (fingerprints []string) {
+	if r.Operation == "" || r.Fingerprint == noClient {
 		return nil
 	}
-	if _, ok := t.names[e.Fingerprint]; ok {
-		return []string{e.Fingerprint}
+	if _, ok := t.names[r.Fingerprint]; ok {
+		return []string{r.Fingerprint}
 	}
-	for _, c := range t.named[e.Name] {
+	for _, c := range t.named[r.Name] {
 		cert, err := lxdapi.ParseCertificate(c.Certificate)
-		if e.Fingerprint == "" || err == nil && slices.Contains(cert.Subject.Organization, "tokenjoin") {
+		if r.Fingerprint == "" || err == nil && slices.Contains(cert.Subject.Organization, "tokenjoin") {
 			fingerprints = append(fingerprints, c.Fingerprint)
 		}
 	}
 	return fingerprints
 }
 
-// stranger returns the oldest live token of a name that is not e's, which may be nil.
-func (t *trustStore) stranger(name string, e *entry) (oldest *voucher) {
-	for _, v := range t.vouchers[name] {
-		if v.live(t.now) && (e == nil || !slices.Contains(t.vouchersOf(e), v)) && (oldest == nil || v.Created.Before(oldest.Created)) {
-			oldest = v
+// foreignToken returns the oldest live token of a name that is not r's. r may be nil.
+func (t *trustStore) foreignToken(name string, r *record) (oldest *tokenOperation) {
+	for _, op := range t.tokens[name] {
+		ours := r != nil && slices.Contains(t.tokensOf(r), op)
+		if op.live(t.now) && !ours && (oldest == nil || op.Created.Before(oldest.Created)) {
+			oldest = op
 		}
 	}
 	return oldest
 }
 
-// cancel ends an entry's token, and reports whether that was still running.
-func (o *Operator) cancel(ctx context.Context, t *trustStore, e *entry) (bool, error) {
-	running := slices.DeleteFunc(t.vouchersOf(e), func(v *voucher) bool { return !v.running() })
-	for _, v := range running {
+// cancel ends a record's token, and reports whether that was still running.
+func (o *Operator) cancel(ctx context.Context, t *trustStore, r *record) (bool, error) {
+	running := slices.DeleteFunc(t.tokensOf(r), func(op *tokenOperation) bool { return !op.running() })
+	for _, op := range running {
 		// A server will not cancel what has ended, and says so in many ways.
-		if err := o.remove(ctx, "/1.0/operations/"+url.PathEscape(v.ID)); err != nil && (lxdapi.Status(err) == http.StatusForbidden || o.stillRunning(ctx, v.ID)) {
+		err := o.remove(ctx, "", op.ID, client.DeleteOperation)
+		if err != nil && (errors.Is(err, ErrNoRights) || o.stillRunning(ctx, op.ID)) {
 			return true, err
 		}
 	}
@@ -162,14 +168,13 @@ func (o *Operator) cancel(ctx context.Context, t *trustStore, e *entry) (bool, e
 
 // stillRunning is also true when the server cannot say.
 func (o *Operator) stillRunning(ctx context.Context, id string) bool {
-	var v voucher
-	err := o.get(ctx, "/1.0/operations/"+url.PathEscape(id), &v)
-	return lxdapi.Status(err) != http.StatusNotFound && (err != nil || v.running())
+	op, err := find(ctx, o, "", id, client.GetOperation)
+	return err != nil || op != nil && (&tokenOperation{Status: op.StatusCode}).running()
 }
 
-func (o *Operator) distrust(ctx context.Context, fingerprints []string) error {
+func (o *Operator) deleteCertificates(ctx context.Context, fingerprints []string) error {
 	for _, fingerprint := range fingerprints {
-		if err := o.remove(ctx, "/1.0/certificates/"+url.PathEscape(fingerprint)); err != nil {
+		if err := o.remove(ctx, "", fingerprint, client.DeleteCertificate); err != nil {
 			return err
 		}
 	}

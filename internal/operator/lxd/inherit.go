@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/setting"
 )
 
 // ErrSeveralClients means that a replacement does not say which of an instance's clients it is for.
@@ -23,21 +24,25 @@ func (o *Operator) Inherit(ctx context.Context, req MintRequest, stated Stated) 
 	if err := req.validate(); err != nil || stated.Rights && !req.Replace {
 		return req, err
 	}
-	all, err := o.entries(ctx)
+	s, err := o.begin(ctx)
 	if err != nil {
 		return req, err
 	}
-	newest := map[string]*entry{}
-	for _, e := range all {
-		newest[e.Name] = e
+	all, err := s.records(ctx)
+	if err != nil {
+		return req, err
 	}
-	all = slices.DeleteFunc(all, func(e *entry) bool { return newest[e.Name] != e })
-	earlier, err := o.entriesAt(ctx, req.Place, all)
+	newest := map[string]*record{}
+	for _, r := range all {
+		newest[r.Name] = r
+	}
+	all = slices.DeleteFunc(all, func(r *record) bool { return newest[r.Name] != r })
+	earlier, err := s.recordsAt(ctx, req.Place, all)
 	if err != nil {
 		return req, err
 	}
 	if req.Replace && req.Name == "" {
-		if req.Name, err = nameToReplace(earlier, o.whole(*req.Place), stated); err != nil {
+		if req.Name, err = nameToReplace(earlier, s.withDefaults(*req.Place), stated); err != nil {
 			return req, err
 		}
 	}
@@ -53,36 +58,36 @@ func (o *Operator) Inherit(ctx context.Context, req MintRequest, stated Stated) 
 	if stated.Rights || len(earlier) == 0 {
 		return req, nil
 	}
-	t, err := o.readTrust(ctx)
+	t, err := s.readTrust(ctx)
 	if err != nil {
 		return req, err
 	}
 	var kept rights
-	for _, e := range earlier {
-		kept = kept.intersect(t.rightsOf(e))
+	for _, r := range earlier {
+		kept = kept.intersect(t.rightsOf(r))
 	}
 	req.Restricted, req.Projects, req.Inherited = kept.Restricted, kept.Projects, kept.Restricted
 	return req, nil
 }
 
-// entriesAt picks the entries that were made for an instance, whatever it was called then. p may be nil.
-func (o *Operator) entriesAt(ctx context.Context, p *Place, all []*entry) ([]*entry, error) {
+// recordsAt picks the records that were made for an instance, whatever it was called then. p may be nil.
+func (s *session) recordsAt(ctx context.Context, p *Place, all []*record) ([]*record, error) {
 	if p == nil || len(all) == 0 {
 		return nil, nil
 	}
-	inst, err := o.mustFind(ctx, o.whole(*p))
+	inst, err := s.mustFind(ctx, s.withDefaults(*p))
 	if err != nil {
 		return nil, err
 	}
-	return slices.DeleteFunc(all, func(e *entry) bool { return e.Home == nil || !e.Home.is(&inst.Instance) }), nil
+	return slices.DeleteFunc(all, func(r *record) bool { return r.Owner == nil || !r.Owner.is(&inst.Instance) }), nil
 }
 
 // nameToReplace chooses among an instance's clients. It returns "" for the instance's own name.
-func nameToReplace(clients []*entry, p Place, stated Stated) (string, error) {
+func nameToReplace(clients []*record, p Place, stated Stated) (string, error) {
 	var names []string
-	for _, e := range clients {
-		if !stated.Key || e.Home.Key == p.Key {
-			names = append(names, e.Name)
+	for _, r := range clients {
+		if !stated.Key || r.Owner.Key == p.Key {
+			names = append(names, r.Name)
 		}
 	}
 	if len(names) == 0 && len(clients) == 1 {
@@ -94,47 +99,47 @@ func nameToReplace(clients []*entry, p Place, stated Stated) (string, error) {
 	}
 	instance := label(p.Project, p.Instance)
 	return "", fault.New(fault.Usage, "%s %w: %s", instance, ErrSeveralClients, strings.Join(names, ", ")).
-		Next("say which one to replace with --name")
+		Next("say which one to replace with %s", setting.ClientName)
 }
 
-func (r *MintRequest) keepDelivery(old *entry, stated Stated) {
-	if len(r.Addresses) == 0 {
-		r.Addresses = old.Addresses
+func (req *MintRequest) keepDelivery(old *record, stated Stated) {
+	if len(req.Addresses) == 0 {
+		req.Addresses = old.Addresses
 	}
 	if stated.Key {
 		return
 	}
-	r.Join = old.Join
-	if r.Place != nil {
-		r.Place = &Place{Project: r.Place.Project, Instance: r.Place.Instance, Key: joinKey(old.Join)}
-		if old.Home != nil {
-			r.Place.Key = old.Home.Key
+	req.Join = old.Join
+	if req.Place != nil {
+		req.Place = &Place{Project: req.Place.Project, Instance: req.Place.Instance, Key: joinKey(old.Join)}
+		if old.Owner != nil {
+			req.Place.Key = old.Owner.Key
 		}
 	}
 }
 
-// revokeFor ends the token and the client that want is to replace. Their entry stays until the new one exists, so
+// revokeFor ends the token and the client that want is to replace. Their record stays until the new one exists, so
 // that a replacement which fails halfway still finds the rights when it is run again.
-func (o *Operator) revokeFor(ctx context.Context, want *entry) error {
-	e, t, err := o.survey(ctx, want.Name)
-	if err != nil || e == nil {
+func (s *session) revokeFor(ctx context.Context, want *record) error {
+	r, t, err := s.readName(ctx, want.Name)
+	if err != nil || r == nil {
 		return err
 	}
-	if t, err = o.end(ctx, t, e); err != nil {
+	if t, err = s.end(ctx, t, r); err != nil {
 		return err
 	}
-	if len(t.admitted(e)) > 0 && !e.Home.same(want.Home) {
-		if inst, err := o.findHome(ctx, e.Home); err != nil {
+	if len(t.clientsOf(r)) > 0 && !r.Owner.same(want.Owner) {
+		if inst, err := s.findOwner(ctx, r.Owner); err != nil {
 			return err
 		} else if inst != nil {
-			o.log.Warn(fmt.Sprintf("revoking %q, the client of %s", e.Name, label(inst.Project, inst.Name)))
+			s.log.Warn(fmt.Sprintf("revoking %q, the client of %s", r.Name, label(inst.Project, inst.Name)))
 		}
 	}
-	if err := o.noteRights(ctx, t, e); err != nil {
+	if err := s.noteRights(ctx, t, r); err != nil {
 		return err
 	}
-	if err := o.distrust(ctx, t.admitted(e)); err != nil || e.Operation == "" {
+	if err := s.deleteCertificates(ctx, t.clientsOf(r)); err != nil || r.Operation == "" {
 		return err
 	}
-	return cmp.Or(o.pin(ctx, e, nobody), o.unsetTokens(ctx, e))
+	return cmp.Or(s.noteClient(ctx, r, noClient), s.unsetTokens(ctx, r))
 }
