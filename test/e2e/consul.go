@@ -38,12 +38,15 @@ var theConsul struct {
 	ConsulCluster
 }
 
+// SharedConsulServers is the size of the shared cluster. A package that is about Consul raises it in TestMain.
+var SharedConsulServers = 1
+
 // SharedConsul is for tests that stop no server, and do not sweep.
 func SharedConsul(t *testing.T) ConsulCluster {
 	theConsul.Lock()
 	defer theConsul.Unlock()
 	if theConsul.Consul == nil {
-		theConsul.ConsulCluster = StartConsul(Lasting{t}, 3)
+		theConsul.ConsulCluster = StartConsul(Lasting{t}, SharedConsulServers)
 	}
 	return theConsul.ConsulCluster
 }

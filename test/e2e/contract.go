@@ -236,9 +236,10 @@ func (c Contract) KilledAtEachStep(t *testing.T) {
 	want := len(Tree(t, clean.Out))
 
 	afterSpending := 0
+	var killer lab.Killer
 	for step := 1; ; step++ {
 		a := c.Attempt(t, c.Target.Address())
-		run := lab.Trace{KillAfter: step}.Run(t, a.JoinCommand())
+		run := killer.Run(t, a.JoinCommand())
 		if !run.Killed {
 			a.WantJoined(t, run.Result)
 			if afterSpending == 0 || afterSpending == step-1 {
@@ -249,7 +250,7 @@ func (c Contract) KilledAtEachStep(t *testing.T) {
 		afterSpending += a.Grants(t)
 		a.WantNoSecret(t, run.Result)
 		rerun := a.Join(t)
-		rerun.Command += " (killed before, after " + run.Steps[step-1].Call + " " + run.Steps[step-1].Path + ")"
+		rerun.Command += " (killed before, after " + run.Steps[killer.Step-1].Call + " " + run.Steps[killer.Step-1].Path + ")"
 		if EndedInWindow(run.Steps, a.State) && c.LostInWindow(t, a, rerun) {
 			continue
 		}
@@ -307,7 +308,7 @@ func (c Contract) ReplyLost(t *testing.T) {
 }
 
 func (c Contract) sixteenAtOnce(t *testing.T) {
-	for range 3 {
+	for range lab.Size(1, 3) {
 		a := c.Attempt(t, c.Target.Address())
 		var runs []*lab.Process
 		for range 16 {

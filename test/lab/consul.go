@@ -153,8 +153,8 @@ func (c *Consul) serverConfig(s *ConsulServer, pki string) map[string]any {
 		"bind_addr": s.IP, "client_addr": s.IP, "retry_join": peers, "retry_interval": "200ms",
 		"ports":                object{"http": -1, "https": 8501, "dns": -1, "serf_wan": -1},
 		"disable_update_check": true,
-		// At 1, a machine that is busy with other tests keeps losing its leader.
-		"performance": object{"raft_multiplier": 2},
+		// At 1, a machine that is busy with other tests keeps losing its leader, unless that has no followers.
+		"performance": object{"raft_multiplier": min(len(c.Servers), 2)},
 		"autopilot":   object{"cleanup_dead_servers": false},
 		// Every client in the lab seems to come from the server's own address.
 		"limits": object{"http_max_conns_per_client": 4096},

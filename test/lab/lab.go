@@ -38,6 +38,7 @@ type T interface {
 
 // Main runs a package's tests inside the lab. Call it from TestMain.
 func Main(m *testing.M) {
+	addSizeFlag()
 	os.Exit(inside(m.Run))
 }
 

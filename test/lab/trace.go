@@ -69,6 +69,7 @@ func (tr Trace) Run(t T, cmd *exec.Cmd) Traced {
 
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
+	defer stayOnOneCore(t)()
 	Must(t, cmd.Start())
 	session := &tracer{Trace: tr, pid: cmd.Process.Pid, entered: map[int]syscallInfo{}}
 	watchdog := time.AfterFunc(Patience, func() { _ = cmd.Process.Kill() })
@@ -84,6 +85,21 @@ func (tr Trace) Run(t T, cmd *exec.Cmd) Traced {
 		t.Fatalf("still ran after %v: %v", Patience, session.Result)
 	}
 	return session.Traced
+}
+
+// stayOnOneCore binds the calling thread, and so what it starts, to the core that it is on. Tracer and program take
+// turns twice for each system call, and waking another core each time costs more than all their work.
+func stayOnOneCore(t T) (undo func()) {
+	t.Helper()
+	var all, one unix.CPUSet
+	var core uint32
+	Must(t, unix.SchedGetaffinity(0, &all))
+	if _, _, errno := unix.RawSyscall(unix.SYS_GETCPU, uintptr(unsafe.Pointer(&core)), 0, 0); errno != 0 {
+		t.Fatalf("getcpu: %v", errno)
+	}
+	one.Set(int(core))
+	Must(t, unix.SchedSetaffinity(0, &one))
+	return func() { _ = unix.SchedSetaffinity(0, &all) }
 }
 
 type tracer struct {

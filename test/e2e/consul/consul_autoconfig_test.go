@@ -56,8 +56,9 @@ func TestConsulAutoConfigKilledAtEachStep(t *testing.T) {
 	// One machine gets a step further each time, first with no agent and then with one.
 	m := c.NewAutoConfigured(t)
 	killRepeatedly := func(flags ...string) lab.Result {
-		for step := 1; ; step++ {
-			if run := (lab.Trace{KillAfter: step}).Run(t, m.JoinCommand(flags...)); !run.Killed {
+		var killer lab.Killer
+		for {
+			if run := killer.Run(t, m.JoinCommand(flags...)); !run.Killed {
 				return run.Result
 			}
 		}

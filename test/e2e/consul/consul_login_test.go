@@ -111,10 +111,11 @@ func TestConsulInterruptedLoginEndsWithOneToken(t *testing.T) {
 		machines = append(machines, lost)
 	}
 
-	for step, killed := 1, true; killed; step++ {
+	var killer lab.Killer
+	for killed := true; killed; {
 		m := c.NewLogin(t, c.Servers[0].HTTPS(), login)
 		m.GiveToken(t, m.Jwt)
-		killed = lab.Trace{KillAfter: step}.Run(t, m.JoinCommand()).Killed
+		killed = killer.Run(t, m.JoinCommand()).Killed
 		c.WantLoggedIn(t, m, m.Join(t))
 		machines = append(machines, m)
 	}

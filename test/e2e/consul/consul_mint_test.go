@@ -113,10 +113,11 @@ func TestConsulOnASingleServer(t *testing.T) {
 	t.Run("a mint that is killed leaves nothing after the next", func(t *testing.T) {
 		policies := len(c.Policies(t))
 		steps := 0
+		var killer lab.Killer
 		for killed := true; killed; {
 			steps++
 			node := lab.UniqueName("node")
-			killed = lab.Trace{KillAfter: steps}.Run(t, c.Tokenjoin("mint", "consul", "--node", node, "--gossip-key-file", c.GossipKeyFile)).Killed
+			killed = killer.Run(t, c.Tokenjoin("mint", "consul", "--node", node, "--gossip-key-file", c.GossipKeyFile)).Killed
 			c.Mint(t, node)
 			c.WantOneOfEach(t, node)
 		}

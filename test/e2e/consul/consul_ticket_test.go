@@ -32,7 +32,7 @@ func TestConsulTicketMakesAMember(t *testing.T) {
 
 // It is not parallel, because it takes all the processors that there are.
 func TestConsulRaceHasOneWinner(t *testing.T) {
-	const machines, rounds = 64, 50
+	machines, rounds := lab.Size(32, 64), lab.Size(4, 50)
 	c := e2e.SharedConsul(t)
 	for round := range rounds {
 		t.Run(fmt.Sprint(round), func(t *testing.T) {

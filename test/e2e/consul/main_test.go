@@ -6,7 +6,11 @@ package consul_test
 import (
 	"testing"
 
+	"github.com/tokenjoin/tokenjoin/test/e2e"
 	"github.com/tokenjoin/tokenjoin/test/lab"
 )
 
-func TestMain(m *testing.M) { lab.Main(m) }
+func TestMain(m *testing.M) {
+	e2e.SharedConsulServers = 3
+	lab.Main(m)
+}

@@ -36,9 +36,10 @@ func TestLeaveGivesUpTheCertificate(t *testing.T) {
 func TestLeaveKilledAtEachStep(t *testing.T) {
 	e2e.OnEach(t, func(t *testing.T, s *lab.Server, _ *lab.Machine) {
 		l := e2e.LXDTarget{Store: s, Listens: s.Address, NewToken: func(t *testing.T) lab.Token { return s.Mint(t) }, Client: s.Flavor}
+		var killer lab.Killer
 		for step := 1; ; step++ {
 			m := l.NewMember(t, s.Address)
-			run := lab.Trace{KillAfter: step}.Run(t, e2e.Tending(m.Machine, "leave"))
+			run := killer.Run(t, e2e.Tending(m.Machine, "leave"))
 			if m.Grants(t) == 1 && !e2e.Exists(m.Out+"/config.yml") {
 				t.Fatalf("files went before the identity: %v", run.Steps)
 			}
@@ -77,9 +78,10 @@ func TestLeaveAfterAnInterruptedRenewal(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			l := e2e.LXDTarget{Store: s, Listens: s.Address, NewToken: func(t *testing.T) lab.Token { return s.Mint(t, projects...) }, Client: s.Flavor}
-			for step, killed := 1, true; killed; step += 2 {
+			var killer lab.Killer
+			for killed := true; killed; killer.Step++ {
 				m := l.NewMember(t, s.Address)
-				killed = lab.Trace{KillAfter: step}.Run(t, e2e.Tending(m.Machine, "renew", "--force")).Killed
+				killed = killer.Run(t, e2e.Tending(m.Machine, "renew", "--force")).Killed
 				m.WantGone(t, e2e.Tend(t, m.Machine, "leave"))
 			}
 		})
@@ -229,14 +231,15 @@ func TestLeaveVault(t *testing.T) {
 		})
 	}
 	t.Run("killed at each step", func(t *testing.T) {
-		for step, killed := 1, true; killed; step++ {
+		var killer lab.Killer
+		for killed := true; killed; {
 			m := v.NewTicket(t, "--policy", policy).Given(t, "").Machine
 			m.Join(t).Expect(t, 0)
 			token := e2e.HeldToken(t, m)
-			killed = lab.Trace{KillAfter: step}.Run(t, e2e.Tending(m, "leave")).Killed
+			killed = killer.Run(t, e2e.Tending(m, "leave")).Killed
 			e2e.WantLeft(t, m, e2e.Tend(t, m, "leave"), 0, token)
 			if e2e.WantOnlyFiles(t, m, "default.json"); v.Accepts(t, token) {
-				t.Fatalf("the token is still valid after a kill at step %d", step)
+				t.Fatalf("the token is still valid after a kill at step %d", killer.Step)
 			}
 		}
 	})

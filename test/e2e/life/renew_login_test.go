@@ -132,9 +132,10 @@ func TestRenewLogsInToVaultAgain(t *testing.T) {
 	})
 	t.Run("killed at each step", func(t *testing.T) {
 		m, replaced := byAppRole, 0
-		for step := 1; ; step++ {
+		var killer lab.Killer
+		for {
 			old := e2e.HeldToken(t, m)
-			run := lab.Trace{KillAfter: step}.Run(t, e2e.Tending(m, "renew", "--force"))
+			run := killer.Run(t, e2e.Tending(m, "renew", "--force"))
 			if !run.Killed {
 				break
 			}
@@ -145,7 +146,7 @@ func TestRenewLogsInToVaultAgain(t *testing.T) {
 				replaced++
 			}
 			if !working || !v.Accepts(t, now) || now != old && v.Accepts(t, old) {
-				t.Fatalf("killed after %v: want a working token throughout, and only one at the end", run.Steps[step-1])
+				t.Fatalf("killed after %v: want a working token throughout, and only one at the end", run.Steps[killer.Step-1])
 			}
 		}
 		if replaced == 0 {

@@ -141,13 +141,14 @@ func TestRenewInACluster(t *testing.T) {
 func TestRenewKilledAtEachStep(t *testing.T) {
 	onEachClient(t, func(t *testing.T, l e2e.LXDTarget) {
 		m, rotations, lockedOut := l.NewMember(t, l.Address()), 0, 0
+		var killer lab.Killer
 		for step := 1; ; step++ {
 			m.First = e2e.InstalledPair(t, m.Out).Fingerprint(t)
-			run := lab.Trace{KillAfter: step}.Run(t, e2e.Tending(m.Machine, "renew", "--force"))
+			run := killer.Run(t, e2e.Tending(m.Machine, "renew", "--force"))
 			if !run.Killed {
 				break
 			}
-			last := run.Steps[step-1]
+			last := run.Steps[killer.Step-1]
 			if betweenRenames := last.From != "" && filepath.Base(last.Path) == "client.key"; !betweenRenames && !m.TrustsFolder(t) {
 				lockedOut++
 			}

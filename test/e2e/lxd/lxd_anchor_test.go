@@ -66,10 +66,11 @@ func TestLXDMintLeavesAnAnchorThatIsAboutToGo(t *testing.T) {
 func TestLXDSweepKilledWhileItClosesTheLedger(t *testing.T) {
 	onOwnHost(t, func(t *testing.T, h e2e.LXDHost) {
 		empty, partly := h.Contents(t), 0
-		for step := 1; ; step++ {
+		var killer lab.Killer
+		for {
 			h.EmptyLedger(t)
 			open := h.Contents(t)
-			killed := lab.Trace{KillAfter: step}.Run(t, h.Desk.Command("sweep")).Killed
+			killed := killer.Run(t, h.Desk.Command("sweep")).Killed
 			if now := h.Contents(t); killed && !reflect.DeepEqual(now, open) && !reflect.DeepEqual(now, empty) {
 				partly++
 				h.WantRecorded(t, h.Printed(t, "--name", "web"), empty)

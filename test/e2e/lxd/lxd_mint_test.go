@@ -312,17 +312,18 @@ func TestLXDMintKilledAtEachStep(t *testing.T) {
 		h.EmptyLedger(t) // so that each run has the same steps
 		// Where a kill leaves a token, that name is left to the sweep, and another is minted for again.
 		var again []string
+		var killer lab.Killer
 		for step := 1; ; step++ {
 			name := fmt.Sprint("left", step)
-			if run := (lab.Trace{KillAfter: step}).Run(t, h.MintCommand(args(name, "1s")...)); !run.Killed {
+			if run := killer.Run(t, h.MintCommand(args(name, "1s")...)); !run.Killed {
 				run.Expect(t, 0)
 				break
 			}
 			if tokens := h.PendingSecrets(t, name); len(tokens) > 1 {
-				t.Fatalf("a kill after step %d left %v", step, tokens)
+				t.Fatalf("a kill after step %d left %v", killer.Step, tokens)
 			} else if len(tokens) == 1 {
 				again = append(again, fmt.Sprint("again", step))
-				lab.Trace{KillAfter: step}.Run(t, h.MintCommand(args(again[len(again)-1], "1h")...))
+				lab.Trace{KillAfter: killer.Step}.Run(t, h.MintCommand(args(again[len(again)-1], "1h")...))
 			}
 		}
 		if len(again) < 3 {

@@ -121,11 +121,12 @@ func TestBootstrapKilledAtEachStep(t *testing.T) {
 		for _, place := range everyKeeping {
 			t.Run(place, func(t *testing.T) {
 				var lost []lab.Traced
-				for step, killed := 1, true; killed; step++ {
+				var killer lab.Killer
+				for killed := true; killed; {
 					c.arm(t)
 					k := newKeeping(t, place, vault, false)
 					cmd := k.command(t, c, 0)
-					run := lab.Trace{KillAfter: step}.Run(t, cmd)
+					run := killer.Run(t, cmd)
 					killed = run.Killed
 					k.wantNoCopy(t, cmd)
 

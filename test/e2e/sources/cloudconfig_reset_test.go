@@ -59,12 +59,13 @@ func TestResetKeepsWhatIsTheUsers(t *testing.T) {
 func TestResetKilledAtEachStep(t *testing.T) {
 	t.Parallel()
 	s := e2e.SharedServer(t, lab.LXD)
-	for step, killed := 1, true; killed; step++ {
+	var killer lab.Killer
+	for killed := true; killed; {
 		m := lab.NewMachine(t)
 		m.GiveToken(t, s.Mint(t).Text())
 		m.Join(t).Expect(t, 0)
-		if killed = (lab.Trace{KillAfter: step}).Run(t, e2e.ResetCommand(m)).Killed; !killed && step < 5 {
-			t.Fatalf("a reset has only %d steps", step-1)
+		if killed = killer.Run(t, e2e.ResetCommand(m)).Killed; !killed && killer.Step < 4 {
+			t.Fatalf("a reset has only %d steps", killer.Step)
 		}
 		lab.Exec(t, e2e.ResetCommand(m)).Expect(t, 0)
 		e2e.WantOnlyFiles(t, m)

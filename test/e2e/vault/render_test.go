@@ -128,13 +128,14 @@ func TestRenderSurvivesAKill(t *testing.T) {
 	settings, activations := countActivations(t)
 	giveFiles(t, a.Machine, settings, e2e.Item{"path": dir + "/key", "template": "{{.data.key}}"})
 	a.WantJoined(t, a.Join(t))
-	for step, killed := 1, true; killed; step++ {
+	var killer lab.Killer
+	for killed := true; killed; {
 		ran := activations()
 		lab.WriteFile(t, dir+"/key", "edited")
-		killed = lab.Trace{KillAfter: step}.Run(t, a.JoinCommand()).Killed
+		killed = killer.Run(t, a.JoinCommand()).Killed
 		a.Join(t).Expect(t, 0)
 		if now := e2e.Tree(t, dir); now[dir+"/key"].Content != "s3cr3t" || len(now) != 2 || activations() == ran {
-			t.Fatalf("a kill at step %d left %v, and %d activations", step, now, activations()-ran)
+			t.Fatalf("a kill at step %d left %v, and %d activations", killer.Step, now, activations()-ran)
 		}
 	}
 }

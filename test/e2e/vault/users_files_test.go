@@ -46,13 +46,14 @@ func TestUsersFilesAfterAKilledRender(t *testing.T) {
 	lab.WriteFile(t, dir+"/packaged", "defaults")
 	giveFiles(t, a.Machine, nil,
 		e2e.Item{"path": dir + "/new", "template": "{{.data.key}}"}, e2e.Item{"path": dir + "/packaged", "template": "{{.data.key}}"})
-	for step, killed := 1, true; killed; step++ {
+	var killer lab.Killer
+	for killed := true; killed; {
 		lab.WriteFile(t, journal, joined)
-		killed = lab.Trace{KillAfter: step}.Run(t, a.JoinCommand()).Killed
+		killed = killer.Run(t, a.JoinCommand()).Killed
 		e2e.FromJournal(t, a.Machine, "reset").Expect(t, 0)
 		for name, content := range e2e.ContentsOf(t, dir) {
 			if strings.Contains(content, "s3cr3t") || lab.ReadFile(t, dir+"/packaged") != "defaults" {
-				t.Fatalf("after a kill at step %d, %s holds %q", step, name, content)
+				t.Fatalf("after a kill at step %d, %s holds %q", killer.Step, name, content)
 			}
 		}
 	}
