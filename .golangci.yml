@@ -10,6 +10,7 @@ linters:
     - bidichk
     - bodyclose
     - copyloopvar
+    - depguard
     - durationcheck
     - errname
     - errorlint
@@ -27,6 +28,29 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
+    depguard:
+      rules:
+        guest:
+          files: ["**/internal/guest/**"]
+          deny:
+            - &operator
+              pkg: github.com/tokenjoin/tokenjoin/internal/operator
+              desc: only the operator's own packages, internal/cli and internal/provider may import the operator's side
+        operator:
+          files: ["**/internal/operator/**"]
+          deny:
+            - &guest
+              pkg: github.com/tokenjoin/tokenjoin/internal/guest
+              desc: only the guest's own packages, internal/cli and internal/provider may import the guest's side
+        shared:
+          files:
+            - "**/internal/**"
+            - "!**/internal/guest/**"
+            - "!**/internal/operator/**"
+            - "!**/internal/cli/**"
+            - "!**/internal/provider/**"
+            - "!**/internal/join/**"
+          deny: [*guest, *operator]
     nolintlint:
       require-explanation: true
       require-specific: true

@@ -5,10 +5,14 @@ export CGO_ENABLED := 0
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 SCRIPTS = .ci/run $(shell find . -name '*.sh' -not -path './.git/*' -not -path './dist/*')
 
-# The lab runs this binary instead of building its own.
-LAB = TOKENJOIN_BINARY=$(CURDIR)/bin/tokenjoin
+# The lab runs these binaries instead of building its own.
+LAB = TOKENJOIN_BINARY=$(CURDIR)/bin/tokenjoin TOKENJOIN_PROVIDER=$(abspath $(PROVIDER))
+# With -trimpath, the tests reuse what the build has compiled. "make lint" runs vet.
+GOTEST = go test -trimpath -ldflags '-s -w' -vet=off -count=1
 
-.PHONY: package test-packaging build provider install-provider test demo bench lint test-setup test-vm vm-setup vm-image soak soak-servers soak-power fuzz clean
+.PHONY: build provider install-provider package demo bench lint clean
+.PHONY: test test-race test-setup test-packaging test-vm test-vm-quick vm-setup vm-image
+.PHONY: soak soak-servers soak-power fuzz
 
 build:
 	go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' -o bin/tokenjoin ./cmd/tokenjoin
@@ -26,9 +30,14 @@ install-provider: provider
 
 # Narrow it with TEST, as in: make test TEST='-run Contract/incus ./test/e2e/lxd'
 TEST ?= ./...
-# A test often waits for its servers, so one more runs at a time than there are cores.
-test: build test-setup
-	$(LAB) go test -tags lab -count=1 -parallel $$(($$(nproc) + 1)) -timeout 30m $(TEST)
+# The tests often wait for their servers, so more run at a time than there are cores.
+test: build provider test-setup
+	$(LAB) $(GOTEST) -tags lab -p $$(($$(nproc) + 1)) -parallel 4 -timeout 30m $(TEST)
+
+# The tests that need no server.
+test-race:
+	scripts/setup-race.sh
+	CGO_ENABLED=1 $(GOTEST) -race -timeout 30m $(TEST)
 
 test-setup:
 	scripts/setup-lab.sh
@@ -36,7 +45,7 @@ test-setup:
 
 demo: build
 	scripts/setup-lab.sh lxd consul
-	$(LAB) go run ./test/demo
+	$(LAB) go run -trimpath ./test/demo
 
 # Narrow it with BENCH, as in: make bench BENCH='-rounds 50 join'
 bench: build
@@ -51,10 +60,14 @@ lint:
 	PATH=$$(scripts/setup-python-lint.sh):$$PATH && ruff check --no-cache . && ruff format --no-cache --check cloudinit && mypy cloudinit/*.py
 
 # Narrow it with VM, as in: make test-vm VM='-v -run Module/cloud-init-25'
-VMTEST = $(LAB) go test -tags vm -count=1 -parallel 2 -timeout 40m
+VMTEST = $(LAB) $(GOTEST) -tags vm -parallel 2 -timeout 40m
 test-vm: vm-setup
 	DIST=$(CURDIR)/bin/vm $(VMTEST) ./test/vm $(VM)
 	$(VMTEST) ./test/vm/power $(VM) -dist $(CURDIR)/bin/vm
+
+# The set that .ci/run runs: a join's whole life, a first boot with cloud-init, and power cuts.
+test-vm-quick:
+	$(MAKE) test-vm VM="-short -run 'WholeLifeOfAJoin|ModuleJoins|PowerCuts'"
 
 vm-setup: build vm-image
 	DIST=$(CURDIR)/bin/vm $(MAKE) package ARCHES=amd64 FORMATS=deb
@@ -69,7 +82,8 @@ soak:
 
 soak-servers: build
 	scripts/setup-lab.sh
-	$(LAB) go test -tags lab -count=1 -v -timeout 2h ./test/e2e/faults -run '^TestFaults$$' -faults.kills 1000 -faults.every-step
+	$(LAB) $(GOTEST) -tags lab -v -timeout 2h ./test/e2e/faults -lab.full
+	$(LAB) $(GOTEST) -tags lab -p 1 -timeout 1h $$(go list -tags lab ./test/e2e/... | grep -v /faults) -lab.full
 
 soak-power: vm-setup
 	$(VMTEST) -v ./test/vm/power -soak -dist $(CURDIR)/bin/vm
@@ -85,7 +99,7 @@ package:
 test-packaging: build package
 	scripts/setup-lab.sh lxd consul
 	scripts/setup-packaging.sh
-	$(LAB) go test -tags packaging -count=1 -timeout 15m ./test/packaging/...
+	$(LAB) $(GOTEST) -tags packaging -timeout 15m ./test/packaging/...
 
 clean:
 	rm -rf bin dist

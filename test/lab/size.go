@@ -8,7 +8,10 @@ func addSizeFlag() {
 	flag.BoolVar(&fullSize, "lab.full", false, "run races and kills at their full size, as make soak-servers does")
 }
 
-// Size returns quick, or with the flag -lab.full, full.
+// FullSize reports whether the tests were given -lab.full.
+func FullSize() bool { return fullSize }
+
+// Size returns quick, or at full size, full.
 func Size[V any](quick, full V) V {
 	if fullSize {
 		return full

@@ -3,6 +3,7 @@ package lab
 import (
 	"archive/zip"
 	"bytes"
+	"cmp"
 	"encoding/base64"
 	"encoding/json"
 	"flag"
@@ -17,7 +18,10 @@ import (
 	"testing"
 )
 
-const pluginsFlag = "lab.plugins"
+const (
+	pluginsFlag      = "lab.plugins"
+	providerVariable = "TOKENJOIN_PROVIDER"
+)
 
 // TofuHeader is the block with which a configuration names the provider.
 const TofuHeader = `terraform {
@@ -53,7 +57,9 @@ func installProvider(dir string) error {
 	if err != nil {
 		return fmt.Errorf("go env GOMOD: %w", err)
 	}
-	return execute("make", "-C", filepath.Dir(string(module)), "install-provider", "PLUGINS="+dir, "PROVIDER="+filepath.Join(dir, "built"))
+	// Where the provider has been built already, make finds it up to date.
+	built := cmp.Or(os.Getenv(providerVariable), filepath.Join(dir, "built"))
+	return execute("make", "-C", filepath.Dir(string(module)), "install-provider", "PLUGINS="+dir, "PROVIDER="+built)
 }
 
 // Tofu is an operator's working folder, in which the real OpenTofu runs with the provider under test.

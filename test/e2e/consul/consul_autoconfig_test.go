@@ -63,7 +63,7 @@ func TestConsulAutoConfigKilledAtEachStep(t *testing.T) {
 			}
 		}
 	}
-	killRepeatedly("--timeout=300ms").Expect(t, e2e.ExitUnreached)
+	killRepeatedly(e2e.Once).Expect(t, e2e.ExitUnreached)
 	m.Agent.Start(t)
 	m.Agent.AwaitMember(t, m.Node)
 	m.WantErased(t, killRepeatedly())

@@ -18,10 +18,7 @@ import (
 	"github.com/tokenjoin/tokenjoin/test/lab"
 )
 
-var (
-	killedJoins = flag.Int("faults.kills", 20, "how many joins TestFaults kills for each target")
-	killSeed    = flag.Uint64("faults.seed", 1, "the seed of the times at which it kills them")
-)
+var killSeed = flag.Uint64("faults.seed", 1, "the seed of the times at which TestFaults kills joins")
 
 // A landing is how far a join had come when it was to be killed.
 type landing int
@@ -65,7 +62,7 @@ func (k *killTally) String() string {
 }
 
 func (f faults) killedAtRandom(t *testing.T) {
-	random := rand.New(rand.NewPCG(*killSeed, 0))
+	killedJoins, random := lab.Size(20, 1000), rand.New(rand.NewPCG(*killSeed, 0))
 	var (
 		tally   killTally
 		lengths []time.Duration
@@ -76,8 +73,8 @@ func (f faults) killedAtRandom(t *testing.T) {
 	}
 	defer report()
 	// A few kills can miss a short part of the join by chance, so it goes on until they have not.
-	for round := 0; tally.killed() < *killedJoins || !tally.spread(); round++ {
-		if round > 3**killedJoins+300 {
+	for round := 0; tally.killed() < killedJoins || !tally.spread(); round++ {
+		if round > 3*killedJoins+300 {
 			t.Fatal("the kills are not spread across the join")
 		}
 		// The length follows the load on the machine.

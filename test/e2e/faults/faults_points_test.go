@@ -3,20 +3,17 @@
 package faults_test
 
 import (
-	"flag"
 	"path/filepath"
 
 	"github.com/tokenjoin/tokenjoin/test/lab"
 )
 
-var everyStep = flag.Bool("faults.every-step", false, "make TestFaults strike at every step of a join, not only at its turning points")
-
 // A point is where a fault strikes: after the first step at which it is true of the steps so far.
 type point func([]lab.Step) bool
 
-// points returns the turning points of a join, or on request one for each step that matters to the fault.
+// points returns the turning points of a join, or at full size one for each step that matters to the fault.
 func (f faults) points(matters func(lab.Step) bool) (points []point) {
-	if !*everyStep {
+	if !lab.FullSize() {
 		return []point{connected, intentSaved, tokenSent, answerSaved}
 	}
 	for n := range countSteps(f.steps, matters) {

@@ -53,8 +53,11 @@ func TestCanaryThroughAJoinsLife(t *testing.T) {
 			want(e2e.ExitUsage, join())
 			want(e2e.ExitUsage, func() *exec.Cmd { return e.Command("inspect", file) })
 			want(e2e.ExitUsage, func() *exec.Cmd { return e.Command("join", "--state-dir", e.State, token) })
-			want(e2e.ExitUsage, join("--config", lab.WriteFile(t, w.file("misplaced"), "token: "+token)))
-			want(e2e.ExitNoToken, join("--token-file", w.file("none"), e2e.Once))
+			e.GiveConfig(t, "token: "+token)
+			want(e2e.ExitUsage, join())
+			e.aim(t, e.address, w.children())
+			lab.Must(t, os.Remove(file))
+			want(e2e.ExitNoToken, join(e2e.Once))
 			if e.agent == nil {
 				e.GiveToken(t, w.expect(t, forged(t, token)))
 				want(e2e.ExitRefused, join())

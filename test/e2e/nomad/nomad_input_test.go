@@ -137,6 +137,7 @@ func TestNomadVariablesOnTheGuestAreIgnored(t *testing.T) {
 }
 
 func TestNomadWithoutACLs(t *testing.T) {
+	t.Parallel()
 	n := e2e.NomadCluster{Nomad: lab.StartNomad(t, lab.NomadOptions{NoACLs: true})}
 	e2e.WantFailure(t, lab.Exec(t, n.Tokenjoin("mint", "nomad", "--policy", "any")), e2e.ExitRefused, "ACLs are not enabled")
 	m, _ := e2e.MachineHolding(t, "00000000-0000-4000-8000-000000000001")
@@ -149,6 +150,7 @@ func TestNomadWithoutACLs(t *testing.T) {
 }
 
 func TestNomadWithoutALeader(t *testing.T) {
+	t.Parallel()
 	n := e2e.StartNomadCluster(t, lab.NomadOptions{Servers: 3})
 	m, file := e2e.MachineHolding(t, n.Mint(t, "--policy", n.Policy))
 	n.Servers[1].Stop()
@@ -173,6 +175,7 @@ func TestNomadWithoutALeader(t *testing.T) {
 
 // A follower hears of a new token some tens of milliseconds after the leader has answered.
 func TestNomadMintWithATokenThatTheServerHasYetToHearOf(t *testing.T) {
+	t.Parallel()
 	n := e2e.StartNomadCluster(t, lab.NomadOptions{Servers: 3})
 	mintAs := func(request map[string]any, server *lab.NomadServer) lab.Result {
 		var token struct{ SecretID string }
@@ -189,6 +192,7 @@ func TestNomadMintWithATokenThatTheServerHasYetToHearOf(t *testing.T) {
 }
 
 func TestNomadThatWantsAClientCertificate(t *testing.T) {
+	t.Parallel()
 	n := e2e.StartNomadCluster(t, lab.NomadOptions{Extra: "tls { verify_https_client = true }"})
 	mint := n.Tokenjoin("mint", "nomad", "--policy", n.Policy)
 	mint.Env = append(mint.Env, "NOMAD_CLIENT_CERT="+n.ClientCert, "NOMAD_CLIENT_KEY="+n.ClientKey)

@@ -28,6 +28,7 @@ func forNomadAndConsul(t *testing.T, test func(t *testing.T, kind string)) {
 }
 
 func TestBootstrapOnThreeServersAtOnce(t *testing.T) {
+	t.Parallel()
 	vault := lab.StartVault(t, lab.VaultOptions{})
 	forNomadAndConsul(t, func(t *testing.T, kind string) {
 		c, index := startACLCluster(t, kind, 3, true), 0
@@ -111,6 +112,7 @@ func TestBootstrapOnThreeServersAtOnce(t *testing.T) {
 }
 
 func TestBootstrapKilledAtEachStep(t *testing.T) {
+	t.Parallel()
 	vault := lab.StartVault(t, lab.VaultOptions{})
 	forNomadAndConsul(t, func(t *testing.T, kind string) {
 		c := startACLCluster(t, kind, 1, true)
@@ -192,6 +194,7 @@ func wantWindow(t *testing.T, kind, place string, lost []lab.Traced) {
 }
 
 func TestBootstrapGuards(t *testing.T) {
+	t.Parallel()
 	forNomadAndConsul(t, func(t *testing.T, kind string) {
 		c := startACLCluster(t, kind, 1, true)
 		succeed := func(t *testing.T, k *keeping) string {
@@ -273,6 +276,7 @@ func TestBootstrapGuards(t *testing.T) {
 }
 
 func TestBootstrapStores(t *testing.T) {
+	t.Parallel()
 	vault := lab.StartVault(t, lab.VaultOptions{})
 	c := startACLCluster(t, "nomad", 1, true)
 	as := func(k *keeping, token string) lab.Result {
