@@ -144,7 +144,7 @@ type VaultTarget struct {
 
 func (VaultTarget) HasWindow() {}
 
-func (v VaultTarget) Address() string { return v.Address() }
+func (v VaultTarget) Address() string { return v.Vault.Address() }
 
 func (v VaultTarget) Mint(t *testing.T, address string) Ticket {
 	return v.NewTicket(t, slices.Concat(v.Flags, []string{"--address", address})...)
