@@ -53,6 +53,9 @@ func (c Client) Do(ctx context.Context, method, path string, in, out any) error 
 	return err
 }
 
+// replyHeader, as the out of a request, is given the reply's header in place of its body.
+type replyHeader http.Header
+
 // send leaves a [StatusError] with no class.
 func (c Client) send(ctx context.Context, method, path string, in, out any) error {
 	var body io.Reader
@@ -74,6 +77,7 @@ func (c Client) send(ctx context.Context, method, path string, in, out any) erro
 	}
 	defer resp.Body.Close()
 	data, err := io.ReadAll(resp.Body)
+	header, wantsHeader := out.(*replyHeader)
 	switch {
 	case err != nil:
 		return pinned.Failure(c.Conn.Address, err)
@@ -81,6 +85,8 @@ func (c Client) send(ctx context.Context, method, path string, in, out any) erro
 		return fault.New(fault.Usage, "%s speaks HTTPS", c.Conn.Address).Next("write its address with https://")
 	case resp.StatusCode >= http.StatusMultipleChoices:
 		return c.Server.statusError(resp.StatusCode, scrub(c.message(data), secrets))
+	case wantsHeader:
+		*header = replyHeader(resp.Header)
 	case out != nil && resp.StatusCode != http.StatusNoContent && json.Unmarshal(data, out) != nil:
 		return pinned.Failure(c.Conn.Address, errors.New("its answer is not the JSON that was expected"))
 	}

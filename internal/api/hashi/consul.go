@@ -16,32 +16,44 @@ var Consul = &Server{
 	AddressVariable: "CONSUL_HTTP_ADDR", TokenVariable: "CONSUL_HTTP_TOKEN", defaultURL: "127.0.0.1:8500",
 	tokenHeader: "X-Consul-Token", realmParameter: "dc",
 	probe: leaderProbe("/v1/status/leader"),
+	// The texts are those of 1.8.7, unless marked.
 	errorTexts: []errorText{
 		{status: http.StatusForbidden, means: ErrDenied},
 		{status: http.StatusNotFound, means: ErrNotFound},
 		{status: http.StatusConflict, unless: "Permission denied", means: ErrConflict},
 		{phrase: "Permission denied", means: ErrDenied},
 		{phrase: "ACL not found", means: ErrUnknownToken},
-		{phrase: "token does not exist", means: ErrUnknownToken},
+		{phrase: "token does not exist", means: ErrUnknownToken}, // later versions
 		{phrase: "No cluster leader", means: ErrNoLeader},
 		{phrase: "ACL support disabled", means: ErrNoACLs},
 		{phrase: "No path to datacenter", means: ErrDatacenter},
-		{phrase: "legacy mode", retry: later},
-		{phrase: "must be bootstrapped", means: ErrNotBootstrapped, retry: later},
-		{phrase: "bootstrap no longer allowed", means: ErrBootstrapped},
-		{phrase: "reset index", means: ErrBootstrapped},
-		{phrase: "already in use", means: ErrExists},
-		{phrase: "already exists", means: ErrExists},
-		{phrase: "ExpirationTime cannot be", means: ErrTTL},
-		// Consul answers 500 to many requests that it will never accept. With "fetching keys", though, it is the
-		// JWT's issuer that is down.
-		{phrase: "invalid", unless: "fetching keys", retry: never},
-		{phrase: "expiration", unless: "fetching keys", retry: never},
-		{phrase: "already", unless: "fetching keys", retry: never},
-		{phrase: "JWT", unless: "fetching keys", retry: never},
-		{phrase: "claim", unless: "fetching keys", retry: never},
-		{phrase: "signature", unless: "fetching keys", retry: never},
-		{phrase: "error parsing token", unless: "fetching keys", retry: never},
+		{phrase: "in legacy mode", retry: later},
+		{phrase: "must be bootstrapped", means: ErrNotBootstrapped, retry: later}, // later versions
+		// Consul answers 500 to many requests that it will never accept. First, a write of an ACL object.
+		{phrase: "ACL bootstrap no longer allowed", means: ErrBootstrapped, retry: never},
+		{phrase: "Invalid bootstrap reset index", means: ErrBootstrapped, retry: never},
+		{phrase: "ID is already in use", means: ErrExists, retry: never},
+		{phrase: `" already exists`, means: ErrExists, retry: never},
+		{phrase: "ExpirationTime cannot be", means: ErrTTL, retry: never},
+		{phrase: "Invalid Token:", retry: never},
+		{phrase: "Invalid Policy:", retry: never},
+		{phrase: "has an invalid name", retry: never},
+		// Then a login. With "fetching keys", it is the JWT's issuer that is down.
+		{phrase: "error verifying token", unless: "fetching keys", retry: never},
+		{phrase: "error validating signature", unless: "fetching keys", retry: never},
+		{phrase: "no known key successfully validated the token signature", retry: never},
+		{phrase: "missing jwt", retry: never},
+		{phrase: "error parsing token", retry: never},
+		{phrase: "error validating claims", retry: never},
+		{phrase: "no issue time, notbefore, or expiration time", retry: never},
+		{phrase: "failed to unmarshal claims", retry: never},
+		{phrase: "unable to successfully parse all claims", retry: never},
+		{phrase: "error converting claim", retry: never},
+		{phrase: "list claim could not be", retry: never},
+		{phrase: "ClaimsFromJWT is incompatible", retry: never},
+		{phrase: "bind name for bind target is invalid", retry: never},
+		{phrase: "failed to parse and validate JWT", retry: never},
+		{phrase: "service account jwt not valid", retry: never},
 	},
 }
 
@@ -93,6 +105,13 @@ func (c Client) Recheck(ctx context.Context, err error) error {
 // CatchingUp is the temporary error for a server that has refused a token which the leader knows.
 func (c Client) CatchingUp() error {
 	return fault.New(fault.Unreachable, "%s is still catching up with the cluster", c.Conn.Address).Next("run again")
+}
+
+// Index returns the index at which what Consul shows at path last changed, or "" if it gives none.
+func (c Client) Index(ctx context.Context, path string) (string, error) {
+	var header replyHeader
+	err := c.Do(ctx, http.MethodGet, path, nil, &header)
+	return http.Header(header).Get("X-Consul-Index"), err
 }
 
 // KV is an entry of Consul's key-value store, or with Verb one step of a transaction.

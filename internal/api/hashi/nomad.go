@@ -18,6 +18,7 @@ var Nomad = &Server{
 	AddressVariable: "NOMAD_ADDR", TokenVariable: "NOMAD_TOKEN", defaultURL: "http://127.0.0.1:4646",
 	tokenHeader: "X-Nomad-Token", realmParameter: "region",
 	probe: probeNomad, answersOnce: true,
+	// The texts are those of 1.11.3.
 	errorTexts: []errorText{
 		{status: http.StatusForbidden, means: ErrDenied},
 		{status: http.StatusNotFound, means: ErrNotFound},
@@ -25,13 +26,13 @@ var Nomad = &Server{
 		{phrase: "Permission denied", means: ErrDenied, retry: never},
 		{phrase: "ACL token not found", means: ErrDenied, retry: never},
 		{phrase: "ACL token expired", means: ErrDenied, retry: never},
-		{phrase: "nonexistent tokens", means: ErrNotFound},
+		{phrase: "Cannot delete nonexistent tokens", means: ErrNotFound},
 		{phrase: "cannot find token", means: ErrNotFound},
 		{phrase: "No cluster leader", means: ErrNoLeader},
 		{phrase: "ACL support disabled", means: ErrNoACLs},
 		{phrase: "No path to region", means: ErrRegion},
-		{phrase: "bootstrap already done", means: ErrBootstrapped, retry: never},
-		{phrase: "reset index", means: ErrBootstrapped},
+		{phrase: "ACL bootstrap already done", means: ErrBootstrapped, retry: never},
+		{phrase: "Invalid bootstrap reset index", means: ErrBootstrapped, retry: never},
 		{phrase: "should be running version", retry: never},
 	},
 }

@@ -24,28 +24,29 @@ var Vault = &Server{
 	tokenHeader: "X-Vault-Token", realmHeader: "X-Vault-Namespace",
 	headers: map[string]string{"X-Vault-Request": "true"},
 	probe:   probeVault, answersOnce: true,
+	// The texts are those of 2.0.1.
 	errorTexts: []errorText{
 		{status: http.StatusForbidden, means: ErrDenied},
 		{status: http.StatusNotFound, means: ErrNotFound},
 		{status: http.StatusPreconditionFailed, retry: later}, // a standby that has yet to catch up
 		{phrase: "invalid token", means: ErrUnknownToken},
-		{phrase: "namespace", means: errNoRoute},
+		{phrase: "namespace not found", means: errNoRoute},
+		{phrase: "enterprise-only feature", means: errNoRoute},
 		{phrase: "no handler for route", means: errNoRoute},
 		{phrase: "unsupported path", means: ErrUnsupportedPath},
 		{status: http.StatusBadRequest, phrase: "wrapping token is not valid", means: ErrUnknownWrapper},
 		// This one is for a lookup that an unwrap overtakes halfway.
 		{status: http.StatusBadRequest, phrase: "no information found", means: ErrUnknownWrapper},
 		{phrase: "* internal error", means: ErrInternal},
-		{phrase: "failed to find accessor", means: ErrUnknownAccessor},
-		{phrase: "deletion_time", means: ErrDeleted},
-		{phrase: "did not match the current version", means: ErrConflict},
+		{phrase: "failed to find accessor entry", means: ErrUnknownAccessor},
+		{phrase: `"deletion_time"`, means: ErrDeleted},
+		{phrase: "check-and-set parameter did not match the current version", means: ErrConflict},
 		{phrase: "not renewable", means: ErrNotRenewable},
 		{phrase: "cannot be renewed", means: ErrNotRenewable},
 		{phrase: "past the max TTL", means: ErrMaxTTL},
 		{phrase: "error making upstream request", unless: "received error code 4", means: ErrUpstream},
 		{phrase: "CIDR restrictions on the secret ID", means: ErrSecretIDAddress},
-		{phrase: "CIDR", means: ErrSourceAddress},
-		{phrase: "source address", means: ErrSourceAddress},
+		{phrase: "CIDR restrictions", means: ErrSourceAddress},
 	},
 }
 
