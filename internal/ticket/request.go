@@ -8,6 +8,7 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
+	"github.com/tokenjoin/tokenjoin/internal/setting"
 )
 
 // Request is what every mint is told.
@@ -25,22 +26,23 @@ func (r Request) Validate() error {
 		return err
 	}
 	if r.TTL < time.Second {
-		return fault.New(fault.Usage, "--ttl must be a second or more").Next("give a duration such as 10m")
+		return fault.New(fault.Usage, "%s must be a second or more", setting.TTL).Next("give a duration such as 10m")
 	}
 	return nil
 }
 
-// Ticket starts a ticket that carries whole CAs. own and cas are how the operator reaches the server.
-func (r Request) Ticket(kind, defaultPort, own string, cas []*x509.Certificate, log *slog.Logger) (t *Ticket, err error) {
+// Ticket starts a ticket that carries whole CAs. c and cas are how the operator reaches the server.
+func (r Request) Ticket(c hashi.Client, cas []*x509.Certificate, log *slog.Logger) (t *Ticket, err error) {
 	if r.CAFile != "" {
 		if cas, err = hashi.ReadAuthorities(r.CAFile); err != nil {
 			return nil, err
 		}
 	}
-	t = &Ticket{Kind: kind, Addresses: pinned.Addresses(defaultPort, r.Addresses)}
-	if len(t.Addresses) == 0 {
+	t = &Ticket{Kind: c.Server.Kind, Addresses: pinned.Addresses(c.Server.DefaultPort, r.Addresses)}
+	if own := c.Conn.Address; len(t.Addresses) == 0 {
 		if t.Addresses = []string{own}; pinned.Loopback(own) {
-			log.Warn("the ticket names " + own + ", which on another machine is that machine; pass --address")
+			const local = "the ticket names %s, which on another machine is that machine; pass %s"
+			fault.Warn(log, local, own, setting.Address)
 		}
 	}
 	if pinned.URL(t.Addresses[0]) != t.Addresses[0] { // a CA would forbid plain HTTP

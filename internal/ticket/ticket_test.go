@@ -43,7 +43,8 @@ func TestDamageIsRefusedAndNotQuoted(t *testing.T) {
 		}
 		for _, text := range []string{released[:i], released[:i] + other + released[i+1:], released + released[i:]} {
 			_, err := ticket.Parse("consul", secret.New(text))
-			if !errors.Is(err, ticket.ErrDamaged) || !fault.Is(err, fault.Usage) || strings.Contains(err.Error(), released[start:start+8]) {
+			if !errors.Is(err, ticket.ErrDamaged) || !fault.Is(err, fault.Usage) ||
+				strings.Contains(err.Error(), released[start:start+8]) {
 				t.Fatalf("%s: %v", text, err)
 			}
 		}
@@ -54,7 +55,8 @@ func TestKindCannotBeSwapped(t *testing.T) {
 	if _, err := ticket.Parse("vault", secret.New(released)); !errors.Is(err, ticket.ErrOtherKind) {
 		t.Errorf("as another kind: %v", err)
 	}
-	if _, err := ticket.Parse("vault", secret.New(strings.Replace(released, "consul", "vault", 1))); !errors.Is(err, ticket.ErrDamaged) {
+	_, err := ticket.Parse("vault", secret.New(strings.Replace(released, "consul", "vault", 1)))
+	if !errors.Is(err, ticket.ErrDamaged) {
 		t.Errorf("relabelled: %v", err)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"filippo.io/age/armor"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/setting"
 )
 
 func encrypt(plain []byte, recipients []age.Recipient) ([]byte, error) {
@@ -17,7 +18,7 @@ func encrypt(plain []byte, recipients []age.Recipient) ([]byte, error) {
 	armored := armor.NewWriter(&out)
 	w, err := age.Encrypt(armored, recipients...)
 	if err != nil {
-		return nil, fault.New(fault.Usage, "cannot encrypt: %w", err).Next("check --age-recipient")
+		return nil, fault.New(fault.Usage, "cannot encrypt: %w", err).Next("check %s", setting.AgeRecipient)
 	}
 	_, err = w.Write(plain)
 	err = cmp.Or(err, w.Close(), armored.Close())

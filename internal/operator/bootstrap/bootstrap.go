@@ -57,7 +57,8 @@ type run struct {
 
 // Run leaves the cluster bootstrapped and its management token in store. supplied may be empty.
 func Run(ctx context.Context, server Server, store Store, supplied secret.Value, log *slog.Logger) (Result, error) {
-	r := &run{server: server, store: store, log: log, supplied: supplied, own: supplied, result: Result{Store: store.String()}}
+	r := &run{server: server, store: store, log: log, supplied: supplied, own: supplied}
+	r.result.Store = store.String()
 	if supplied.Empty() {
 		r.own = secret.NewUUID()
 	}
@@ -99,7 +100,8 @@ func (r *run) settled(ctx context.Context, use func(context.Context, Held) error
 	case !held.Secret.IsUUID():
 		return NotUUID(r.store.String())
 	case !r.supplied.Empty() && !r.supplied.Equal(held.Secret) && !held.Secret.Equal(r.answer):
-		return fault.New(fault.Usage, "%s %w", r.store, ErrMismatch).Next("supply that one or none, or choose another place; nothing was changed")
+		return fault.New(fault.Usage, "%s %w", r.store, ErrMismatch).
+			Next("supply that one or none, or choose another place; nothing was changed")
 	}
 	return use(ctx, held)
 }

@@ -20,7 +20,9 @@ var none secret.Value
 
 // atEachPoint calls test once for each point of a run, with a hook that upsets the run there. test reports
 // whether the token was lost, and the result is the points at which it was.
-func atEachPoint(t *testing.T, upset func() error, test func(t *testing.T, hook func(string) error) (lost bool)) (losses []string) {
+func atEachPoint(
+	t *testing.T, upset func() error, test func(t *testing.T, hook func(string) error) (lost bool),
+) (losses []string) {
 	t.Helper()
 	for n, reached := 1, "start"; reached != ""; n++ {
 		reached = ""
@@ -56,7 +58,7 @@ func wantLosses(t *testing.T, f flavor, got []string, onOldServer ...string) {
 func finish(t *testing.T, c *cluster, store bootstrap.Store) (lost bool) {
 	t.Helper()
 	result, err := process{cluster: c, Store: store}.run(t.Context(), none)
-	if errors.Is(err, bootstrap.ErrOtherSecret) && strings.HasSuffix(fault.Of(err).Hint, "write 7") {
+	if errors.Is(err, bootstrap.ErrOtherSecret) && strings.Contains(fault.Of(err).Hint, "`echo 7 >") {
 		return true
 	} else if err != nil {
 		t.Fatal(err)
@@ -134,7 +136,8 @@ func TestAnswerOutlastsAFullDisk(t *testing.T) {
 						return nil
 					}}.run(ctx, none)
 					want := f == flavor{} && repaired == time.Hour
-					if said, lost := err != nil && strings.Contains(err.Error(), "is lost"), finish(t, c, store); said != want || lost != want {
+					said, lost := err != nil && strings.Contains(err.Error(), "is lost"), finish(t, c, store)
+					if said != want || lost != want {
 						t.Errorf("want lost %t, got %t and %v", want, lost, err)
 					}
 				})
@@ -157,7 +160,8 @@ func TestSuppliedSecret(t *testing.T) {
 
 		c, other := newCluster(f), secret.NewUUID()
 		store := &shared{bootstrap.Held{Secret: other}}
-		if _, err := (process{cluster: c, Store: store}).run(t.Context(), supplied); !errors.Is(err, bootstrap.ErrMismatch) || c.done || !store.held.Secret.Equal(other) {
+		_, err = (process{cluster: c, Store: store}).run(t.Context(), supplied)
+		if !errors.Is(err, bootstrap.ErrMismatch) || c.done || !store.held.Secret.Equal(other) {
 			t.Errorf("want a mismatch and no change, got %v", err)
 		}
 	})

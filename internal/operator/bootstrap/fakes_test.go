@@ -17,7 +17,8 @@ type flavor struct{ takesSecret, exchanges bool }
 
 func eachFlavor(t *testing.T, test func(*testing.T, flavor)) {
 	for name, f := range map[string]flavor{
-		"new consul": {true, true}, "old consul": {false, true}, "new nomad": {true, false}, "old nomad": {false, false},
+		"new consul": {true, true}, "old consul": {false, true},
+		"new nomad": {true, false}, "old nomad": {false, false},
 	} {
 		t.Run(name, func(t *testing.T) { test(t, f) })
 	}
@@ -41,8 +42,10 @@ func (c *cluster) add(token secret.Value) { c.tokens[token.Reveal()] = token.Dig
 func (c *cluster) wantOnly(t *testing.T, store bootstrap.Store, result bootstrap.Result) {
 	t.Helper()
 	held, err := store.Load(t.Context())
-	if err != nil || len(held.Spares) > 0 || len(c.tokens) != 1 || !result.Verified || c.tokens[held.Secret.Reveal()] != result.Accessor {
-		t.Fatalf("got %+v, %d tokens, %d spares, and the store's error %v", result, len(c.tokens), len(held.Spares), err)
+	if err != nil || len(held.Spares) > 0 || len(c.tokens) != 1 ||
+		!result.Verified || c.tokens[held.Secret.Reveal()] != result.Accessor {
+		t.Fatalf("got %+v, %d tokens, %d spares, and the store's error %v",
+			result, len(c.tokens), len(held.Spares), err)
 	}
 }
 
@@ -93,7 +96,7 @@ func (p process) Update(ctx context.Context, change func(*bootstrap.Held)) error
 
 func (process) Ready(context.Context) error { return nil }
 
-func (process) Reset(done error) string { return "write " + bootstrap.ResetIndex(done) }
+func (process) Reset(done error) string { return bootstrap.ResetSteps(done, "reset") }
 
 func (p process) Accessor(ctx context.Context, token secret.Value) (accessor string, err error) {
 	err = p.do(ctx, "accessor", func() error { accessor = p.cluster.tokens[token.Reveal()]; return nil })

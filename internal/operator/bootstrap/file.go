@@ -18,6 +18,7 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/paste"
 	"github.com/tokenjoin/tokenjoin/internal/retry"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
+	"github.com/tokenjoin/tokenjoin/internal/setting"
 )
 
 const (
@@ -94,7 +95,8 @@ func (f *File) read() (main stored, spares []stored, err error) {
 
 func (f *File) open(main stored, spares []stored) (held Held, err error) {
 	if len(f.Recipients) > 0 && len(main.data) > 0 && readers(main.data) == 0 {
-		return held, fault.New(fault.Usage, "%s is not an age file", f.Path).Next("choose another path; if it holds the secret, give it to --secret-file too")
+		return held, fault.New(fault.Usage, "%s is not an age file", f.Path).
+			Next("choose another path; if it holds the secret, give it to %s too", setting.SecretFile)
 	}
 	if len(f.Recipients) > 0 && len(f.Identities) == 0 {
 		held = f.written
@@ -128,7 +130,8 @@ func (f *File) decode(file stored) (secret.Value, error) {
 	}
 	plain, ok := decrypt(file.data, f.Identities...)
 	if !ok {
-		return secret.Value{}, fault.New(fault.Usage, "cannot decrypt %s", file.path).Next("check that --age-identity is for one of its recipients")
+		return secret.Value{}, fault.New(fault.Usage, "cannot decrypt %s", file.path).
+			Next("check that %s is for one of its recipients", setting.AgeIdentity)
 	}
 	if text := paste.Token(string(plain)); text != "" {
 		return secret.New(text), nil
@@ -199,8 +202,10 @@ func (f *File) replace(old stored, spares []stored, value secret.Value) error {
 		}
 	}
 	if readers(data) < readers(old.data) {
-		return fault.New(fault.Pending, "the cluster's token is in %s, and was not put in place of %s, which has more recipients", f.Path+spareSuffix+tag(value), f.Path).
-			Next("run again with --age-identity, and an --age-recipient for each of the %d", readers(old.data))
+		const kept = "the cluster's token is in %s, and was not put in place of %s, which has more recipients"
+		return fault.New(fault.Pending, kept, f.Path+spareSuffix+tag(value), f.Path).
+			Next("run again with %s, and an %s for each of the %d",
+				setting.AgeIdentity, setting.AgeRecipient, readers(old.data))
 	}
 	if len(bytes.TrimSpace(old.data)) > 0 {
 		if err := f.write(f.Path+replacedSuffix+tag(secret.New(string(old.data))), old.data); err != nil {

@@ -30,7 +30,8 @@ func newAgeFile(t *testing.T) ageFile {
 }
 
 func (a ageFile) sealed() *bootstrap.File {
-	return &bootstrap.File{FS: disk.New(disk.Linux{}), Path: a.path, Recipients: []age.Recipient{a.own.Recipient(), a.other.Recipient()}}
+	both := []age.Recipient{a.own.Recipient(), a.other.Recipient()}
+	return &bootstrap.File{FS: disk.New(disk.Linux{}), Path: a.path, Recipients: both}
 }
 
 func (a ageFile) as(identity *age.X25519Identity) *bootstrap.File {
@@ -53,7 +54,8 @@ func TestSealedRunIsFinishedWithItsRecipients(t *testing.T) {
 		wantLosses(t, f, atEachPoint(t, kill, func(t *testing.T, hook func(string) error) bool {
 			c, file := newCluster(f), newAgeFile(t)
 			_, _ = process{c, file.sealed(), hook}.run(t.Context(), none)
-			if _, err := (process{cluster: c, Store: file.sealed()}).run(t.Context(), none); err != nil && !fault.Is(err, fault.Pending) {
+			_, err := (process{cluster: c, Store: file.sealed()}).run(t.Context(), none)
+			if err != nil && !fault.Is(err, fault.Pending) {
 				t.Fatal(err)
 			}
 			return finish(t, c, file.as(file.own)) || finish(t, c, file.as(file.other))
@@ -81,7 +83,8 @@ func TestReplacementKeepsTheOldSecretAndItsRecipients(t *testing.T) {
 	_, err := process{cluster: c, Store: file.as(file.own)}.run(t.Context(), none)
 	held := load(t, file.as(file.own))
 	if !fault.Is(err, fault.Pending) || !held.Secret.Equal(old) || len(held.Spares) != 1 {
-		t.Fatalf("want a refusal to drop a recipient, with the answer kept; got %v and %d spares", err, len(held.Spares))
+		t.Fatalf("want a refusal to drop a recipient, with the answer kept; got %v and %d spares",
+			err, len(held.Spares))
 	}
 
 	both := file.as(file.own)

@@ -26,7 +26,8 @@ func (n *Nowhere) Load(context.Context) (Held, error) { return n.held, nil }
 func (n *Nowhere) Update(_ context.Context, change func(*Held)) error {
 	after, _ := n.held.With(change)
 	if !n.held.Secret.Empty() && !after.Secret.Equal(n.held.Secret) {
-		return fault.New(fault.Refused, "the server is too old to take a supplied secret, and the one that it chose had nowhere to be kept").
+		return fault.New(fault.Refused, "the server is too old to take a supplied secret, "+
+			"and the one that it chose had nowhere to be kept").
 			Next("run again with a file or a Vault path, and follow the reset procedure that it prints")
 	}
 	n.held = after

@@ -106,7 +106,8 @@ func (r *run) keep(ctx context.Context, held Held, kept token) error {
 	case !stored.Equal(kept.secret):
 		return fault.New(fault.Unreachable, "%s was changed during the bootstrap", r.store).Next("run again")
 	case !kept.secret.Equal(held.Secret), held.Sealed != nil && held.Sealed.Secret:
-		r.log.Warn("the cluster's new token takes the place of the secret in " + r.store.String() + "; the one before it is kept as an older version")
+		r.log.Warn("the cluster's new token takes the place of the secret in " + r.store.String() +
+			"; the one before it is kept as an older version")
 	}
 	r.result.Accessor, r.result.Verified = kept.accessor, !leave
 	r.mentionSpares(ctx, held)

@@ -4,12 +4,13 @@ import (
 	"context"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/setting"
 )
 
 // No later run could try a secret in a sealed store. So each run offers its own, saved as a spare, and that
 // becomes the store's secret only once it works.
 
-const withIdentity = "run again with --age-identity, which finds the token that works and puts it in place"
+const withIdentity = "run again with %s, which finds the token that works and puts it in place"
 
 // withdraw takes back the run's own secret, which the server has turned down with done.
 func (r *run) withdraw(ctx context.Context, held Held, done error) error {
@@ -24,8 +25,9 @@ func (r *run) withdraw(ctx context.Context, held Held, done error) error {
 		r.mentionSpares(ctx, held)
 		return nil
 	case r.unreadSpares(ctx, held):
-		return fault.New(fault.Pending, "the cluster is bootstrapped, and its token may be in a file that an interrupted run left beside %s", r.store).
-			Next(withIdentity)
+		return fault.New(fault.Pending, "the cluster is bootstrapped, "+
+			"and its token may be in a file that an interrupted run left beside %s", r.store).
+			Next(withIdentity, setting.AgeIdentity)
 	}
 	return done
 }
@@ -41,6 +43,6 @@ func (r *run) unreadSpares(ctx context.Context, held Held) bool {
 
 func (r *run) mentionSpares(ctx context.Context, held Held) {
 	if r.unreadSpares(ctx, held) {
-		r.log.Warn("an interrupted run left a token beside " + r.store.String() + ": " + withIdentity)
+		fault.Warn(r.log, "an interrupted run left a token beside %s: "+withIdentity, r.store, setting.AgeIdentity)
 	}
 }

@@ -30,9 +30,11 @@ type Exchanger interface {
 	Revoke(ctx context.Context, by secret.Value, accessor string) error
 }
 
-// ResetIndex finds the number that both servers give, in the same words, when they refuse a second bootstrap.
-func ResetIndex(done error) string {
+// ResetSteps is [Server.Reset] for a server that reads the index from that file of its data folder. Consul and Nomad
+// give the index in the same words when they refuse a second bootstrap.
+func ResetSteps(done error, file string) string {
 	_, rest, _ := strings.Cut(done.Error(), "reset index: ")
 	index, _, _ := strings.Cut(rest, ")")
-	return cmp.Or(index, "INDEX")
+	return "on the leader, run `echo " + cmp.Or(index, "INDEX") + " >DATA_DIR/" + file + "`, then run this again; " +
+		"the old token stays valid until you delete it"
 }

@@ -3,7 +3,6 @@ package consul
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -32,19 +31,16 @@ func (o *Operator) Ready(ctx context.Context) error { return o.conn.Ready(ctx) }
 
 // Accessor implements [bootstrap.Server].
 func (o *Operator) Accessor(ctx context.Context, token secret.Value) (accessor string, err error) {
-	type link struct{ ID string }
-	var self struct {
-		AccessorID string
-		Policies   []link
-	}
-	err = o.conn.Retry(ctx, func() error {
-		err := o.as(token).conn.API.Do(ctx, http.MethodGet, "/v1/acl/token/self?consistent", nil, &self)
+	var self hashi.ConsulToken
+	err = o.conn.Retry(ctx, func() (err error) {
+		self, err = o.conn.API.As(token).ConsulSelf(ctx)
 		if errors.Is(err, hashi.ErrUnknownToken) || errors.Is(err, hashi.ErrNotBootstrapped) {
 			return nil
 		}
 		return err
 	})
-	if err != nil || !slices.Contains(self.Policies, link{management}) {
+	manages := func(link hashi.PolicyLink) bool { return link.ID == management }
+	if err != nil || !slices.ContainsFunc(self.Policies, manages) {
 		return "", err
 	}
 	return self.AccessorID, nil
@@ -53,7 +49,8 @@ func (o *Operator) Accessor(ctx context.Context, token secret.Value) (accessor s
 // Bootstrap implements [bootstrap.Server].
 func (o *Operator) Bootstrap(ctx context.Context, want secret.Value) (secret.Value, error) {
 	var token struct{ SecretID secret.Value }
-	err := o.as(secret.Value{}).conn.API.Do(ctx, http.MethodPut, "/v1/acl/bootstrap", object{"BootstrapSecret": want.Reveal()}, &token)
+	body := object{"BootstrapSecret": want.Reveal()}
+	err := o.conn.API.As(secret.Value{}).Do(ctx, http.MethodPut, "/v1/acl/bootstrap", body, &token)
 	// The loser of a race, and a reset file with another number, each get a complaint about the index.
 	if errors.Is(err, hashi.ErrBootstrapped) {
 		err = fault.New(fault.Refused, "%w: %w", bootstrap.ErrDone, err)
@@ -63,8 +60,7 @@ func (o *Operator) Bootstrap(ctx context.Context, want secret.Value) (secret.Val
 
 // Reset implements [bootstrap.Server].
 func (*Operator) Reset(done error) string {
-	return fmt.Sprintf("on the leader, run `echo %s >DATA_DIR/acl-bootstrap-reset`, then run this again; the old token stays valid until you delete it",
-		bootstrap.ResetIndex(done))
+	return bootstrap.ResetSteps(done, "acl-bootstrap-reset")
 }
 
 // Issue implements [bootstrap.Exchanger].
@@ -78,7 +74,7 @@ func (o *Operator) Issue(ctx context.Context, by secret.Value, accessor string, 
 // Replaced implements [bootstrap.Exchanger].
 func (o *Operator) Replaced(ctx context.Context, token secret.Value) (string, error) {
 	var self hashi.ConsulToken
-	err := o.as(token).conn.Do(ctx, http.MethodGet, "/v1/acl/token/self?consistent", nil, &self)
+	err := o.conn.As(token).Do(ctx, http.MethodGet, "/v1/acl/token/self?consistent", nil, &self)
 	if accessor, ok := strings.CutPrefix(self.Description, replacesPrefix); ok && secret.New(accessor).IsUUID() {
 		return accessor, nil
 	}

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,6 +17,7 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
+	"github.com/tokenjoin/tokenjoin/internal/setting"
 	"github.com/tokenjoin/tokenjoin/internal/ticket"
 	"github.com/tokenjoin/tokenjoin/internal/ticket/store/consulkv"
 )
@@ -30,11 +32,11 @@ type MintRequest struct {
 	AutoEncrypt   *bool
 }
 
+var nodeName = regexp.MustCompile(`^[a-z0-9]([a-z0-9_-]*[a-z0-9])?$`)
+
 func (r MintRequest) validate() error {
-	if r.Node == "" || len(r.Node) > 256 || strings.Trim(r.Node, "-_") != r.Node || strings.ContainsFunc(r.Node, func(c rune) bool {
-		return (c < 'a' || c > 'z') && (c < '0' || c > '9') && c != '-' && c != '_'
-	}) {
-		return fault.New(fault.Usage, "--node must be a name that Consul takes for a node identity").
+	if len(r.Node) > 256 || !nodeName.MatchString(r.Node) {
+		return fault.New(fault.Usage, "%s must be a name that Consul takes for a node identity", setting.Node).
 			Next("use lower-case letters and digits, with '-' or '_' between them")
 	}
 	return r.Validate()
@@ -78,27 +80,31 @@ func (o *Operator) discover(ctx context.Context, req MintRequest, mode string, o
 	var self agent
 	var members []member
 	if !offline {
-		if err := o.ask(ctx, "/v1/agent/self", &self); err != nil {
+		if err := o.ask(ctx, http.MethodGet, "/v1/agent/self", nil, &self); err != nil {
 			if hashi.Status(err) != http.StatusForbidden || errors.Is(err, hashi.ErrUnknownToken) {
 				return nil, err
 			} else if req.Datacenter == "" || len(req.Join) == 0 {
-				return nil, fault.Of(err).Next(`give the token read on agent_prefix "" and node_prefix "", or pass --datacenter, --join and --address`)
+				return nil, fault.Of(err).
+					Next(`give the token read on agent_prefix "" and node_prefix "", or pass %s, %s and %s`,
+						setting.Datacenter, setting.RetryJoin, setting.Address)
 			}
-		} else if err := o.ask(ctx, "/v1/agent/members", &members); err != nil {
+		} else if err := o.ask(ctx, http.MethodGet, "/v1/agent/members", nil, &members); err != nil {
 			return nil, err
 		}
 	}
 	debug := self.DebugConfig
+	encrypts := debug.AutoEncryptAllowTLS || debug.AutoEncryptTLS || debug.AutoConfig.Enabled
 	c := &cluster{encrypted: self.Stats.LAN.Encrypted == "true", Grant: consulkv.Grant{
 		Node: req.Node, Datacenter: strings.ToLower(cmp.Or(req.Datacenter, self.Config.Datacenter)), Join: req.Join,
-		AutoEncrypt:   mode == modeTicket && *cmp.Or(req.AutoEncrypt, new(debug.AutoEncryptAllowTLS || debug.AutoEncryptTLS || debug.AutoConfig.Enabled)),
+		AutoEncrypt:   mode == modeTicket && *cmp.Or(req.AutoEncrypt, &encrypts),
 		AnyServerName: !*cmp.Or(debug.VerifyServerHostname, debug.TLS.InternalRPC.VerifyServerHostname, new(true)),
 		PlainRPC:      !*cmp.Or(debug.VerifyOutgoing, debug.TLS.InternalRPC.VerifyOutgoing, new(true)),
 	}}
 	c.PlainRPC = c.PlainRPC && c.AnyServerName && !c.AutoEncrypt // either of those turns TLS on by itself
 	if own := self.Config.Datacenter; own != "" && own != c.Datacenter {
-		return nil, fault.New(fault.Usage, "%w: --datacenter is %q, and %s is in %q", hashi.ErrDatacenter, c.Datacenter, o.conn.API.Conn.Address, own).
-			Next("point CONSUL_HTTP_ADDR at an agent of that datacenter")
+		return nil, fault.New(fault.Usage, "%w: %s is %q, and %s is in %q",
+			hashi.ErrDatacenter, setting.Datacenter, c.Datacenter, o.conn.API.Conn.Address, own).
+			Next("point %s at an agent of that datacenter", hashi.Consul.AddressVariable)
 	}
 	if domain := strings.Trim(debug.DNSDomain, "."); domain != kind {
 		c.Domain = domain
@@ -106,7 +112,7 @@ func (o *Operator) discover(ctx context.Context, req MintRequest, mode string, o
 	hosts := c.servers(members, mode)
 	if len(c.Join) == 0 {
 		return nil, fault.New(fault.Usage, "the agent shows no live server for the new one to join").
-			Next(`pass --join HOST:PORT, or give the token read on node_prefix ""`)
+			Next(`pass %s HOST:PORT, or give the token read on node_prefix ""`, setting.RetryJoin)
 	}
 	cas := o.conn.CAs
 	if req.CAFile != "" {
@@ -125,7 +131,7 @@ func (o *Operator) discover(ctx context.Context, req MintRequest, mode string, o
 	if len(req.Addresses) == 0 && !offline {
 		c.ticket.Addresses = o.guestAddresses(hosts, debug.HTTPSPort, len(cas) > 0)
 	}
-	if mode == modeTicket && slices.ContainsFunc(c.ticket.Addresses, isPlain) && !slices.ContainsFunc(c.ticket.Addresses, isTLS) {
+	if mode == modeTicket && len(c.ticket.Addresses) > 0 && !slices.ContainsFunc(c.ticket.Addresses, isTLS) {
 		c.ticket.Pins = nil // a pin would forbid plain HTTP
 	}
 	c.ticket.Expires = c.ticket.Issued.Add(req.TTL)
@@ -193,13 +199,15 @@ func (o *Operator) rehearse(ctx context.Context, t ticket.Ticket, discovered boo
 	switch err := guest.Connect(ctx, t.Addresses, t.Route().Trust()); {
 	case err == nil:
 	case strings.Contains(err.Error(), "certificate required"), strings.Contains(err.Error(), "bad certificate"):
-		return fault.New(fault.Usage, "the servers' HTTPS API wants a client certificate, which a new machine does not have").
-			Next("turn off verify_incoming for HTTPS, or use --auto-config")
+		const wants = "the servers' HTTPS API wants a client certificate, which a new machine does not have"
+		return fault.New(fault.Usage, wants).
+			Next("turn off verify_incoming for HTTPS, or use %s", setting.AutoConfig)
 	case discovered && fault.Is(err, fault.Unproven) && !fault.IsTemporary(err):
 		return fault.New(fault.Unproven, "no guest could use this ticket: %w", err).
-			Next("pass the servers' own CA as --ca-file, and set CONSUL_TLS_SERVER_NAME if their certificate has another name")
+			Next("pass the servers' own CA as %s, and set %s if their certificate has another name",
+				setting.CAFile, hashi.Consul.Variable("TLS_SERVER_NAME"))
 	default:
-		o.conn.Log.Warn("a guest may not be able to use this ticket: " + err.Error())
+		fault.Warn(o.conn.Log, "a guest may not be able to use this ticket: %v", err)
 	}
 	return nil
 }
@@ -209,7 +217,7 @@ func (o *Operator) gossipKey(ctx context.Context, path string, c *cluster) (stri
 	if path != "" {
 		data, err := os.ReadFile(path)
 		if err != nil {
-			return "", fault.New(fault.Usage, "--gossip-key-file: %w", err).Next("check the path")
+			return "", fault.New(fault.Usage, "%s: %w", setting.GossipKeyFile, err).Next("check the path")
 		}
 		return consulkv.ParseGossipKey(path, data)
 	}
@@ -226,6 +234,7 @@ func (o *Operator) gossipKey(ctx context.Context, path string, c *cluster) (stri
 			return slices.Collect(maps.Keys(ring.Keys))[0], nil
 		}
 	}
-	return "", fault.New(fault.Usage, "the cluster's gossip is encrypted, and its key cannot be read: %w", cmp.Or(err, errors.New("the keyring holds several"))).
-		Next("pass --gossip-key-file FILE")
+	err = cmp.Or(err, errors.New("the keyring holds several"))
+	return "", fault.New(fault.Usage, "the cluster's gossip is encrypted, and its key cannot be read: %w", err).
+		Next("pass %s FILE", setting.GossipKeyFile)
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/operator"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
+	"github.com/tokenjoin/tokenjoin/internal/setting"
 	"github.com/tokenjoin/tokenjoin/internal/ticket"
 	"github.com/tokenjoin/tokenjoin/internal/ticket/store/consulkv"
 )
@@ -28,7 +29,8 @@ func (o *Operator) Mint(ctx context.Context, req MintRequest) (*ticket.Ticket, e
 		return nil, err
 	}
 	if req.TTL < time.Minute {
-		return nil, fault.New(fault.Usage, "--ttl is under a minute, the least that Consul allows a token").Next("give 1m or more")
+		return nil, fault.New(fault.Usage, "%s is under a minute, the least that Consul allows a token", setting.TTL).
+			Next("give 1m or more")
 	}
 	if err := o.conn.Retry(ctx, func() error { _, err := o.conn.API.ConsulSelf(ctx); return err }); err != nil {
 		return nil, err
@@ -39,7 +41,8 @@ func (o *Operator) Mint(ctx context.Context, req MintRequest) (*ticket.Ticket, e
 	}
 	if len(c.ticket.Addresses) == 0 {
 		return nil, fault.New(fault.Usage, "cannot tell how a guest reaches the servers over HTTPS").
-			Next("pass --address HOST:PORT and --ca-file FILE; the servers need ports.https, and a client_addr that guests can reach")
+			Next("pass %s HOST:PORT and %s FILE; the servers need ports.https, and a client_addr that guests can reach",
+				setting.Address, setting.CAFile)
 	}
 	if c.GossipKey, err = o.gossipKey(ctx, req.GossipKeyFile, c); err != nil {
 		return nil, err
@@ -52,7 +55,8 @@ func (o *Operator) Mint(ctx context.Context, req MintRequest) (*ticket.Ticket, e
 	t.Extra, _ = json.Marshal(from) // cannot fail for these types
 	t.Secret = consulkv.NewSecret()
 	c.Token, c.Accessor = secret.NewUUID().Reveal(), secret.NewUUID().Reveal()
-	r := &record{ID: consulkv.IDOf(t), Node: req.Node, Agent: c.Accessor, Ticket: secret.NewUUID().Reveal(), Expires: t.Expires}
+	r := &record{ID: consulkv.IDOf(t), Node: req.Node, Agent: c.Accessor, Expires: t.Expires}
+	r.Ticket = secret.NewUUID().Reveal()
 	if err = o.issue(ctx, t, c.Grant, r, req.TTL); err == nil {
 		err = o.supersede(ctx, r)
 	}
@@ -78,7 +82,8 @@ func (o *Operator) issue(ctx context.Context, t *ticket.Ticket, g consulkv.Grant
 	if err != nil && !errors.Is(err, hashi.ErrConflict) { // rolled back: an earlier try got through
 		return err
 	}
-	rules := fmt.Sprintf("key %q { policy = \"write\" }\nkey %q { policy = \"write\" }\n", r.ID.SealedKey(), r.ID.ClaimKey())
+	const rule = "key %q { policy = \"write\" }\n"
+	rules := fmt.Sprintf(rule+rule, r.ID.SealedKey(), r.ID.ClaimKey())
 	policy := object{"Name": r.ID.Policy(), "Description": "tokenjoin ticket " + r.Node, "Rules": rules}
 	if err := o.create(ctx, "/v1/acl/policy", policy); err != nil {
 		return err
@@ -94,7 +99,8 @@ func (o *Operator) issue(ctx context.Context, t *ticket.Ticket, g consulkv.Grant
 		Policies: []hashi.PolicyLink{{Name: r.ID.Policy()}}, ExpirationTTL: ttl.String(),
 	})
 	if errors.Is(err, hashi.ErrTTL) {
-		return fault.New(fault.Usage, "the servers do not allow this --ttl: %w", err).Next("give one within their limit")
+		return fault.New(fault.Usage, "the servers do not allow this %s: %w", setting.TTL, err).
+			Next("give one within their limit")
 	}
 	return err
 }
@@ -102,7 +108,7 @@ func (o *Operator) issue(ctx context.Context, t *ticket.Ticket, g consulkv.Grant
 // supersede ends the node's older tickets. Of mints that overlap, the one whose record Consul took last wins.
 func (o *Operator) supersede(ctx context.Context, mine *record) error {
 	for {
-		records, err := o.records(ctx, mine.Node)
+		records, err := o.listRecords(ctx, mine.Node)
 		if err != nil {
 			return err
 		}

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/url"
+	"sync/atomic"
 
 	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
 	"github.com/tokenjoin/tokenjoin/internal/operator/connection"
@@ -27,7 +28,7 @@ type object = map[string]any
 type Operator struct {
 	conn          connection.Conn
 	network       pinned.Network
-	introductions *introductions
+	introductions *atomic.Pointer[introductions]
 }
 
 // New makes no request.
@@ -37,7 +38,7 @@ func New(endpoint hashi.Endpoint, network pinned.Network, log *slog.Logger) (*Op
 	if err != nil {
 		return nil, err
 	}
-	return &Operator{conn: conn, network: network, introductions: new(introductions)}, nil
+	return &Operator{conn: conn, network: network, introductions: new(atomic.Pointer[introductions])}, nil
 }
 
 // NewOperator is [New] for the endpoint that the environment names.
@@ -48,9 +49,10 @@ func NewOperator(getenv func(string) string, network pinned.Network, log *slog.L
 // Close drops the connection.
 func (o *Operator) Close() { o.conn.Close() }
 
-// ask reads from the operator's own agent, which checks the token by itself and may be behind.
-func (o *Operator) ask(ctx context.Context, path string, out any) error {
-	return o.conn.Retry(ctx, func() error { return o.conn.API.Recheck(ctx, o.conn.API.Do(ctx, http.MethodGet, path, nil, out)) })
+// ask is for a request to the operator's own agent, which checks the token by itself and may be behind.
+func (o *Operator) ask(ctx context.Context, method, path string, in, out any) error {
+	api := o.conn.API
+	return o.conn.Retry(ctx, func() error { return api.Recheck(ctx, api.Do(ctx, method, path, in, out)) })
 }
 
 func (o *Operator) txn(ctx context.Context, steps ...hashi.KV) error {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
 	"github.com/tokenjoin/tokenjoin/internal/operator"
+	"github.com/tokenjoin/tokenjoin/internal/operator/records"
 	"github.com/tokenjoin/tokenjoin/internal/ticket/store/consulkv"
 )
 
@@ -63,6 +64,24 @@ func (r *record) state() operator.State {
 	return operator.Pending
 }
 
+// describe says where a ticket stands, and what there is to do about it. It gives the zero record for nil.
+func (o *Operator) describe(r *record, now time.Time) records.Record {
+	if r == nil {
+		return records.Record{}
+	}
+	d := records.Record{Name: r.Node, State: records.At(r.state(), r.Expires, now), Expires: r.Expires}
+	d.End.Do = func(ctx context.Context) error { return o.end(ctx, r) }
+	d.Revoke.Do = func(ctx context.Context) error { return o.discard(ctx, r) }
+	d.Revoke.What = "delete the agent token, since the node has joined again"
+	switch {
+	case d.State == operator.Expired:
+		d.End.What = "remove the entry, the policy and the agent token"
+	case r.State == "" && (d.State == operator.Joined || !now.Before(r.Expires)):
+		d.End.What = "remove the ticket"
+	}
+	return d
+}
+
 // entry reads one key, and gives the zero entry if there is none. Unlike a list, it fails without the right.
 func (o *Operator) entry(ctx context.Context, key string) (hashi.KV, error) {
 	var entries []hashi.KV
@@ -92,8 +111,8 @@ func (o *Operator) record(ctx context.Context, node string, id consulkv.ID) (*re
 	return r, nil
 }
 
-// records lists a node's tickets, or with "" those of all nodes, oldest first.
-func (o *Operator) records(ctx context.Context, node string) ([]*record, error) {
+// listRecords lists a node's tickets, or with "" those of all nodes, oldest first.
+func (o *Operator) listRecords(ctx context.Context, node string) ([]*record, error) {
 	prefix := recordsPrefix
 	if node != "" {
 		prefix += node + "/"
@@ -102,11 +121,11 @@ func (o *Operator) records(ctx context.Context, node string) ([]*record, error) 
 	if err != nil {
 		return nil, err
 	}
-	var records []*record
+	var found []*record
 	var open []string
 	for _, e := range entries {
 		if r := decodeRecord(e); r != nil {
-			if records = append(records, r); r.State == "" {
+			if found = append(found, r); r.State == "" {
 				open = append(open, r.ID.Folder())
 			}
 		}
@@ -123,15 +142,15 @@ func (o *Operator) records(ctx context.Context, node string) ([]*record, error) 
 			indexes[e.Key] = e.ModifyIndex
 		}
 	}
-	for _, r := range records {
+	for _, r := range found {
 		r.sealed, r.claimed = indexes[r.ID.SealedKey()], indexes[r.ID.ClaimKey()] != 0
 	}
-	slices.SortFunc(records, func(a, b *record) int { return cmp.Compare(a.created, b.created) })
-	return records, nil
+	slices.SortFunc(found, func(a, b *record) int { return cmp.Compare(a.created, b.created) })
+	return found, nil
 }
 
 // end makes a ticket useless and removes what only it needed. The agent's token goes too if nobody has claimed
-// it. It fails with errRolledBack if a machine or another operator has acted since the record was read.
+// it. It fails with [hashi.ErrConflict] if a machine or another operator has acted since the record was read.
 func (o *Operator) end(ctx context.Context, r *record) error {
 	if r.state() == operator.Pending {
 		r.State = operator.Expired

@@ -16,10 +16,12 @@ import (
 	"github.com/go-jose/go-jose/v4"
 	"github.com/go-jose/go-jose/v4/jwt"
 
+	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/paste"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
+	"github.com/tokenjoin/tokenjoin/internal/setting"
 	"github.com/tokenjoin/tokenjoin/internal/ticket"
 )
 
@@ -44,7 +46,7 @@ func ReadSigningKey(path string) (*SigningKey, error) {
 	const generate = "make one with `openssl genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-256 -out FILE`"
 	data, err := os.ReadFile(path)
 	if err != nil {
-		return nil, fault.New(fault.Usage, "--signing-key: %w", err).Next(generate)
+		return nil, fault.New(fault.Usage, "%s: %w", setting.SigningKey, err).Next(generate)
 	}
 	for block, rest := pem.Decode([]byte(paste.Text(data))); block != nil; block, rest = pem.Decode(rest) {
 		switch key := parseKey(block.Bytes).(type) {
@@ -74,10 +76,11 @@ func parseKey(der []byte) any {
 // ServerConfig is the stanza that makes servers accept this key's JWTs, each for its own node alone.
 func (k *SigningKey) ServerConfig() (any, error) {
 	public, err := x509.MarshalPKIXPublicKey(k.key.Public())
+	block := &pem.Block{Type: "PUBLIC KEY", Bytes: public}
 	return object{
 		"connect": object{"enabled": true}, // its CA signs the agents' certificates
 		"auto_config": object{"authorization": object{"enabled": true, "static": object{
-			"jwt_validation_pub_keys": []string{string(pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: public}))},
+			"jwt_validation_pub_keys": []string{string(pem.EncodeToMemory(block))},
 			"jwt_supported_algs":      []jose.SignatureAlgorithm{k.algorithm},
 			"bound_issuer":            issuer,
 			"bound_audiences":         []string{audience},
@@ -94,12 +97,12 @@ func (o *Operator) MintIntro(ctx context.Context, req MintRequest, key *SigningK
 	if err := req.validate(); err != nil {
 		return nil, err
 	}
-	const unused = " has no effect on --auto-config, where the servers hand that out"
+	const unused = "%s has no effect on %s, where the servers hand that out"
 	if req.AutoEncrypt != nil {
-		o.conn.Log.Warn("--auto-encrypt" + unused)
+		fault.Warn(o.conn.Log, unused, setting.AutoEncrypt, setting.AutoConfig)
 	}
 	if req.GossipKeyFile != "" {
-		o.conn.Log.Warn("--gossip-key-file" + unused)
+		fault.Warn(o.conn.Log, unused, setting.GossipKeyFile, setting.AutoConfig)
 	}
 	offline := req.Datacenter != "" && len(req.Join) > 0
 	c, err := o.discover(ctx, req, modeAutoConfig, offline)
@@ -108,7 +111,8 @@ func (o *Operator) MintIntro(ctx context.Context, req MintRequest, key *SigningK
 	}
 	cas, err := pinned.Certificates(c.CA)
 	if err != nil {
-		return nil, fault.New(fault.Usage, "auto_config needs the servers' CA").Next("pass --ca-file FILE, or set CONSUL_CACERT")
+		return nil, fault.New(fault.Usage, "auto_config needs the servers' CA").
+			Next("pass %s FILE, or set %s", setting.CAFile, hashi.Consul.Variable("CACERT"))
 	}
 	extra := ticket.ConsulExtra{Join: c.Join, Domain: c.Domain}
 	if !offline {
@@ -124,7 +128,8 @@ func (o *Operator) MintIntro(ctx context.Context, req MintRequest, key *SigningK
 	if t.Extra, err = json.Marshal(extra); err != nil {
 		return nil, err
 	}
-	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: key.algorithm, Key: key.key}, new(jose.SignerOptions).WithType("JWT"))
+	options := new(jose.SignerOptions).WithType("JWT")
+	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: key.algorithm, Key: key.key}, options)
 	if err != nil {
 		return nil, err
 	}

@@ -3,43 +3,48 @@ package consul
 import (
 	"context"
 	"crypto/x509"
-	"encoding/json"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/operator"
+	"github.com/tokenjoin/tokenjoin/internal/operator/records"
 	"github.com/tokenjoin/tokenjoin/internal/ticket"
 )
 
-// introductions remembers when auto_config last made a token for each node. Consul can only list all tokens,
-// which a sweep must not do for every ticket.
+// introductions holds when auto_config last made a token for each node. Consul can only list all tokens, which a
+// sweep must not do for every ticket. So the list is kept, and used only when Consul says that it has not changed.
 type introductions struct {
-	sync.Mutex
-
-	datacenter string
-	stale      time.Time
-	last       map[string]time.Time
-	// asOf is the server's time when it was read.
-	asOf time.Time
+	version tokensVersion
+	last    map[string]time.Time
 }
 
-func (o *Operator) introduced(ctx context.Context, node string) (last, asOf time.Time, err error) {
-	known := o.introductions
-	known.Lock()
-	defer known.Unlock()
-	if start := time.Now(); start.After(known.stale) || known.datacenter != o.conn.API.Realm {
+// tokensVersion changes whenever a token is made.
+type tokensVersion struct{ cluster, datacenter, index string }
+
+// introduced returns when the node was last given a token by auto_config, as of the server's time now.
+func (o *Operator) introduced(ctx context.Context, cluster, node string) (last, now time.Time, err error) {
+	const path = "/v1/acl/tokens?consistent"
+	version := tokensVersion{cluster: cluster, datacenter: o.conn.API.Realm}
+	// A list that a filter has left empty still has the index of all tokens.
+	if err = o.conn.Retry(ctx, func() (err error) {
+		version.index, err = o.conn.API.Index(ctx, path+"&authmethod=tokenjoin-none")
+		return err
+	}); err != nil {
+		return last, now, err
+	}
+	now = o.conn.API.Now()
+	known := o.introductions.Load()
+	if known == nil || known.version != version || version.index == "" {
 		var tokens []hashi.ConsulToken
-		if err := o.conn.Do(ctx, http.MethodGet, "/v1/acl/tokens?consistent", nil, &tokens); err != nil {
-			return last, asOf, err
+		if err := o.conn.Do(ctx, http.MethodGet, path, nil, &tokens); err != nil {
+			return last, now, err
 		}
-		known.datacenter, known.asOf, known.last = o.conn.API.Realm, o.conn.API.Now(), map[string]time.Time{}
-		known.stale = time.Now().Add(10 * time.Since(start)) // so listing takes a tenth of the time at most
+		known = &introductions{version, map[string]time.Time{}}
 		for _, token := range tokens {
 			if len(token.NodeIdentities) == 1 && strings.HasPrefix(token.Description, "Auto Config Token") {
 				if name := token.NodeIdentities[0].NodeName; token.CreateTime.After(known.last[name]) {
@@ -47,47 +52,47 @@ func (o *Operator) introduced(ctx context.Context, node string) (last, asOf time
 				}
 			}
 		}
+		o.introductions.Store(known)
 	}
-	return known.last[node], known.asOf, nil
+	return known.last[node], now, nil
 }
 
-type introTracker struct {
-	o *Operator
-	t *ticket.Ticket
-}
-
-// State implements [operator.Tracker]. The catalog does not say since when it has held a node, so the token that
-// the servers make for each JWT gives the time.
-func (k introTracker) State(ctx context.Context) (operator.State, error) {
-	if err := k.ours(ctx); err != nil {
+// introState says where an auto_config ticket stands. The catalog does not say since when it has held a node, so
+// the token that the servers make for each JWT gives the time.
+func (o *Operator) introState(ctx context.Context, t *ticket.Ticket, extra ticket.ConsulExtra) (operator.State, error) {
+	cluster, err := o.clusterID(ctx)
+	if err == nil && extra.Cluster == "" {
+		err = o.ownsServers(ctx, t, extra.Join)
+	} else if err == nil && extra.Cluster != cluster {
+		err = o.conn.Foreign()
+	}
+	if err != nil {
 		return "", err
 	}
-	last, now, err := k.o.introduced(ctx, k.t.Name)
-	switch spent, over := !last.Before(k.t.Issued.Truncate(time.Second)), !now.Before(k.t.Expires); {
+	switch last, now, err := o.introduced(ctx, cluster, t.Name); {
 	case err != nil:
 		return "", err
-	case spent && over:
-		return operator.Joined, nil
-	case spent:
-		return k.arrived(ctx)
-	case over:
-		return operator.Expired, nil
+	case last.Before(t.Issued.Truncate(time.Second)):
+		return records.At(operator.Pending, t.Expires, now), nil
+	case now.Before(t.Expires):
+		return o.arrived(ctx, t.Name)
 	}
-	return operator.Pending, nil
+	return operator.Joined, nil
 }
 
-func (k introTracker) arrived(ctx context.Context) (operator.State, error) {
+// arrived gives Joined for a node that is in the catalog, and Claimed for one that is not there yet.
+func (o *Operator) arrived(ctx context.Context, node string) (operator.State, error) {
 	var entry struct{ Node *struct{} }
-	if err := k.o.conn.Do(ctx, http.MethodGet, "/v1/catalog/node/"+url.PathEscape(k.t.Name), nil, &entry); err != nil {
+	if err := o.conn.Do(ctx, http.MethodGet, "/v1/catalog/node/"+url.PathEscape(node), nil, &entry); err != nil {
 		return "", err
 	} else if entry.Node != nil {
 		return operator.Joined, nil
 	}
 	// Consul hides what a token may not read, and the catalog always holds the servers.
 	var nodes []struct{}
-	if err := k.o.conn.Do(ctx, http.MethodGet, "/v1/catalog/nodes", nil, &nodes); err != nil {
+	if err := o.conn.Do(ctx, http.MethodGet, "/v1/catalog/nodes", nil, &nodes); err != nil {
 		return "", err
-	} else if len(nodes) == 0 || k.hidden(ctx) {
+	} else if len(nodes) == 0 || o.hidden(ctx, node) {
 		return "", fault.New(fault.Refused, "this token may not read the node in the catalog").
 			Next(`give it read on node_prefix ""`)
 	}
@@ -95,36 +100,27 @@ func (k introTracker) arrived(ctx context.Context) (operator.State, error) {
 }
 
 // hidden asks whether the token lacks this one node. That is not a stable API, so only a clear no counts.
-func (k introTracker) hidden(ctx context.Context) bool {
+func (o *Operator) hidden(ctx context.Context, node string) bool {
 	var answers []struct{ Allow bool }
-	question := []object{{"Resource": "node", "Segment": k.t.Name, "Access": "read"}}
-	err := k.o.conn.Retry(ctx, func() error {
-		return k.o.conn.API.Recheck(ctx, k.o.conn.API.Do(ctx, http.MethodPost, "/v1/internal/acl/authorize", question, &answers))
-	})
+	question := []object{{"Resource": "node", "Segment": node, "Access": "read"}}
+	err := o.ask(ctx, http.MethodPost, "/v1/internal/acl/authorize", question, &answers)
 	return err == nil && len(answers) == 1 && !answers[0].Allow
 }
 
-// ours goes by the servers' addresses and CA for a ticket that was signed without asking them for their id.
-func (k introTracker) ours(ctx context.Context) error {
-	var extra ticket.ConsulExtra
-	if _ = json.Unmarshal(k.t.Extra, &extra); extra.Cluster != "" { // a damaged one names no server either
-		return k.o.owns(ctx, extra)
-	}
+// ownsServers goes by the servers' addresses and CA, for a ticket that was signed without asking them for their id.
+func (o *Operator) ownsServers(ctx context.Context, t *ticket.Ticket, servers []string) error {
 	var peers []string
-	if err := k.o.conn.Do(ctx, http.MethodGet, "/v1/status/peers", nil, &peers); err != nil {
+	if err := o.conn.Do(ctx, http.MethodGet, "/v1/status/peers", nil, &peers); err != nil {
 		return err
 	}
 	named := slices.ContainsFunc(peers, func(peer string) bool {
-		return slices.Contains(extra.Join, peer) || slices.Contains(extra.Join, strings.TrimSuffix(peer, ":8300"))
+		return slices.Contains(servers, peer) || slices.Contains(servers, strings.TrimSuffix(peer, ":8300"))
 	})
-	trusted := len(k.o.conn.CAs) == 0 || slices.ContainsFunc(k.o.conn.CAs, func(ca *x509.Certificate) bool {
-		return slices.ContainsFunc(k.t.CAs, func(der []byte) bool { return slices.Equal(der, ca.Raw) })
+	trusted := len(o.conn.CAs) == 0 || slices.ContainsFunc(o.conn.CAs, func(ca *x509.Certificate) bool {
+		return slices.ContainsFunc(t.CAs, func(der []byte) bool { return slices.Equal(der, ca.Raw) })
 	})
 	if !named || !trusted {
-		return k.o.conn.Foreign()
+		return o.conn.Foreign()
 	}
 	return nil
 }
-
-// Cancel implements [operator.Tracker]. A signature cannot be taken back.
-func (k introTracker) Cancel(ctx context.Context) (operator.State, error) { return k.State(ctx) }

@@ -3,7 +3,6 @@ package nomad
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 
 	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
@@ -28,7 +27,8 @@ func (o *Operator) Accessor(ctx context.Context, token secret.Value) (string, er
 // Bootstrap implements [bootstrap.Server].
 func (o *Operator) Bootstrap(ctx context.Context, want secret.Value) (secret.Value, error) {
 	var token hashi.NomadToken
-	err := o.conn.API.As(secret.Value{}).Do(ctx, http.MethodPost, "/v1/acl/bootstrap", object{"BootstrapSecret": want.Reveal()}, &token)
+	body := object{"BootstrapSecret": want.Reveal()}
+	err := o.conn.API.As(secret.Value{}).Do(ctx, http.MethodPost, "/v1/acl/bootstrap", body, &token)
 	// The loser of a race after a reset, and a reset file with another number, each get a complaint about the index.
 	if errors.Is(err, hashi.ErrBootstrapped) {
 		err = fault.New(fault.Refused, "%w: %w", bootstrap.ErrDone, err)
@@ -38,6 +38,5 @@ func (o *Operator) Bootstrap(ctx context.Context, want secret.Value) (secret.Val
 
 // Reset implements [bootstrap.Server].
 func (*Operator) Reset(done error) string {
-	return fmt.Sprintf("on the leader, run `echo %s >DATA_DIR/server/acl-bootstrap-reset`, then run this again; the old token stays valid until you delete it",
-		bootstrap.ResetIndex(done))
+	return bootstrap.ResetSteps(done, "server/acl-bootstrap-reset")
 }

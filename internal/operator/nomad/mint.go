@@ -44,11 +44,14 @@ type MintRequest struct {
 // Mint makes a ticket.
 func (o *Operator) Mint(ctx context.Context, req MintRequest) (*ticket.Ticket, error) {
 	if (len(req.Policies) > 0) == (req.Node != "") {
-		return nil, fault.New(fault.Usage, "mint nomad makes one thing: an ACL token (--policy) or a client's introduction (--node)").
+		return nil, fault.New(fault.Usage, "mint nomad makes one thing: "+
+			"an ACL token (--policy) or a client's introduction (--node)").
 			Next("see `tokenjoin mint nomad --help`")
 	}
-	if req.TokenTTL < 0 || req.Node != "" && (req.Name != "" || req.TokenTTL != 0) || req.Node == "" && len(req.Servers) > 0 {
-		return nil, fault.New(fault.Usage, "--name and a positive --token-ttl go with --policy, and --server with --node").
+	forToken := req.Name != "" || req.TokenTTL != 0
+	if req.TokenTTL < 0 || req.Node != "" && forToken || req.Node == "" && len(req.Servers) > 0 {
+		return nil, fault.New(fault.Usage,
+			"--name and a positive --token-ttl go with --policy, and --server with --node").
 			Next("see `tokenjoin mint nomad --help`")
 	}
 	if slices.ContainsFunc(req.Policies, func(name string) bool { return strings.TrimSpace(name) == "" }) {
@@ -60,7 +63,7 @@ func (o *Operator) Mint(ctx context.Context, req MintRequest) (*ticket.Ticket, e
 	if err := req.Validate(); err != nil {
 		return nil, err
 	}
-	t, err := req.Ticket(kind, hashi.Nomad.DefaultPort, o.conn.API.Conn.Address, o.conn.CAs, o.conn.Log)
+	t, err := req.Ticket(o.conn.API, o.conn.CAs, o.conn.Log)
 	if err != nil {
 		return nil, err
 	}
@@ -88,12 +91,14 @@ func (o *Operator) introduction(ctx context.Context, req MintRequest, t *ticket.
 	err := o.conn.Do(ctx, http.MethodPost, "/v1/acl/identity/client-introduction-token",
 		object{"NodeName": req.Node, "NodePool": req.Pool, "TTL": req.TTL}, &out)
 	if errors.Is(err, hashi.ErrNotFound) {
-		return fault.New(fault.Refused, "this server has no client introduction tokens").Next("upgrade it to Nomad 1.11 or newer")
+		return fault.New(fault.Refused, "this server has no client introduction tokens").
+			Next("upgrade it to Nomad 1.11 or newer")
 	} else if err != nil {
 		return err
 	}
 	claims := ticket.ReadNomadClaims(out.JWT.Reveal())
-	t.Mode, t.Secret, t.Name, t.Realm, t.Expires = ticket.NomadClient, out.JWT, req.Node, claims.Region(), time.Unix(claims.Expiry, 0)
+	t.Mode, t.Secret, t.Name = ticket.NomadClient, out.JWT, req.Node
+	t.Realm, t.Expires = claims.Region(), time.Unix(claims.Expiry, 0)
 	if granted := time.Duration(claims.Expiry-claims.Issued) * time.Second; granted+time.Second < req.TTL {
 		o.conn.Log.Warn("the ticket lasts only " + granted.String() + ", which is the servers' max_identity_ttl")
 	}
@@ -111,7 +116,8 @@ func (o *Operator) oneTime(ctx context.Context, req MintRequest, t *ticket.Ticke
 	for _, policy := range req.Policies { // Nomad would take a mistyped one, and grant nothing
 		err := o.conn.Do(ctx, http.MethodGet, "/v1/acl/policy/"+url.PathEscape(policy), nil, nil)
 		if errors.Is(err, hashi.ErrNotFound) {
-			return fault.New(fault.Usage, "there is no policy %q", policy).Next("create it with `nomad acl policy apply`, or correct --policy")
+			return fault.New(fault.Usage, "there is no policy %q", policy).
+				Next("create it with `nomad acl policy apply`, or correct --policy")
 		} else if err != nil {
 			return err
 		}
@@ -137,11 +143,13 @@ func (o *Operator) oneTime(ctx context.Context, req MintRequest, t *ticket.Ticke
 func (o *Operator) issue(ctx context.Context, req MintRequest, t *ticket.Ticket, extra *nomadvar.Extra) (err error) {
 	name := cmp.Or(req.Name, "machine")
 	t.Expires = t.Issued.Add(min(oneTimeTTL, cmp.Or(req.TokenTTL, oneTimeTTL)))
-	if extra.Index, err = o.open(ctx, extra.ID, nomadvar.Items{State: nomadvar.Pending, Name: name, Expires: t.Expires}); err != nil {
+	first := nomadvar.Items{State: nomadvar.Pending, Name: name, Expires: t.Expires}
+	if extra.Index, err = o.open(ctx, extra.ID, first); err != nil {
 		return err
 	}
 	var token hashi.NomadToken
-	request := object{"Name": namePrefix + name, "Type": "client", "Policies": append(slices.Clone(req.Policies), extra.ID.Policy())}
+	policies := append(slices.Clone(req.Policies), extra.ID.Policy())
+	request := object{"Name": namePrefix + name, "Type": "client", "Policies": policies}
 	if req.TokenTTL > 0 {
 		request["ExpirationTTL"] = req.TokenTTL.String()
 	}
@@ -157,7 +165,8 @@ func (o *Operator) issue(ctx context.Context, req MintRequest, t *ticket.Ticket,
 	}
 	err = o.conn.As(token.SecretID).Do(ctx, http.MethodPost, "/v1/acl/token/onetime", nil, &out)
 	if err == nil && (out.OneTimeToken.AccessorID != token.AccessorID || token.Management()) {
-		err = fault.New(fault.Refused, "%w", ErrWrongToken).Next("check for a proxy that puts a token of its own on requests")
+		err = fault.New(fault.Refused, "%w", ErrWrongToken).
+			Next("check for a proxy that puts a token of its own on requests")
 	}
 	t.Secret, extra.Accessor = out.OneTimeToken.OneTimeSecretID, token.AccessorID
 	return err

@@ -51,13 +51,12 @@ func (o *Operator) agentRegion(ctx context.Context) (string, error) {
 		if !errors.Is(err, hashi.ErrDenied) {
 			return err
 		}
-		var ours hashi.NomadToken
-		if again := o.conn.API.Do(ctx, http.MethodGet, "/v1/acl/token/self", nil, &ours); fault.IsTemporary(again) {
+		if ours, again := o.conn.API.NomadSelf(ctx); fault.IsTemporary(again) {
 			return again
 		} else if !ours.Management() {
 			return err
 		}
-		return fault.New(fault.Unreachable, "%s is still catching up with the cluster", o.conn.API.Conn.Address).Next("run again")
+		return o.conn.API.CatchingUp()
 	})
 	return self.Member.Tags.Region, err
 }

@@ -7,11 +7,13 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/operator"
+	"github.com/tokenjoin/tokenjoin/internal/operator/records"
 	"github.com/tokenjoin/tokenjoin/internal/ticket/store/nomadvar"
 )
 
@@ -34,11 +36,31 @@ func (r *record) state() operator.State {
 	return operator.Joined
 }
 
-func (r *record) stateAt(now time.Time) operator.State {
-	if r.state() == operator.Pending && !now.Before(r.Items.Expires) {
-		return operator.Expired
+func (r *record) name() string {
+	if len(r.tokens) > 0 {
+		return strings.TrimPrefix(r.tokens[0].Name, namePrefix)
 	}
-	return r.state()
+	if r.state() == operator.Joined {
+		return string(r.id) // the machine has written over the name
+	}
+	return r.Items.Name
+}
+
+// describe says where a ticket stands, and what there is to do about it.
+func (o *Operator) describe(r *record, now time.Time) (records.Record, error) {
+	if r.state() == operator.Pending && r.Items.Expires.IsZero() {
+		return records.Record{}, fault.New(fault.Refused, "the receipt does not say when its ticket expires").
+			Next("no mint wrote it so; remove it with `nomad var purge -namespace=%s %s`",
+				nomadvar.Namespace, r.id.Variable())
+	}
+	d := records.Record{Name: r.name(), State: records.At(r.state(), r.Items.Expires, now), Expires: r.Items.Expires}
+	d.End.Do = func(ctx context.Context) error { return o.end(ctx, r) }
+	if d.State == operator.Joined {
+		d.Expires, d.End.What = time.Time{}, "remove the receipt and its policy"
+	} else if d.State == operator.Expired {
+		d.End.What = "remove the ACL token, the receipt and its policy"
+	}
+	return d, nil
 }
 
 // record reads a ticket's variable, or gives nil.
@@ -53,8 +75,9 @@ func (o *Operator) record(ctx context.Context, id nomadvar.ID) (*record, error) 
 // open writes the variable before the policy, so that a sweep can clear up after a mint that died at any point.
 func (o *Operator) open(ctx context.Context, id nomadvar.ID, first nomadvar.Items) (index uint64, err error) {
 	const path = "/v1/namespace/" + nomadvar.Namespace
-	if err = o.conn.Do(ctx, http.MethodGet, path, nil, nil); missing(err) {
-		err = o.conn.Do(ctx, http.MethodPost, path, object{"Name": nomadvar.Namespace, "Description": "Receipts for tokenjoin's one-time tickets"}, nil)
+	if err = o.conn.Do(ctx, http.MethodGet, path, nil, nil); errors.Is(err, hashi.ErrNotFound) {
+		namespace := object{"Name": nomadvar.Namespace, "Description": "Receipts for tokenjoin's one-time tickets"}
+		err = o.conn.Do(ctx, http.MethodPost, path, namespace, nil)
 	}
 	if err != nil {
 		return 0, err
@@ -64,17 +87,18 @@ func (o *Operator) open(ctx context.Context, id nomadvar.ID, first nomadvar.Item
 	if errors.Is(err, hashi.ErrConflict) { // an earlier try got through
 		err = o.conn.Do(ctx, http.MethodGet, id.Path(), nil, &v)
 	}
-	if missing(err) {
+	if errors.Is(err, hashi.ErrNotFound) {
 		return 0, fault.New(fault.Refused, "this server has no variables").Next("upgrade it to Nomad 1.4 or newer")
 	} else if err != nil {
 		return 0, err
 	}
-	rules := fmt.Sprintf("namespace %q {\n  variables {\n    path %q { capabilities = [\"read\", \"write\"] }\n  }\n}\n", nomadvar.Namespace, id.Variable())
+	const format = "namespace %q {\n  variables {\n    path %q { capabilities = [\"read\", \"write\"] }\n  }\n}\n"
+	rules := fmt.Sprintf(format, nomadvar.Namespace, id.Variable())
 	policy := object{"Name": id.Policy(), "Description": "tokenjoin ticket " + first.Name, "Rules": rules}
 	return v.ModifyIndex, o.conn.Do(ctx, http.MethodPost, "/v1/acl/policy/"+id.Policy(), policy, nil)
 }
 
-// end removes a ticket, and its token unless a machine has confirmed that. It fails with a [conflict] if a machine
+// end removes a ticket, and its token unless a machine has confirmed that. It fails with a conflict if a machine
 // or another operator has acted since the record was read. The variable goes last, so that a sweep can finish.
 func (o *Operator) end(ctx context.Context, r *record) error {
 	if r.state() == operator.Pending {
@@ -120,11 +144,9 @@ func (o *Operator) unlink(ctx context.Context, accessor, policy string) error {
 
 func tokenPath(accessor string) string { return "/v1/acl/token/" + url.PathEscape(accessor) }
 
-func missing(err error) bool { return errors.Is(err, hashi.ErrNotFound) }
-
 // gone turns "there is no such object" into success.
 func gone(err error) error {
-	if missing(err) {
+	if errors.Is(err, hashi.ErrNotFound) {
 		return nil
 	}
 	return err

@@ -3,7 +3,6 @@ package nomad
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"net/http"
 	"net/url"
 	"slices"
@@ -11,18 +10,22 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
 	"github.com/tokenjoin/tokenjoin/internal/operator"
+	"github.com/tokenjoin/tokenjoin/internal/operator/records"
 	"github.com/tokenjoin/tokenjoin/internal/ticket"
 	"github.com/tokenjoin/tokenjoin/internal/ticket/store/nomadvar"
 )
 
 // Track follows a ticket from [Operator.Mint].
 func (o *Operator) Track(t *ticket.Ticket) operator.Tracker {
-	if t.Mode == ticket.NomadClient {
-		return introTracker{o, t}
-	}
-	k := tracker{o: o}
-	_ = json.Unmarshal(t.Extra, &k.Extra) // then it has no receipt
-	return k
+	return records.Track(func(ctx context.Context) (records.Record, error) {
+		if t.Mode == ticket.NomadClient {
+			state, err := o.introState(ctx, t)
+			return records.Record{State: state}, err // a signature cannot be taken back
+		}
+		var extra nomadvar.Extra
+		_ = json.Unmarshal(t.Extra, &extra) // then it has no receipt
+		return o.readOneTime(ctx, extra)
+	})
 }
 
 // signingKeys lists their ids. Nomad before 1.7 shows none.
@@ -40,68 +43,33 @@ func (o *Operator) owns(ctx context.Context, key string) error {
 	return err
 }
 
-type tracker struct {
-	o *Operator
-	nomadvar.Extra
-}
-
-// State implements [operator.Tracker].
-func (k tracker) State(ctx context.Context) (operator.State, error) {
-	r, state, err := k.find(ctx)
-	if r != nil {
-		state = r.stateAt(k.o.conn.API.Now())
+// readOneTime goes by the ticket's ACL token where it has no receipt any more.
+func (o *Operator) readOneTime(ctx context.Context, extra nomadvar.Extra) (records.Record, error) {
+	if !extra.ID.Valid() {
+		return records.Record{State: operator.Pending}, nil // nothing can be known of a ticket that never had one
 	}
-	return state, err
-}
-
-// find returns the ticket's record, or else its state.
-func (k tracker) find(ctx context.Context) (*record, operator.State, error) {
-	if !k.ID.Valid() {
-		return nil, operator.Pending, nil // nothing can be known of a ticket with no receipt
-	}
-	r, err := k.o.record(ctx, k.ID)
+	r, err := o.record(ctx, extra.ID)
 	if err != nil {
-		return nil, "", err
+		return records.Record{}, err
 	}
 	var token hashi.NomadToken
-	if err = k.o.conn.Do(ctx, http.MethodGet, tokenPath(k.Accessor), nil, &token); gone(err) != nil {
-		return nil, "", err
+	if err = o.conn.Do(ctx, http.MethodGet, tokenPath(extra.Accessor), nil, &token); gone(err) != nil {
+		return records.Record{}, err
 	}
-	exists, linked := err == nil, slices.Contains(token.Policies, k.ID.Policy())
+	now, exists, linked := o.conn.API.Now(), err == nil, slices.Contains(token.Policies, extra.ID.Policy())
 	switch {
-	case r != nil && linked:
-		r.tokens = []hashi.NomadToken{token}
-	case r != nil && !exists && r.state() == operator.Pending:
-		r.Items.Expires = k.o.conn.API.Now() // its token was deleted
-	case r != nil:
+	case r == nil && linked:
+		return records.Record{State: operator.Pending}, nil // someone has deleted the variable
+	case r == nil && exists:
+		return records.Record{State: operator.Joined}, nil
+	case r == nil:
+		return records.Record{State: operator.Expired}, o.owns(ctx, extra.Key)
 	case linked:
-		return nil, operator.Pending, nil // someone has deleted the variable
-	case exists:
-		return nil, operator.Joined, nil
-	default:
-		if err := k.o.owns(ctx, k.Key); err != nil {
-			return nil, "", err
-		}
-		return nil, operator.Expired, nil
+		r.tokens = []hashi.NomadToken{token}
+	case !exists && r.state() == operator.Pending:
+		r.Items.Expires = now // its token was deleted
 	}
-	return r, "", nil
-}
-
-// Cancel implements [operator.Tracker].
-func (k tracker) Cancel(ctx context.Context) (operator.State, error) {
-	for {
-		r, state, err := k.find(ctx)
-		if r == nil {
-			return state, err
-		} else if r.state() == operator.Joined {
-			return operator.Joined, nil
-		}
-		if err := k.o.end(ctx, r); err == nil {
-			return operator.Expired, nil
-		} else if !errors.Is(err, hashi.ErrConflict) {
-			return "", err
-		}
-	}
+	return o.describe(r, now)
 }
 
 // lastRegistered returns the index at which the newest node that the JWT fits has registered, or 0.
@@ -110,7 +78,8 @@ func (o *Operator) lastRegistered(ctx context.Context, c ticket.NomadClaims) (in
 		NodePool    string
 		CreateIndex uint64
 	}
-	err = o.conn.Do(ctx, http.MethodGet, "/v1/nodes?filter="+url.QueryEscape("Name == "+strconv.Quote(c.Node)), nil, &nodes)
+	filter := url.QueryEscape("Name == " + strconv.Quote(c.Node))
+	err = o.conn.Do(ctx, http.MethodGet, "/v1/nodes?filter="+filter, nil, &nodes)
 	for _, node := range nodes {
 		if node.NodePool == c.Pool {
 			index = max(index, node.CreateIndex)
@@ -119,30 +88,18 @@ func (o *Operator) lastRegistered(ctx context.Context, c ticket.NomadClaims) (in
 	return index, err
 }
 
-type introTracker struct {
-	o *Operator
-	t *ticket.Ticket
-}
-
-// State implements [operator.Tracker].
-func (k introTracker) State(ctx context.Context) (operator.State, error) {
-	jwt := k.t.Secret.Reveal()
-	if err := k.o.owns(ctx, ticket.ReadNomadClaims(jwt).KeyID); err != nil {
+// introState says where a client's ticket stands.
+func (o *Operator) introState(ctx context.Context, t *ticket.Ticket) (operator.State, error) {
+	claims := ticket.ReadNomadClaims(t.Secret.Reveal())
+	if err := o.owns(ctx, claims.KeyID); err != nil {
 		return "", err
 	}
-	now := k.o.conn.API.Now()
+	now := o.conn.API.Now()
 	var extra ticket.NomadClientExtra
-	_ = json.Unmarshal(k.t.Extra, &extra) // then no node is known to be new
-	switch last, err := k.o.lastRegistered(ctx, ticket.ReadNomadClaims(jwt)); {
-	case err != nil:
-		return "", err
-	case extra.After != nil && last > *extra.After:
-		return operator.Joined, nil
-	case now.Before(k.t.Expires):
-		return operator.Pending, nil
+	_ = json.Unmarshal(t.Extra, &extra) // then no node is known to be new
+	last, err := o.lastRegistered(ctx, claims)
+	if extra.After != nil && last > *extra.After {
+		return operator.Joined, err
 	}
-	return operator.Expired, nil
+	return records.At(operator.Pending, t.Expires, now), err
 }
-
-// Cancel implements [operator.Tracker]. A signature cannot be taken back.
-func (k introTracker) Cancel(ctx context.Context) (operator.State, error) { return k.State(ctx) }

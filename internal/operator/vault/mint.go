@@ -40,14 +40,17 @@ func (r MintRequest) validate() error {
 	}
 	switch {
 	case chosen != 1:
-		return fault.New(fault.Usage, "mint vault wraps one thing: a token (--policy or --token-role), a secret id (--approle) or data (--kv)").
+		return fault.New(fault.Usage, "mint vault wraps one thing: "+
+			"a token (--policy or --token-role), a secret id (--approle) or data (--kv)").
 			Next("see `tokenjoin mint vault --help`")
 	case len(r.Fields) > 0 && r.KV == "", r.TokenTTL != 0 && (r.KV != "" || r.AppRole != ""):
-		return fault.New(fault.Usage, "--field goes with --kv, and --token-ttl with --policy or --token-role").Next("leave it out")
+		return fault.New(fault.Usage, "--field goes with --kv, and --token-ttl with --policy or --token-role").
+			Next("leave it out")
 	case slices.ContainsFunc(r.Policies, func(p string) bool {
 		return slices.Contains([]string{"", "root"}, strings.ToLower(strings.TrimSpace(p)))
 	}):
-		return fault.New(fault.Usage, "--policy is empty or root, and would give a machine the operator's own rights").Next("name a policy with only what the machine needs")
+		return fault.New(fault.Usage, "--policy is empty or root, and would give a machine the operator's own rights").
+			Next("name a policy with only what the machine needs")
 	case r.TokenTTL != 0 && r.TokenTTL < time.Second:
 		return fault.New(fault.Usage, "--token-ttl must be a second or more").Next("give a duration such as 1h")
 	case r.TokenRole != "" && strings.Trim(r.TokenRole, "/. ") == "":
@@ -64,7 +67,7 @@ func (o *Operator) Mint(ctx context.Context, req MintRequest) (*ticket.Ticket, e
 	if req.AppRole == "" && cmp.Or(req.Mount, ticket.WrapsAppRole) != ticket.WrapsAppRole {
 		o.conn.Log.Warn("--mount has no effect without --approle")
 	}
-	t, err := req.Ticket(hashi.Vault.Kind, hashi.Vault.DefaultPort, o.conn.API.Conn.Address, o.conn.CAs, o.conn.Log)
+	t, err := req.Ticket(o.conn.API, o.conn.CAs, o.conn.Log)
 	if err != nil {
 		return nil, err
 	}
@@ -76,7 +79,7 @@ func (o *Operator) Mint(ctx context.Context, req MintRequest) (*ticket.Ticket, e
 		return nil, err
 	}
 	var path string
-	method, body := http.MethodPost, map[string]any{}
+	method, body := http.MethodPost, object{}
 	switch {
 	case req.KV != "":
 		method, body = http.MethodGet, nil
@@ -101,7 +104,8 @@ func (o *Operator) Mint(ctx context.Context, req MintRequest) (*ticket.Ticket, e
 	if err != nil {
 		return nil, err
 	} else if r.WrapInfo == nil {
-		return nil, fault.New(fault.Refused, "Vault did not wrap its answer to %s", path).Next("check that nothing in between drops the header X-Vault-Wrap-TTL")
+		return nil, fault.New(fault.Refused, "Vault did not wrap its answer to %s", path).
+			Next("check that nothing in between drops the header X-Vault-Wrap-TTL")
 	}
 	w.CreationPath = hashi.Trim(r.WrapInfo.CreationPath)
 	t.Secret, t.Realm, t.ServerName = r.WrapInfo.Token, o.conn.API.Realm, o.conn.ServerName
@@ -113,7 +117,7 @@ func (o *Operator) Mint(ctx context.Context, req MintRequest) (*ticket.Ticket, e
 }
 
 // tokenRequest makes an orphan, so that the machine's token does not end with the operator's login.
-func (o *Operator) tokenRequest(ctx context.Context, req MintRequest, body map[string]any) (string, int, error) {
+func (o *Operator) tokenRequest(ctx context.Context, req MintRequest, body object) (string, int, error) {
 	body["display_name"], body["policies"] = "tokenjoin", req.Policies
 	if req.TokenTTL > 0 {
 		body["ttl"] = req.TokenTTL.String()
@@ -164,7 +168,8 @@ func (o *Operator) checkKV(ctx context.Context, req MintRequest) (string, error)
 	have := hashi.Fields(r.Data)
 	for _, field := range req.Fields {
 		if _, ok := have[field]; !ok {
-			return "", fault.New(fault.Usage, "%s has no field %q", path, field).Next("its fields are: %s", strings.Join(slices.Sorted(maps.Keys(have)), ", "))
+			return "", fault.New(fault.Usage, "%s has no field %q", path, field).
+				Next("its fields are: %s", strings.Join(slices.Sorted(maps.Keys(have)), ", "))
 		}
 	}
 	return path, nil

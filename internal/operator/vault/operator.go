@@ -10,6 +10,8 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 )
 
+type object = map[string]any
+
 // Operator is a connection to Vault with the operator's rights. It is safe for concurrent use.
 type Operator struct {
 	conn connection.Conn

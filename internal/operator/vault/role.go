@@ -66,9 +66,11 @@ func (o *Operator) checkTokenRole(ctx context.Context, req MintRequest) (uses in
 	switch inherited := strings.Join(self.Policies, ", "); {
 	case inherited == "":
 	case r == nil:
-		o.conn.Log.Warn("unless the role has orphan=true, the machine also gets the policies of your identity: " + inherited)
+		const also = "unless the role has orphan=true, the machine also gets the policies of your identity: "
+		o.conn.Log.Warn(also + inherited)
 	default:
-		return 0, fault.New(fault.Usage, "the role %q %w: %s, by your identity", req.TokenRole, ErrOwnRights, inherited).
+		return 0, fault.New(fault.Usage, "the role %q %w: %s, by your identity",
+			req.TokenRole, ErrOwnRights, inherited).
 			Next("set orphan=true on the role")
 	}
 	return r.uses(), nil

@@ -58,7 +58,7 @@ func (s *Store) locate(ctx context.Context) error {
 	full, kvVersion, err := s.kvPath(ctx, s.Path)
 	if err == nil && kvVersion != 2 {
 		return fault.New(fault.Refused, "%s is not in a version 2 KV mount that this token may use", s.Path).
-			Next("check VAULT_TOKEN, and that it may read, create and update that path")
+			Next("check %s, and that it may read, create and update that path", hashi.Vault.TokenVariable)
 	}
 	s.full = full
 	return err
@@ -90,7 +90,8 @@ func (s *Store) load(ctx context.Context) error {
 	decode := func(field string, into any) bool {
 		return stored.Data[field] == nil || json.Unmarshal(stored.Data[field], into) == nil
 	}
-	if json.Unmarshal(r.Data, &stored) != nil || !decode(tokenField, &held.Secret) || !decode(sparesField, &held.Spares) {
+	if json.Unmarshal(r.Data, &stored) != nil ||
+		!decode(tokenField, &held.Secret) || !decode(sparesField, &held.Spares) {
 		return fault.New(fault.Usage, "the field %q of %s is not text", tokenField, s.Path).Next("choose another path")
 	}
 	if when := stored.Metadata.DeletionTime; when != "" {
@@ -131,6 +132,6 @@ func (s *Store) write(ctx context.Context, held bootstrap.Held) error {
 		}
 		data[sparesField] = spares
 	}
-	_, err := s.conn.Call(ctx, http.MethodPost, s.full, map[string]any{"data": data, "options": map[string]int{"cas": number}})
+	_, err := s.conn.Call(ctx, http.MethodPost, s.full, object{"data": data, "options": object{"cas": number}})
 	return err
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/operator"
-	"github.com/tokenjoin/tokenjoin/internal/operator/connection"
+	"github.com/tokenjoin/tokenjoin/internal/operator/records"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 	"github.com/tokenjoin/tokenjoin/internal/ticket"
 )
@@ -29,7 +29,8 @@ func (o *Operator) clusterID(ctx context.Context) (string, error) {
 	var health hashi.Health
 	err := o.conn.Retry(ctx, func() (err error) {
 		if health, err = o.conn.API.Health(ctx); err == nil && health.Sealed {
-			return fault.New(fault.Unreachable, "%w", hashi.ErrSealed).Next("unseal it with `vault operator unseal`, then run again")
+			return fault.New(fault.Unreachable, "%w", hashi.ErrSealed).
+				Next("unseal it with `vault operator unseal`, then run again")
 		}
 		return err
 	})
@@ -38,108 +39,95 @@ func (o *Operator) clusterID(ctx context.Context) (string, error) {
 
 // Track follows a ticket from [Operator.Mint].
 func (o *Operator) Track(t *ticket.Ticket) operator.Tracker {
-	k := &tracker{o: o, t: t}
-	_ = json.Unmarshal(t.Extra, &k.extra) // then it names no cluster
-	return k
+	w := &wrapper{Operator: *o, ticket: t}
+	w.conn.API.Realm = t.Realm
+	_ = json.Unmarshal(t.Extra, &w.extra) // then it names no cluster
+	return records.Track(w.read)
 }
 
-type tracker struct {
-	o     *Operator
-	t     *ticket.Ticket
-	extra ticket.VaultExtra
+// wrapper is one ticket's wrapping token. Vault keeps no record of it, so this holds what Vault will forget.
+type wrapper struct {
+	Operator
+	ticket *ticket.Ticket
+	extra  ticket.VaultExtra
 
-	// ended is what has become of the ticket, once that is known. Later, Vault could no longer say.
+	// ended is what has become of the ticket, once that is known.
 	ended operator.State
 	// doubt is set once an unwrap of ours may have got through unanswered.
 	doubt bool
 }
 
-func (k *tracker) as(token secret.Value) connection.Conn {
-	conn := k.o.conn.As(token)
-	conn.API.Realm = k.t.Realm
-	return conn
-}
-
-// live asks Vault, which takes no rights, and sets ended if the ticket is gone. Another cluster's ticket is not sent.
-func (k *tracker) live(ctx context.Context) (bool, error) {
-	if k.ended != "" {
-		return false, nil
+// read asks Vault, which takes no rights. Another cluster's ticket is not sent.
+func (w *wrapper) read(ctx context.Context) (r records.Record, err error) {
+	if w.ended != "" {
+		return records.Record{State: w.ended}, nil
 	}
-	if id, err := k.o.clusterID(ctx); err != nil {
-		return false, err
-	} else if id == "" || id != k.extra.Cluster {
-		return false, k.o.conn.Foreign()
+	if id, err := w.clusterID(ctx); err != nil {
+		return r, err
+	} else if id == "" || id != w.extra.Cluster {
+		return r, w.conn.Foreign()
 	}
-	_, err := k.as(secret.Value{}).Call(ctx, http.MethodPost, "sys/wrapping/lookup", map[string]string{"token": k.t.Secret.Reveal()})
-	switch {
+	body := object{"token": w.ticket.Secret.Reveal()}
+	_, err = w.conn.As(secret.Value{}).Call(ctx, http.MethodPost, "sys/wrapping/lookup", body)
+	switch now := w.conn.API.Now(); {
 	case !errors.Is(err, hashi.ErrUnknownWrapper):
-		return err == nil, err
-	case k.doubt:
-		return false, fault.New(fault.Unreachable, "%w", ErrDoubt).Next("see `tokenjoin status` on the machine; what was wrapped is left as it is")
+		r.State, r.End.Do = records.At(operator.Pending, w.ticket.Expires.Add(-lastCall), now), w.end
+		return r, err
+	case w.doubt:
+		return r, fault.New(fault.Unreachable, "%w", ErrDoubt).
+			Next("see `tokenjoin status` on the machine; what was wrapped is left as it is")
 	// Before its expiry only an unwrap can have ended it. Afterwards Vault keeps no trace of one.
-	case k.o.conn.API.Now().Before(k.t.Expires):
-		k.ended = operator.Joined
+	case now.Before(w.ticket.Expires):
+		w.ended = operator.Joined
 	default:
-		k.ended = operator.Expired
+		w.ended = operator.Expired
 	}
-	return false, nil
+	return records.Record{State: w.ended}, nil
 }
 
-// State implements [operator.Tracker].
-func (k *tracker) State(ctx context.Context) (operator.State, error) {
-	if live, err := k.live(ctx); !live {
-		return k.ended, err
-	}
-	if k.o.conn.API.Now().Before(k.t.Expires.Add(-lastCall)) {
-		return operator.Pending, nil
-	}
-	return operator.Expired, nil
-}
-
-// Cancel implements [operator.Tracker]. It unwraps the ticket, which only one caller can do, so what it then
-// revokes is certain to be held by no machine.
-func (k *tracker) Cancel(ctx context.Context) (operator.State, error) {
-	if live, err := k.live(ctx); !live {
-		return k.ended, err
-	}
+// end unwraps the ticket, which only one caller can do, so what it then revokes is certain to be held by no machine.
+func (w *wrapper) end(ctx context.Context) error {
 	var won *hashi.Reply
-	err := k.o.conn.Retry(ctx, func() (err error) {
-		won, err = k.as(k.t.Secret).API.Call(ctx, http.MethodPost, "sys/wrapping/unwrap", nil)
+	err := w.conn.Retry(ctx, func() (err error) {
+		won, err = w.conn.API.As(w.ticket.Secret).Call(ctx, http.MethodPost, "sys/wrapping/unwrap", nil)
 		// Of two unwraps that overlap, the loser is told "internal error".
-		k.doubt = k.doubt || fault.IsTemporary(err) && !errors.Is(err, hashi.ErrInternal)
+		w.doubt = w.doubt || fault.IsTemporary(err) && !errors.Is(err, hashi.ErrInternal)
 		return err
 	})
-	if err != nil {
-		if live, again := k.live(ctx); !live {
-			return k.ended, again
-		}
-		return "", err
+	if err == nil {
+		w.ended = operator.Expired
+		w.revoke(ctx, won)
+		return nil
 	}
-	k.ended = operator.Expired
-	k.revoke(ctx, won)
-	return k.ended, nil
+	if _, again := w.read(ctx); again != nil {
+		return again
+	} else if w.ended != "" {
+		return hashi.ErrConflict
+	}
+	return err
 }
 
 // revoke ends what a cancelled ticket wrapped. Its secret is forgotten either way, so a failure is only untidy.
-func (k *tracker) revoke(ctx context.Context, won *hashi.Reply) {
+func (w *wrapper) revoke(ctx context.Context, won *hashi.Reply) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), revokeTime)
 	defer cancel()
 	var err error
 	var command string
-	own := k.as(k.o.conn.API.Token)
 	switch {
 	case won.Auth != nil:
 		command = "vault token revoke -accessor " + won.Auth.Accessor
-		if _, err = k.as(secret.New(won.Auth.ClientToken)).Call(ctx, http.MethodPost, "auth/token/revoke-self", nil); err != nil {
+		self := w.conn.As(secret.New(won.Auth.ClientToken))
+		if _, err = self.Call(ctx, http.MethodPost, "auth/token/revoke-self", nil); err != nil {
 			// A token's role can keep the default policy from it.
-			_, err = own.Call(ctx, http.MethodPost, "auth/token/revoke-accessor", map[string]string{"accessor": won.Auth.Accessor})
+			body := object{"accessor": won.Auth.Accessor}
+			_, err = w.conn.Call(ctx, http.MethodPost, "auth/token/revoke-accessor", body)
 		}
-	case k.extra.Holds() == ticket.WrapsAppRole:
+	case w.extra.Holds() == ticket.WrapsAppRole:
 		accessor, _ := hashi.Fields(won.Data)["secret_id_accessor"].(string)
-		path := k.extra.CreationPath + "-accessor/destroy"
+		path := w.extra.CreationPath + "-accessor/destroy"
 		command = "vault write " + path + " secret_id_accessor=" + accessor
-		err = k.o.conn.Retry(ctx, func() error {
-			_, err := own.API.Call(ctx, http.MethodPost, path, map[string]string{"secret_id_accessor": accessor})
+		err = w.conn.Retry(ctx, func() error {
+			_, err := w.conn.API.Call(ctx, http.MethodPost, path, object{"secret_id_accessor": accessor})
 			if errors.Is(err, hashi.ErrUnknownAccessor) { // it has expired, and Vault says so with a 500
 				return nil
 			}
@@ -147,9 +135,10 @@ func (k *tracker) revoke(ctx context.Context, won *hashi.Reply) {
 		})
 	case won.LeaseID != "":
 		command = "vault lease revoke " + won.LeaseID
-		_, err = own.Call(ctx, http.MethodPost, "sys/leases/revoke", map[string]string{"lease_id": won.LeaseID})
+		_, err = w.conn.Call(ctx, http.MethodPost, "sys/leases/revoke", object{"lease_id": won.LeaseID})
 	}
 	if err != nil {
-		k.o.conn.Log.Warn("what the ticket wrapped is left, though nobody holds it: " + err.Error() + "; remove it with `" + command + "`")
+		const left = "what the ticket wrapped is left, though nobody holds it: %v; remove it with `%s`"
+		fault.Warn(w.conn.Log, left, err, command)
 	}
 }

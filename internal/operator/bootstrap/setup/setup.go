@@ -29,6 +29,12 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/stream"
 )
 
+// What is wrong with a [Place]. Their next steps are the command line's.
+var (
+	ErrPlace        = errors.New("the secret needs one place")
+	ErrSecretAsPath = errors.New("that is a secret, where the name of a file belongs")
+)
+
 // Host is the machine that a bootstrap runs on.
 type Host struct {
 	// Endpoint says how to reach a server. Without it, the variables that Getenv gives do.
@@ -68,10 +74,11 @@ func (h Host) Store(ctx context.Context, p Place) (store bootstrap.Store, suppli
 	usesAge := len(p.AgeRecipients) > 0 || p.AgeIdentity != ""
 	switch {
 	case p.VaultPath != "" && p.AgeFile != "", usesAge != (p.AgeFile != ""), p.VaultPath+p.AgeFile+p.SecretFile == "":
-		return nil, supplied, fault.New(fault.Usage, "the secret needs one place: --vault-path, --age-file with --age-recipient, or --secret-file").
+		return nil, supplied, fault.New(fault.Usage, "%w: %s, %s with %s, or %s",
+			ErrPlace, setting.VaultPath, setting.AgeFile, setting.AgeRecipient, setting.SecretFile).
 			Next("see `tokenjoin bootstrap --help`")
 	case secret.New(p.SecretFile).IsUUID(), secret.New(p.AgeFile).IsUUID():
-		return nil, supplied, fault.New(fault.Usage, "that is a secret, where the name of a file belongs").Next("pipe it to `--secret-file -`")
+		return nil, supplied, fault.New(fault.Usage, "%w", ErrSecretAsPath).Next("pipe it to `--secret-file -`")
 	case p.VaultPath != "":
 		o, err := vault.New(h.endpoint(hashi.Vault), pinned.System(), h.Log)
 		if err != nil {
@@ -121,8 +128,10 @@ func (p Place) ageFile(fs *disk.FS) (*bootstrap.File, error) {
 	}
 	store := &bootstrap.File{FS: fs, Path: path}
 	if len(p.AgeRecipients) > 0 {
-		if store.Recipients, err = age.ParseRecipients(strings.NewReader(strings.Join(p.AgeRecipients, "\n"))); err != nil {
-			return nil, fault.New(fault.Usage, "--age-recipient is not an age public key").Next("it starts with age1, and `age-keygen -y FILE` prints it")
+		lines := strings.NewReader(strings.Join(p.AgeRecipients, "\n"))
+		if store.Recipients, err = age.ParseRecipients(lines); err != nil {
+			return nil, fault.New(fault.Usage, "%s is not an age public key", setting.AgeRecipient).
+				Next("it starts with age1, and `age-keygen -y FILE` prints it")
 		}
 	}
 	if p.AgeIdentity != "" {
@@ -131,7 +140,8 @@ func (p Place) ageFile(fs *disk.FS) (*bootstrap.File, error) {
 			store.Identities, err = age.ParseIdentities(strings.NewReader(paste.Text(data)))
 		}
 		if err != nil {
-			return nil, fault.New(fault.Usage, "--age-identity is not a readable file of age keys").Next("name the file that `age-keygen` wrote")
+			return nil, fault.New(fault.Usage, "%s is not a readable file of age keys", setting.AgeIdentity).
+				Next("name the file that `age-keygen` wrote")
 		}
 	}
 	for _, identity := range store.Identities {

@@ -6,6 +6,7 @@ package nomadvar
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"net/http"
 	"slices"
@@ -71,6 +72,15 @@ type Items struct {
 	State   string    `json:"state"`
 	Name    string    `json:"name,omitempty"`
 	Expires time.Time `json:"expires,omitzero"`
+}
+
+// UnmarshalJSON reads an expiry that is no time as none, since a machine can write any text to its variable.
+func (i *Items) UnmarshalJSON(data []byte) error {
+	var items map[string]string
+	err := json.Unmarshal(data, &items)
+	expires, _ := time.Parse(time.RFC3339, items["expires"])
+	*i = Items{State: items["state"], Name: items["name"], Expires: expires}
+	return err
 }
 
 // The values of [Items.State].
