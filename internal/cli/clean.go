@@ -11,8 +11,11 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/guest/engine"
+	"github.com/tokenjoin/tokenjoin/internal/guest/erase"
 	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
-	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/guest/output"
+	"github.com/tokenjoin/tokenjoin/internal/guest/report"
 	"github.com/tokenjoin/tokenjoin/internal/redact"
 	"github.com/tokenjoin/tokenjoin/internal/userdata"
 )
@@ -21,7 +24,7 @@ import (
 const maxFiltered = 4 * userdata.MaxSize
 
 // cleaningCommand completes a command that works from the journal alone.
-func (a *app) cleaningCommand(cmd *cobra.Command, run func(context.Context, *join.Engine) error) *cobra.Command {
+func (a *app) cleaningCommand(cmd *cobra.Command, run func(context.Context, *engine.Engine) error) *cobra.Command {
 	flags := new(guestFlags)
 	cmd.Flags().StringVar(&flags.stateDir, "state-dir", journal.DefaultDir, "the journal is in `DIR`")
 	cmd.Args = cobra.NoArgs
@@ -44,21 +47,21 @@ It uses no network and never waits for a join. "join" does the same by itself.`,
 		Example: "  tokenjoin redact\n  tokenjoin redact --filter <user-data >user-data.clean",
 	}
 	filter := cmd.Flags().Bool("filter", false, "only copy stdin to stdout, with spent tokens overwritten and the length kept")
-	return a.cleaningCommand(cmd, func(ctx context.Context, e *join.Engine) error {
+	return a.cleaningCommand(cmd, func(ctx context.Context, e *engine.Engine) error {
 		if *filter {
 			return a.filter(e)
 		}
-		copies, err := e.Redact(ctx)
-		return a.printCleared(join.Cleared{Copies: copies}, err)
+		copies, err := erase.Redact(ctx, e.Guest)
+		return a.printCleared(engine.Cleared{Locations: copies}, err)
 	})
 }
 
 // filter writes nothing unless it can write all, with every spent token gone.
-func (a *app) filter(e *join.Engine) error {
+func (a *app) filter(e *engine.Engine) error {
 	if a.json {
 		return fault.New(fault.Usage, "--filter prints its input, which --json cannot describe").Next("leave one of them out")
 	}
-	spent, err := e.Spent()
+	spent, err := erase.Finished(e.Guest)
 	if err != nil {
 		return err
 	}
@@ -68,7 +71,7 @@ func (a *app) filter(e *join.Engine) error {
 	} else if len(data) > maxFiltered {
 		return fault.New(fault.Usage, "the input is over the limit of %d MiB", maxFiltered>>20).Next("check that it is the right file")
 	}
-	if data, _, err = redact.Scrub(data, spent); err != nil {
+	if data, _, err = redact.Scrub(data, e.Targets.Among(spent)); err != nil {
 		return fault.New(fault.Local, "a spent token cannot be overwritten: %w", err).Next("decompress the input first")
 	}
 	_, err = a.stdout.Write(data)
@@ -89,7 +92,7 @@ No server is told, so the identity stays valid there until it is removed. Stop t
 programs that use the credentials first. Running it again is safe.`,
 	}
 	timeout := cmd.Flags().Duration("timeout", time.Minute, "wait at most this `DURATION` for a join that is at work")
-	return a.cleaningCommand(cmd, func(ctx context.Context, e *join.Engine) error {
+	return a.cleaningCommand(cmd, func(ctx context.Context, e *engine.Engine) error {
 		ctx, cancel := context.WithTimeout(ctx, *timeout)
 		defer cancel()
 		docs, err := config.Files(a.fs, "")
@@ -104,7 +107,7 @@ programs that use the credentials first. Running it again is safe.`,
 	})
 }
 
-func (a *app) printCleared(cleared join.Cleared, failure error) error {
+func (a *app) printCleared(cleared engine.Cleared, failure error) error {
 	out := struct {
 		Joins  []string     `json:"reset"`
 		Files  []string     `json:"files"`
@@ -113,7 +116,7 @@ func (a *app) printCleared(cleared join.Cleared, failure error) error {
 		Error  *problem     `json:"error,omitempty"`
 	}{
 		append([]string{}, cleared.Joins...), append([]string{}, cleared.Files...), cleared.Kept,
-		newJoinResult(join.Report{Copies: cleared.Copies}).Copies, describe(failure),
+		newJoinResult(report.Report{Locations: cleared.Locations}).Copies, describe(failure),
 	}
 	if a.json {
 		if err := a.printJSON(out); err != nil {
@@ -128,7 +131,7 @@ func (a *app) printCleared(cleared join.Cleared, failure error) error {
 			t.add("file", path)
 		}
 		for _, path := range out.Kept {
-			t.add("note", join.KeptNote(path))
+			t.add("note", output.KeptNote(path))
 		}
 		for _, c := range out.Copies {
 			t.add("token", fmt.Sprintf("%s: %s", c.Place, c.State))

@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/guest/target"
 	"github.com/tokenjoin/tokenjoin/internal/instancekey"
-	"github.com/tokenjoin/tokenjoin/internal/join"
 	"github.com/tokenjoin/tokenjoin/internal/operator"
 	"github.com/tokenjoin/tokenjoin/internal/operator/mint"
 )
@@ -83,7 +83,7 @@ func refuseEmpty(cmd *cobra.Command, flags ...string) error {
 type mintResult struct {
 	Text        string `json:"token,omitempty"`
 	CloudConfig string `json:"cloud_config,omitempty"`
-	*join.Token
+	*target.Token
 	State     operator.State   `json:"state,omitempty"`
 	Delivered string           `json:"delivered,omitempty"`
 	Grants    *operator.Rights `json:"grants,omitempty"`
@@ -92,7 +92,7 @@ type mintResult struct {
 
 // describeMinted says of a new token what `inspect` would, and what only the mint knows.
 func (a *app) describeMinted(r mint.Result) (mintResult, error) {
-	token, err := a.engine(new(guestFlags)).Parse(r.Token)
+	token, err := a.targets().Parse(r.Token)
 	if err == nil {
 		token.Expires = r.Expires // an LXD token does not carry its deadline
 	}
@@ -125,7 +125,7 @@ func (a *app) concludeMint(kind string, r mint.Result, failure error) (err error
 		return failure
 	case !a.json:
 	case r.Token.Empty():
-		err = a.printJSON(mintResult{Token: &join.Token{Kind: kind}, State: r.State})
+		err = a.printJSON(mintResult{Token: &target.Token{Kind: kind}, State: r.State})
 	case r.Delivered != "":
 		var out mintResult
 		if out, err = a.describeMinted(r); err == nil {

@@ -9,10 +9,11 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/guest/discover"
+	"github.com/tokenjoin/tokenjoin/internal/guest/engine"
 	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 	"github.com/tokenjoin/tokenjoin/internal/guest/sources/cloudconfig"
 	"github.com/tokenjoin/tokenjoin/internal/guest/sources/file"
-	"github.com/tokenjoin/tokenjoin/internal/join"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
@@ -46,8 +47,9 @@ func addGuestFlags(cmd *cobra.Command, timeout time.Duration) *guestFlags {
 }
 
 // request checks the flags and reads the config files.
-func (a *app) request(f *guestFlags, names []string) (req join.Request, err error) {
-	req = join.Request{Names: names, Addresses: f.addresses, Timeout: f.timeout, IfPresent: f.ifPresent, Refresh: f.refresh}
+func (a *app) request(f *guestFlags, names []string) (req engine.Request, err error) {
+	req.Request = discover.Request{Names: names, Addresses: f.addresses, IfPresent: f.ifPresent, Refresh: f.refresh}
+	req.Timeout = f.timeout
 	for _, name := range names {
 		if err := config.CheckName(name); err != nil {
 			return req, err
@@ -108,6 +110,6 @@ func (a *app) tokenFile(path string) (place *config.Place, err error) {
 }
 
 func (a *app) looksLikeToken(text string) bool {
-	token, _ := a.engine(new(guestFlags)).Parse(secret.New(text))
+	token, _ := a.targets().Parse(secret.New(text))
 	return token != nil || secret.Scrub(text) != text
 }

@@ -11,7 +11,8 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/guest/source"
+	"github.com/tokenjoin/tokenjoin/internal/guest/target"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 	"github.com/tokenjoin/tokenjoin/internal/ticket"
 )
@@ -30,10 +31,10 @@ func wantCleanRefusal(t *testing.T, err error) {
 }
 
 // checkToken holds a token to having one text however it is pasted, since the journal knows it by that digest.
-func checkToken(t *testing.T, text string) *join.Token {
+func checkToken(t *testing.T, text string) *target.Token {
 	t.Helper()
-	engine := new(app).engine(new(guestFlags))
-	token, err := engine.Parse(secret.New(text))
+	targets := new(app).targets()
+	token, err := targets.Parse(secret.New(text))
 	if err != nil {
 		wantCleanRefusal(t, err)
 		return nil
@@ -45,8 +46,8 @@ func checkToken(t *testing.T, text string) *join.Token {
 	}
 	own := token.Text.Reveal()
 	for _, pasted := range []string{own, "\ufeff '" + own + "'\r\n"} {
-		again, err := engine.Parse(secret.New(pasted))
-		if len(pasted) <= join.MaxToken && (err != nil || again == nil || again.Kind != token.Kind || !again.Text.Equal(token.Text)) {
+		again, err := targets.Parse(secret.New(pasted))
+		if len(pasted) <= source.MaxToken && (err != nil || again == nil || again.Kind != token.Kind || !again.Text.Equal(token.Text)) {
 			t.Fatalf("%q is read as %q, and that as %v (%v)", text, own, again, err)
 		}
 	}
@@ -84,7 +85,7 @@ func FuzzJWT(f *testing.F) {
 	f.Fuzz(func(t *testing.T, claims string) {
 		const signature = "c2lnbmF0dXJlLW9mLXRoZS1wbGF0Zm9ybQ"
 		text := "eyJhbGciOiJFUzI1NiJ9." + base64.RawURLEncoding.EncodeToString([]byte(withCanary(claims))) + "." + signature
-		if token := checkToken(t, text); token != nil && (token.Kind != join.Bare || token.Text.Reveal() != text) {
+		if token := checkToken(t, text); token != nil && (token.Kind != target.Bare || token.Text.Reveal() != text) {
 			t.Fatalf("its signature would no longer hold: %q", token.Text.Reveal())
 		}
 	})

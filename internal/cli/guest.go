@@ -6,7 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/guest/engine"
+	"github.com/tokenjoin/tokenjoin/internal/guest/report"
 )
 
 // How long each command waits unless --timeout says otherwise.
@@ -16,23 +17,23 @@ const (
 )
 
 // guestCommand completes a command that reports on joins.
-func (a *app) guestCommand(cmd *cobra.Command, timeout time.Duration, run func(*join.Engine, context.Context, join.Request) ([]join.Report, error)) *cobra.Command {
+func (a *app) guestCommand(cmd *cobra.Command, timeout time.Duration, run func(*engine.Engine, context.Context, engine.Request) ([]report.Report, error)) *cobra.Command {
 	flags := addGuestFlags(cmd, timeout)
 	cmd.Args = cobra.ArbitraryArgs
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {
 		joining := cmd.Name() == "join" || !cmd.HasParent()
-		var reports []join.Report
+		var reports []report.Report
 		req, err := a.request(flags, names)
 		if err == nil {
 			if joining {
-				defer a.readyAtHandover(cmd.Context(), flags, req)()
+				defer a.readyAtHandoff(cmd.Context(), flags, req)()
 			}
 			reports, err = run(a.engine(flags), cmd.Context(), req)
 		}
 		if joining {
 			return a.reportJoin(reports, err)
 		}
-		return a.report(reports, err, false)
+		return a.printReports(reports, err, false)
 	}
 	return cmd
 }
@@ -54,7 +55,7 @@ A machine that has already joined exits 0 without touching the network.`,
 		Example: `  tokenjoin join
   tokenjoin join --token-file /root/token --out /srv/lxc
   ssh host lxc config trust add --name ci | tokenjoin join --token-file - --address 203.0.113.7:8443`,
-	}, joinTimeout, (*join.Engine).Join)
+	}, joinTimeout, (*engine.Engine).Join)
 }
 
 func (a *app) statusCommand() *cobra.Command {
@@ -68,7 +69,7 @@ become of each copy of its token. It changes nothing.
 It exits 0 whatever the state. With --verify it exits 0 only if every join's
 server accepts the installed credentials.`,
 		Example: "  tokenjoin status --verify --json",
-	}, lookTimeout, func(e *join.Engine, ctx context.Context, req join.Request) ([]join.Report, error) {
+	}, lookTimeout, func(e *engine.Engine, ctx context.Context, req engine.Request) ([]report.Report, error) {
 		return e.Status(ctx, req, verify)
 	})
 	cmd.Flags().BoolVar(&verify, "verify", false, "ask each server whether the credentials work")
@@ -85,5 +86,5 @@ with the code that "join" would have for the same fault.
 
 Whether the server still honours the token cannot be learnt without spending it.`,
 		Example: "  tokenjoin check --token-file /root/token",
-	}, lookTimeout, (*join.Engine).Check)
+	}, lookTimeout, (*engine.Engine).Check)
 }

@@ -14,7 +14,7 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/guest/sources/file"
-	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/guest/target"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 	"github.com/tokenjoin/tokenjoin/internal/userdata"
 )
@@ -39,9 +39,9 @@ func (a *app) inspectCommand() *cobra.Command {
 			if inner, _, err := userdata.Unwrap(text.Reveal()); errors.Is(err, userdata.ErrHasSettings) {
 				text = secret.New(inner)
 			}
-			var token *join.Token
+			var token *target.Token
 			if err == nil {
-				token, err = a.engine(new(guestFlags)).Parse(text)
+				token, err = a.targets().Parse(text)
 			}
 			if err != nil {
 				return fmt.Errorf("%v: %w", place, err)
@@ -53,7 +53,7 @@ func (a *app) inspectCommand() *cobra.Command {
 	}
 }
 
-func (a *app) printToken(token *join.Token) error {
+func (a *app) printToken(token *target.Token) error {
 	if a.json {
 		return a.printJSON(token)
 	}

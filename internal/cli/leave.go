@@ -6,7 +6,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/guest/engine"
+	"github.com/tokenjoin/tokenjoin/internal/guest/report"
 )
 
 func (a *app) leaveCommand() *cobra.Command {
@@ -24,10 +25,10 @@ The machine joins again only with a fresh token or, for a login that needs none,
 by "tokenjoin join NAME".`,
 		Example: "  tokenjoin leave\n  tokenjoin leave --local vault",
 	}
-	var how join.Parting
+	var how engine.Leaving
 	cmd.Flags().BoolVar(&how.All, "all", false, "leave every join")
 	cmd.Flags().BoolVar(&how.Local, "local", false, "tell no server, and leave the identity to an operator")
-	return a.tendingCommand(cmd, func(e *join.Engine, ctx context.Context, req join.Request) ([]join.Report, error) {
+	return a.tendingCommand(cmd, func(e *engine.Engine, ctx context.Context, req engine.Request) ([]report.Report, error) {
 		if how.All && len(req.Names) > 0 {
 			return nil, fault.New(fault.Usage, "--all takes no names").Next("leave out one or the other; nothing was changed")
 		}

@@ -7,12 +7,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tokenjoin/tokenjoin/internal/guest/engine"
 	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
-	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/guest/report"
 )
 
 // tendingCommand completes a command about joins that have been made already.
-func (a *app) tendingCommand(cmd *cobra.Command, run func(*join.Engine, context.Context, join.Request) ([]join.Report, error)) *cobra.Command {
+func (a *app) tendingCommand(cmd *cobra.Command, run func(*engine.Engine, context.Context, engine.Request) ([]report.Report, error)) *cobra.Command {
 	f, set := new(guestFlags), cmd.Flags()
 	set.DurationVar(&f.timeout, "timeout", time.Minute, "wait at most this `DURATION`; 0 tries once")
 	set.StringArrayVar(&f.addresses, "address", nil, "try `HOST:PORT` ahead of the addresses in the journal (repeatable)")
@@ -21,7 +22,7 @@ func (a *app) tendingCommand(cmd *cobra.Command, run func(*join.Engine, context.
 	set.StringVar(&f.lxdSocket, "lxd-socket", "", "read this instance's id and keys from the guest socket at `PATH`")
 	cmd.Args = cobra.ArbitraryArgs
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {
-		var reports []join.Report
+		var reports []report.Report
 		req, err := a.request(f, names)
 		if err == nil {
 			reports, err = run(a.engine(f), cmd.Context(), req)
@@ -29,7 +30,7 @@ func (a *app) tendingCommand(cmd *cobra.Command, run func(*join.Engine, context.
 		if err == nil && len(reports) == 0 && !a.json {
 			fmt.Fprintln(a.stdout, "nothing to "+cmd.Name())
 		}
-		return a.report(reports, err, false)
+		return a.printReports(reports, err, false)
 	}
 	return cmd
 }
@@ -47,8 +48,10 @@ for credentials that are due and cannot be made to last. After an interruption,
 "renew" or "join" finishes the work. tokenjoin-renew.timer runs it.`,
 		Example: "  tokenjoin renew\n  tokenjoin renew --force host",
 	}
-	force := cmd.Flags().Bool("force", false, "renew now, whether it is due or not")
-	return a.tendingCommand(cmd, func(e *join.Engine, ctx context.Context, req join.Request) ([]join.Report, error) {
-		return e.Renew(ctx, req, *force)
+	var how engine.Renewing
+	cmd.Flags().BoolVar(&how.Force, "force", false, "renew now, whether it is due or not")
+	cmd.Flags().BoolVar(&how.Adopt, "adopt", false, "this is the machine that joined, although its id has changed; never use it on a copy")
+	return a.tendingCommand(cmd, func(e *engine.Engine, ctx context.Context, req engine.Request) ([]report.Report, error) {
+		return e.Renew(ctx, req, how)
 	})
 }

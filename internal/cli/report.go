@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
-	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/guest/report"
 )
 
 // result is what --json prints for the commands that report on joins. Fields may be added, and never removed.
@@ -21,51 +21,56 @@ type result struct {
 }
 
 type joinResult struct {
-	Name     string               `json:"name"`
-	Kind     string               `json:"kind,omitempty"`
-	State    join.State           `json:"state"`
-	Changed  bool                 `json:"changed"`
-	Verified bool                 `json:"verified,omitempty"`
-	Expires  time.Time            `json:"expires,omitzero"`
-	Files    []string             `json:"files"`
-	Copies   []copyResult         `json:"copies"`
-	Details  map[string]string    `json:"details,omitempty"`
-	Notes    []string             `json:"notes,omitempty"`
-	Renewal  join.Outcome         `json:"renewal,omitempty"`
-	Due      time.Time            `json:"due,omitzero"`
-	Removed  []string             `json:"removed,omitempty"`
-	Chores   []journal.ManualStep `json:"for_operator,omitempty"`
-	Error    *problem             `json:"error,omitempty"`
+	Name        string               `json:"name"`
+	Kind        string               `json:"kind,omitempty"`
+	State       report.State         `json:"state"`
+	Changed     bool                 `json:"changed"`
+	Verified    bool                 `json:"verified,omitempty"`
+	Expires     time.Time            `json:"expires,omitzero"`
+	Files       []string             `json:"files"`
+	Copies      []copyResult         `json:"copies"`
+	Details     map[string]string    `json:"details,omitempty"`
+	Notes       []string             `json:"notes,omitempty"`
+	Renewal     report.Renewal       `json:"renewal,omitempty"`
+	Due         time.Time            `json:"due,omitzero"`
+	Removed     []string             `json:"removed,omitempty"`
+	ManualSteps []journal.ManualStep `json:"for_operator,omitempty"`
+	// Earlier are the join's credentials for other kinds of server, which are still in use.
+	Earlier []joinResult `json:"earlier,omitempty"`
+	Error   *problem     `json:"error,omitempty"`
 }
 
 type copyResult struct {
-	Place   string            `json:"place"`
-	State   journal.CopyState `json:"state"`
-	Reason  string            `json:"reason,omitempty"`
-	Command string            `json:"command,omitempty"`
+	Place   string                `json:"place"`
+	State   journal.LocationState `json:"state"`
+	Reason  string                `json:"reason,omitempty"`
+	Command string                `json:"command,omitempty"`
 }
 
-func newJoinResult(r join.Report) joinResult {
+func newJoinResult(r report.Report) joinResult {
 	j := joinResult{
 		Name: clean(r.Name), Kind: r.Kind, State: r.State, Changed: r.Changed, Verified: r.Verified,
 		Files: append([]string{}, r.Files...), Copies: []copyResult{}, Details: r.Details, Error: describe(r.Err),
-		Renewal: r.Outcome, Due: r.Due.UTC().Truncate(time.Second), Removed: r.Removed, Expires: r.Expires.UTC(),
+		Renewal: r.Renewal, Due: r.Due.UTC().Truncate(time.Second), Removed: r.Removed, Expires: r.Expires.UTC(),
 	}
-	for _, c := range r.Chores {
-		j.Chores = append(j.Chores, journal.ManualStep{What: clean(c.What), Command: c.Command})
+	for _, c := range r.ManualSteps {
+		j.ManualSteps = append(j.ManualSteps, journal.ManualStep{What: clean(c.What), Command: c.Command})
 	}
-	for _, c := range r.Copies {
+	for _, c := range r.Locations {
 		j.Copies = append(j.Copies, copyResult{c.Place.String(), c.State, clean(c.Reason), c.Command})
 	}
 	for _, note := range r.Notes {
 		j.Notes = append(j.Notes, clean(note))
 	}
+	for _, earlier := range r.Earlier {
+		j.Earlier = append(j.Earlier, newJoinResult(earlier))
+	}
 	return j
 }
 
-// report prints the outcome of a command, and returns an error that carries its exit code. For a join, what
+// printReports prints the outcome of a command, and returns an error that carries its exit code. For a join, what
 // has not changed takes one line.
-func (a *app) report(reports []join.Report, err error, joining bool) error {
+func (a *app) printReports(reports []report.Report, err error, joining bool) error {
 	out := result{Joins: []joinResult{}, Error: describe(err)}
 	var problems []*problem
 	if out.Error != nil {
@@ -79,7 +84,7 @@ func (a *app) report(reports []join.Report, err error, joining bool) error {
 			named.Message = about(j.Name, named.Message)
 			problems, out.Error = append(problems, &named), worse(out.Error, &named)
 		}
-		if !a.json && (!joining || j.State == join.Joined) {
+		if !a.json && (!joining || j.State == report.Joined) {
 			j.print(a.stdout, joining)
 		}
 	}
@@ -104,7 +109,7 @@ func (j joinResult) print(w io.Writer, joining bool) {
 		headline = "already joined"
 	}
 	if j.Renewal != "" {
-		brief, headline = j.Renewal != join.Renewed, strings.ReplaceAll(string(j.Renewal), "-", " ")
+		brief, headline = j.Renewal != report.Renewed, strings.ReplaceAll(string(j.Renewal), "-", " ")
 	}
 	if j.Verified {
 		headline += " and verified"
@@ -129,7 +134,7 @@ func (j joinResult) print(w io.Writer, joining bool) {
 	for _, path := range j.Removed {
 		t.add("cleared", path)
 	}
-	for _, c := range j.Chores {
+	for _, c := range j.ManualSteps {
 		t.add("operator", c.What)
 		t.add("", c.Command)
 	}
@@ -147,6 +152,9 @@ func (j joinResult) print(w io.Writer, joining bool) {
 		t.add("note", note)
 	}
 	t.print(w, "  ")
+	for _, earlier := range j.Earlier {
+		earlier.print(w, joining)
+	}
 }
 
 func (a *app) printJSON(v any) error {

@@ -8,14 +8,16 @@ import (
 	"strings"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/guest/engine"
 	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
-	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/guest/report"
+	"github.com/tokenjoin/tokenjoin/internal/guest/schedule"
 	"github.com/tokenjoin/tokenjoin/internal/notify"
 )
 
-// readyAtHandover reports readiness early when the join waits for an agent to redeem its token, since that
+// readyAtHandoff reports readiness early when the join waits for an agent to redeem its token, since that
 // agent's unit may be ordered after this one.
-func (a *app) readyAtHandover(ctx context.Context, flags *guestFlags, req join.Request) (stop func()) {
+func (a *app) readyAtHandoff(ctx context.Context, flags *guestFlags, req engine.Request) (stop func()) {
 	if a.service == nil {
 		return func() {}
 	}
@@ -23,9 +25,9 @@ func (a *app) readyAtHandover(ctx context.Context, flags *guestFlags, req join.R
 	// Sources keep state, so the watcher has an engine of its own.
 	silent := *a
 	silent.stdin, silent.log = strings.NewReader(""), slog.New(slog.DiscardHandler)
-	engine := silent.engine(flags)
+	guest := silent.engine(flags).Guest
 	go func() {
-		if engine.AwaitHandover(ctx, req) {
+		if schedule.AwaitHandoff(ctx, guest, req.Request) {
 			a.service.Ready()
 		}
 	}()
@@ -33,13 +35,13 @@ func (a *app) readyAtHandover(ctx context.Context, flags *guestFlags, req join.R
 }
 
 // reportJoin is report for the command that a unit runs.
-func (a *app) reportJoin(reports []join.Report, err error) error {
+func (a *app) reportJoin(reports []report.Report, err error) error {
 	entries, worst := outcome(reports, err)
 	printer := *a
 	if !a.json && notify.StdoutIsJournal() && notify.StderrIsJournal() && logAll(entries) {
 		printer.stdout, printer.stderr = io.Discard, io.Discard
 	}
-	shown := printer.report(reports, err, true)
+	shown := printer.printReports(reports, err, true)
 
 	var status []string
 	for _, e := range entries {
@@ -76,13 +78,13 @@ func logAll(entries []entry) bool {
 	return true
 }
 
-func outcome(reports []join.Report, err error) (entries []entry, worst *problem) {
+func outcome(reports []report.Report, err error) (entries []entry, worst *problem) {
 	if worst = describe(err); worst != nil {
 		entries = worst.entries("", "")
 	}
 	for _, r := range reports {
 		j := newJoinResult(r)
-		if j.State == join.Joined {
+		if j.State == report.Joined {
 			entries = append(entries, j.entries()...)
 		}
 		if j.Error != nil {

@@ -3,7 +3,6 @@ package join
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
@@ -29,9 +28,6 @@ type Refresher interface {
 	// Refresh reads them again. It makes no new credential, and leaves the answer as it was if it fails.
 	Refresh(ctx context.Context, answer *journal.Grant) error
 }
-
-// ErrNotDue is a [Renewer]'s answer when the server's clock shows that ours is fast.
-var ErrNotDue = errors.New("this machine's clock is ahead of the server's, by which nothing is due")
 
 // Renewer is a session whose credentials can be made to last with no new token. Its job's Claim is that of a
 // renewal which may have reached the server.

@@ -3,18 +3,13 @@ package join
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"log/slog"
-	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
-
-// ErrOtherKind is a target's answer to text that is not shaped like its tokens.
-var ErrOtherKind = errors.New("not this kind of token")
 
 // Target is a kind of server that can be joined.
 type Target interface {
@@ -47,17 +42,6 @@ type Session interface {
 	// Verify asks the server whether the installed credentials work.
 	Verify(ctx context.Context, answer *journal.Grant) error
 	Close()
-}
-
-// Token is a token that a target has recognised.
-type Token struct {
-	Kind string `json:"kind"`
-	// Text is the same however the token was pasted.
-	Text secret.Value `json:"-"`
-	// Details and Expires are not secret.
-	Details   map[string]string `json:"details"`
-	Addresses []string          `json:"addresses"`
-	Expires   time.Time         `json:"expires,omitzero"`
 }
 
 // Job is all that a session is told.

@@ -3,6 +3,7 @@ package render
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -10,6 +11,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
 
 // The formats.
@@ -103,3 +106,12 @@ func only(text, extra string) bool {
 		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && !strings.ContainsRune(extra, r)
 	})
 }
+
+// Recipe identifies all that the config says of a file.
+func (f File) Recipe() string {
+	data, _ := json.Marshal(f) // cannot fail for these types
+	return Digest(string(data))
+}
+
+// Digest identifies a file's text in the journal.
+func Digest(text string) string { return secret.New("=" + text).Digest() }

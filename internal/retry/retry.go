@@ -56,3 +56,24 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 		return true
 	}
 }
+
+// How long past the end of its run a request may go on, and how long in all.
+const (
+	grace        = 3 * time.Second
+	requestLimit = 2 * time.Minute
+)
+
+// Outlive returns a context that ends a moment after parent does. A request that spends a token, or that follows one,
+// is worth hearing out even when the run's time is up or it was told to stop.
+func Outlive(parent context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(parent), requestLimit)
+	go func() {
+		select {
+		case <-parent.Done():
+			Sleep(ctx, grace)
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
+	return ctx, cancel
+}

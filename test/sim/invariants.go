@@ -71,7 +71,7 @@ func (w *world) checkSafe(leaving bool) {
 	inWindow := slices.ContainsFunc(w.identities, func(id *identity) bool { return id.inWindow })
 	if len(owed) > 0 && !slices.ContainsFunc(owed, w.held) && (!inWindow || !w.holdsSome()) {
 		w.violate(errUnheld, "neither the journal nor the files are sure to hold %s", owed[0].name)
-	} else if !leaving && w.before != "" && len(w.from(w.before)) == 0 {
+	} else if !leaving && w.before != "" && len(w.from(w.before)) == 0 && (w.offered == "" || len(w.from(w.offered)) == 0) {
 		w.violate(errUnheld, "the machine has revoked its only identity")
 	}
 	if w.offered != "" && !w.drive.certainly(tokenFile, func(c content) bool { return c.data == w.offered }) {

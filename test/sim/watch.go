@@ -20,7 +20,10 @@ type watchedTarget struct {
 	join.Target
 	world   *world
 	process *process
+	fs      *disk.FS
 }
+
+func (t watchedTarget) FS() *disk.FS { return t.fs }
 
 func (t watchedTarget) Open(job join.Job) (join.Session, error) {
 	if reserve := job.Reserve; reserve != nil {

@@ -15,8 +15,13 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/disk"
+	"github.com/tokenjoin/tokenjoin/internal/guest/discover"
+	"github.com/tokenjoin/tokenjoin/internal/guest/engine"
 	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/report"
+	"github.com/tokenjoin/tokenjoin/internal/guest/source"
 	"github.com/tokenjoin/tokenjoin/internal/guest/sources/file"
+	"github.com/tokenjoin/tokenjoin/internal/guest/target"
 	"github.com/tokenjoin/tokenjoin/internal/join"
 )
 
@@ -175,33 +180,32 @@ func (w *world) run(n int, story story) error {
 	return err
 }
 
-func (w *world) engine(k *kernel) *join.Engine {
+func (w *world) engine(k *kernel) *engine.Engine {
 	fs := disk.New(k)
 	if w.kernel != nil {
 		fs = disk.New(w.kernel(k))
 	}
-	return &join.Engine{
-		FS:        fs,
-		Journal:   journal.Store{FS: fs, Dir: stateDir},
-		Sources:   []join.Source{file.New(fs, strings.NewReader(""), tokenDir)},
-		Targets:   []join.Target{watchedTarget{w.scenario.target(w, k.process, fs), w, k.process}},
-		Activator: activator{w, k.process},
-		Log:       slog.New(slog.DiscardHandler),
-	}
+	return &engine.Engine{Activator: activator{w, k.process}, Guest: &discover.Guest{
+		FS:      fs,
+		Journal: journal.Store{FS: fs, Dir: stateDir},
+		Sources: source.Set{file.New(fs, strings.NewReader(""), tokenDir).Declare()},
+		Targets: target.Set{join.Adapt(watchedTarget{w.scenario.target(w, k.process, fs), w, k.process, fs})},
+		Log:     slog.New(slog.DiscardHandler),
+	}}
 }
 
-func (w *world) command(ctx context.Context, engine *join.Engine, story story) ([]join.Report, error) {
-	req := join.Request{Out: outDir, Timeout: time.Duration(w.seed%2) * time.Hour}
+func (w *world) command(ctx context.Context, e *engine.Engine, story story) ([]report.Report, error) {
+	req := engine.Request{Request: discover.Request{Out: outDir}, Timeout: time.Duration(w.seed%2) * time.Hour}
 	if w.scenario.config != "" {
 		req.Config = []config.Document{{Origin: "config", Data: []byte(w.scenario.config)}}
 	}
 	switch story {
 	case renewing:
-		return engine.Renew(ctx, req, true)
+		return e.Renew(ctx, req, engine.Renewing{Force: true})
 	case leaving:
-		return engine.Leave(ctx, req, join.Parting{})
+		return e.Leave(ctx, req, engine.Leaving{})
 	}
-	return engine.Join(ctx, req)
+	return e.Join(ctx, req)
 }
 
 // sorted returns a run's operations in an order that does not depend on its goroutines.

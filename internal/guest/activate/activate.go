@@ -26,7 +26,7 @@ type System struct {
 	Log    *slog.Logger
 }
 
-// Check implements [join.Activator].
+// Check implements [output.Activator].
 func (System) Check(spec config.Join) error {
 	for _, argv := range spec.Run {
 		if _, err := exec.LookPath(argv[0]); err != nil {
@@ -36,7 +36,7 @@ func (System) Check(spec config.Join) error {
 	return nil
 }
 
-// Activate implements [join.Activator].
+// Activate implements [output.Activator].
 func (s System) Activate(parent context.Context, spec config.Join, details map[string]string) error {
 	deadline, _ := parent.Deadline()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(parent), max(time.Until(deadline), leastTime))

@@ -20,7 +20,10 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/disk"
+	"github.com/tokenjoin/tokenjoin/internal/guest/discover"
+	"github.com/tokenjoin/tokenjoin/internal/guest/engine"
 	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/target"
 	"github.com/tokenjoin/tokenjoin/internal/guest/targets/consul"
 	"github.com/tokenjoin/tokenjoin/internal/guest/targets/lxd"
 	"github.com/tokenjoin/tokenjoin/internal/guest/targets/nomad"
@@ -32,7 +35,7 @@ import (
 
 const fuzzedPath = "/state/default.json"
 
-// fixtures are the journals that real joins have written.
+// fixtures are the journals that real joins have written, each in format 1 and in today's.
 func fixtures(t testing.TB) (journals [][]byte) {
 	paths, _ := filepath.Glob("../../../test/e2e/testdata/state-*/*/state/default.json")
 	for _, path := range paths {
@@ -40,12 +43,24 @@ func fixtures(t testing.TB) (journals [][]byte) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		journals = append(journals, data)
+		journals = append(journals, data, migrated(t, data))
 	}
 	if len(journals) == 0 {
 		t.Fatal("the fixtures have moved")
 	}
 	return journals
+}
+
+// migrated returns a journal as it is saved today.
+func migrated(t testing.TB, data []byte) []byte {
+	store := journal.Store{FS: disk.New(disk.Linux{}), Dir: t.TempDir()}
+	failure := os.WriteFile(filepath.Join(store.Dir, "default.json"), data, 0o600)
+	record, unread := store.Load("default")
+	file, err := store.File("default", record)
+	if err = errors.Join(failure, unread, err); err != nil {
+		t.Fatal(err)
+	}
+	return file.Data
 }
 
 func storeWith(t *testing.T, fs *disk.FS, data []byte) journal.Store {
@@ -115,7 +130,10 @@ func mutated(stored []byte, at int, with string) (data []byte, values int) {
 	values = -1 - skip
 	skip = at % values
 	body, _ := json.Marshal(replace(record, &skip, decoded([]byte(with))))
-	return fmt.Appendf(nil, `{"format":1,"sha256":"%x","record":%s}`, sha256.Sum256(body), body), values
+	envelope := struct{ Format int }{1}
+	_ = json.Unmarshal(stored, &envelope)
+	sum := sha256.Sum256(append([]byte(map[int]string{2: "2 "}[envelope.Format]), body...))
+	return fmt.Appendf(nil, `{"format":%d,"sha256":"%x","record":%s}`, envelope.Format, sum, body), values
 }
 
 // inert takes for granted what the real activator does, and runs nothing.
@@ -131,13 +149,19 @@ func (inert) Activate(_ context.Context, spec config.Join, _ map[string]string) 
 }
 
 // offline is an engine with every target, and no source, network or program.
-func offline(t *testing.T, store journal.Store) *join.Engine {
+func offline(t *testing.T, store journal.Store) *engine.Engine {
 	t.Setenv("PATH", "")
 	fs, network := store.FS, pinned.Network{Dial: func(context.Context, string, string) (net.Conn, error) { return nil, syscall.ENETUNREACH }}
-	return &join.Engine{FS: fs, Journal: store, Activator: inert{}, Log: slog.New(slog.DiscardHandler), Targets: []join.Target{
-		lxd.Target{FS: fs, Network: network, Getenv: func(string) string { return "" }},
-		consul.Target{FS: fs, Network: network}, vault.Target{FS: fs, Network: network}, nomad.Target{FS: fs, Network: network},
+	guest := &discover.Guest{FS: fs, Journal: store, Log: slog.New(slog.DiscardHandler), Targets: target.Set{
+		join.Adapt(lxd.Target{FS: fs, Network: network, Getenv: func(string) string { return "" }}),
+
+		join.Adapt(consul.Target{FS: fs, Network: network}),
+
+		join.Adapt(vault.Target{FS: fs, Network: network}),
+
+		join.Adapt(nomad.Target{FS: fs, Network: network}),
 	}}
+	return &engine.Engine{Guest: guest, Activator: inert{}}
 }
 
 // useRecord runs every command over a journal that a checksum cannot tell from a sound one.
@@ -148,23 +172,23 @@ func useRecord(t *testing.T, data []byte) {
 	}
 	fs := scratch.FS(t)
 	store := storeWith(t, fs, data)
-	engine := offline(t, store)
+	e := offline(t, store)
 	if _, err := store.Load("default"); err != nil {
 		return
 	}
 	synctest.Test(t, func(t *testing.T) {
-		ctx, req := t.Context(), join.Request{}
-		_, _ = engine.Status(ctx, req, true)
-		_, _ = engine.Check(ctx, req)
+		ctx, req := t.Context(), engine.Request{}
+		_, _ = e.Status(ctx, req, true)
+		_, _ = e.Check(ctx, req)
 		if now, err := fs.Read(fuzzedPath, len(data)); err != nil || !bytes.Equal(now, data) {
 			t.Fatalf("looking has changed the journal (%v)", err)
 		}
 		for _, change := range []func(){
-			func() { _, _ = engine.Join(ctx, req) },
-			func() { _, _ = engine.Renew(ctx, req, true) },
-			func() { _, _ = engine.Leave(ctx, req, join.Parting{}) },
-			func() { _, _ = engine.Leave(ctx, req, join.Parting{Local: true}) },
-			func() { _, _ = engine.Reset(ctx) },
+			func() { _, _ = e.Join(ctx, req) },
+			func() { _, _ = e.Renew(ctx, req, engine.Renewing{Force: true}) },
+			func() { _, _ = e.Leave(ctx, req, engine.Leaving{}) },
+			func() { _, _ = e.Leave(ctx, req, engine.Leaving{Local: true}) },
+			func() { _, _ = e.Reset(ctx) },
 		} {
 			storeWith(t, fs, data)
 			change()

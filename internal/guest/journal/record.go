@@ -3,6 +3,7 @@ package journal
 
 import (
 	"encoding/json"
+	"maps"
 	"slices"
 	"time"
 
@@ -12,42 +13,101 @@ import (
 
 // Record is one join's state. It holds credentials, and digests of tokens, but never a token.
 type Record struct {
-	// Current is the attempt that the server has accepted.
-	Current *Attempt `json:"current,omitempty"`
-	// Next is an attempt whose token may have been sent. It replaces Current only once it is known to have won.
-	Next *Attempt `json:"next,omitempty"`
-	// Spent and Refused are the digests of recent tokens. A copy that cannot be erased is offered on every boot.
+	// Pending are exchanges that may have reached a server, and grants that are not yet shown to work.
+	Pending []*Entry `json:"pending,omitempty"`
+	// Active are the credentials in use: one of each type, with the newest last.
+	Active []*Entry `json:"active,omitempty"`
+	// Obsolete were replaced or given up. Each stays until it is revoked and its files are removed.
+	Obsolete []*Entry `json:"obsolete,omitempty"`
+
+	// Spent and Refused are the digests of recent tokens. A token that cannot be erased is offered on every boot.
 	Spent   []string `json:"spent,omitempty"`
 	Refused []string `json:"refused,omitempty"`
+	// Locations are where spent tokens have been seen.
+	Locations []TokenLocation `json:"locations,omitempty"`
+	// Rendered is what `files:` has written, by path.
+	Rendered map[string]Rendered `json:"rendered,omitempty"`
+	// ManualSteps end the credentials that this machine could not revoke itself.
+	ManualSteps []ManualStep `json:"manual_steps,omitempty"`
 	// Left is set from when the join is given up until it is made again.
 	Left *Departure `json:"left,omitempty"`
 }
 
-func (r *Record) attempts() []*Attempt {
-	attempts := []*Attempt{r.Current, r.Next}
-	if r.Left != nil {
-		attempts = append(attempts, r.Left.Attempt)
-	}
-	return slices.DeleteFunc(attempts, func(a *Attempt) bool { return a == nil })
+// Type says what a credential is for. A credential replaces only one of the same type.
+type Type struct {
+	// Kind is the target's.
+	Kind string `json:"kind"`
+	// Role tells apart credentials of one kind that do different jobs, such as a Nomad client and an ACL token.
+	Role string `json:"role,omitempty"`
 }
 
-// usable reports whether a record has what its readers take for granted. It does not validate the settings,
-// since a stricter release would then call an older record damaged.
-func (r *Record) usable() bool {
-	return !slices.ContainsFunc(r.attempts(), func(a *Attempt) bool {
-		return a != r.Next && a.Answer == nil || slices.Contains(a.Retired, nil) ||
-			slices.ContainsFunc(a.Spec.Run, func(argv []string) bool { return len(argv) == 0 })
-	})
+// Entry is one credential, from the first request for it until it is gone.
+type Entry struct {
+	Type
+	// Token is the digest of the token that it came from, through any renewals. It is empty for a login.
+	Token string `json:"token,omitempty"`
+	// Renews is set on a pending entry that the active one of its type has asked for.
+	Renews   bool             `json:"renews,omitempty"`
+	Machine  machine.Identity `json:"machine,omitempty"`
+	Settings config.Join      `json:"settings"`
+
+	// Claim proves that an exchange was this machine's, as a private key does. On an obsolete entry it is the claim
+	// of a renewal that never finished.
+	Claim json.RawMessage `json:"claim,omitempty"`
+	// Refusal is the server's reason, when its last word was no.
+	Refusal string `json:"refusal,omitempty"`
+	Grant   *Grant `json:"grant,omitempty"`
+
+	// Locations are where the token is, while the entry is pending.
+	Locations []TokenLocation `json:"locations,omitempty"`
+	// Files are those that its target has written.
+	Files []string `json:"files,omitempty"`
+	// Unchanged are the files that a renewal leaves as they are, since the user may have edited them.
+	Unchanged []string `json:"unchanged,omitempty"`
+	Todo      Todo     `json:"todo,omitzero"`
 }
+
+// Todo is the steps that an entry has yet to finish. Each is safe to repeat, so it may lag behind the truth.
+type Todo struct {
+	Complete bool `json:"complete,omitempty"`
+	Install  bool `json:"install,omitempty"`
+	Finalize bool `json:"finalize,omitempty"`
+	Render   bool `json:"render,omitempty"`
+	Activate bool `json:"activate,omitempty"`
+	Revoke   bool `json:"revoke,omitempty"`
+	// FailedRevocations counts the runs in which the server of an obsolete credential was not reached.
+	FailedRevocations int `json:"failed_revocations,omitempty"`
+}
+
+// Grant is what a server gave in an exchange.
+type Grant struct {
+	// Data is the target's own, and is secret.
+	Data json.RawMessage `json:"data"`
+	// Details, Notes and Expires are shown to anyone who asks.
+	Details map[string]string `json:"details,omitempty"`
+	Notes   []string          `json:"notes,omitempty"`
+	Expires time.Time         `json:"expires,omitzero"`
+	// Units are restarted, where the machine has them, for a join that configures no activation of its own.
+	Units []string `json:"units,omitempty"`
+	// RedeemedByAgent is set when the token was handed to an agent, which must be started before it can work.
+	// The JSON name is that of format 1.
+	RedeemedByAgent bool `json:"deferred,omitempty"`
+}
+
+// Clone returns a grant that can be changed without changing g.
+func (g *Grant) Clone() *Grant {
+	clone := *g
+	clone.Details, clone.Notes = maps.Clone(g.Details), slices.Clone(g.Notes)
+	return &clone
+}
+
+// Expired goes by this machine's clock, which may be wrong. It is a reason to ask the server, and no more.
+func (g *Grant) Expired() bool { return !g.Expires.IsZero() && time.Now().After(g.Expires) }
 
 // Departure is what is kept of a join that was given up.
 type Departure struct {
-	Kind     string           `json:"kind"`
-	Instance machine.Identity `json:"instance,omitempty"`
-	// Attempt, the only secret here, goes once its files have.
-	Attempt *Attempt     `json:"attempt,omitempty"`
-	Chores  []ManualStep `json:"chores,omitempty"`
-	Copies  []Copy       `json:"copies,omitempty"`
+	Kind    string           `json:"kind"`
+	Machine machine.Identity `json:"machine,omitempty"`
 	// Kept are the rendered files that were not removed, since they had changed.
 	Kept []string `json:"kept,omitempty"`
 }
@@ -56,49 +116,6 @@ type Departure struct {
 type ManualStep struct {
 	What    string `json:"what"`
 	Command string `json:"command,omitempty"`
-}
-
-func (c ManualStep) String() string {
-	if c.Command == "" {
-		return c.What
-	}
-	return c.What + ": " + c.Command
-}
-
-// Attempt is the work done for one token.
-type Attempt struct {
-	Kind string `json:"kind"`
-	// Token is a digest. It is empty for a join that needed no token.
-	Token    string           `json:"token,omitempty"`
-	Instance machine.Identity `json:"instance,omitempty"`
-	Spec     config.Join      `json:"spec"`
-	// Claim is the target's proof that a spent token was spent by this machine, such as a private key.
-	Claim  json.RawMessage `json:"claim,omitempty"`
-	Answer *Grant          `json:"answer,omitempty"`
-	// Refusal is the server's reason, when its last word was no.
-	Refusal string `json:"refusal,omitempty"`
-	// Renewal is the claim of a renewal that may have reached the server, such as the next private key.
-	Renewal json.RawMessage `json:"renewal,omitempty"`
-	// Retired are the answers that renewals have replaced, and that are still to be revoked.
-	Retired []*Grant `json:"retired,omitempty"`
-	// Kept are the files that the renewal being installed leaves as they are.
-	Kept []string `json:"kept,omitempty"`
-
-	Files  []string `json:"files,omitempty"`
-	Copies []Copy   `json:"copies,omitempty"`
-	// Rendered is what `files:` has written, by path.
-	Rendered map[string]Rendered `json:"rendered,omitempty"`
-	// Todo is what is left after the answer. Each step is safe to repeat, so it may lag behind the truth.
-	Todo Todo `json:"todo,omitzero"`
-}
-
-// Todo is the steps that an accepted attempt has yet to finish. Erasing is tracked by each [Copy].
-type Todo struct {
-	Renew    bool `json:"renew,omitempty"`
-	Install  bool `json:"install,omitempty"`
-	Render   bool `json:"render,omitempty"`
-	Settle   bool `json:"settle,omitempty"`
-	Activate bool `json:"activate,omitempty"`
 }
 
 // Rendered holds digests of a file's settings, of its text, and of that text as it went on disk.
@@ -112,36 +129,21 @@ type Rendered struct {
 	Original string `json:"original,omitempty"`
 }
 
-// Grant is what a join got for its token.
-type Grant struct {
-	// Data is the target's own, and is secret.
-	Data json.RawMessage `json:"data"`
-	// Details, Notes and Expires are shown to anyone who asks.
-	Details map[string]string `json:"details,omitempty"`
-	Notes   []string          `json:"notes,omitempty"`
-	Expires time.Time         `json:"expires,omitzero"`
-	// Units are restarted, where the machine has them, for a join that configures no activation of its own.
-	Units []string `json:"units,omitempty"`
-	// RedeemedByAgent is set when the files only let another program redeem the token. Activation then comes first,
-	// and settling waits for that program.
-	RedeemedByAgent bool `json:"deferred,omitempty"`
-}
+// LocationState is what has become of a token in one place.
+type LocationState string
 
-// CopyState is what has become of one copy of a token.
-type CopyState string
-
-// The states of a copy.
+// The states of a location.
 const (
-	Erased   CopyState = "erased"
-	Pending  CopyState = "pending"   // still there, and tried again on the next run
-	ReadOnly CopyState = "read-only" // still there, and beyond this machine's reach
+	Erased   LocationState = "erased"
+	Pending  LocationState = "pending"   // still there, and tried again on the next run
+	ReadOnly LocationState = "read-only" // still there, and beyond this machine's reach
 )
 
-// Copy is one place where a token was found.
-type Copy struct {
-	Place  config.Place `json:"place"`
-	State  CopyState    `json:"state"`
-	Reason string       `json:"reason,omitempty"`
-	// Command removes a read-only copy from outside.
+// TokenLocation is one place where a token was found.
+type TokenLocation struct {
+	Place  config.Place  `json:"place"`
+	State  LocationState `json:"state"`
+	Reason string        `json:"reason,omitempty"`
+	// Command removes a read-only token from outside.
 	Command string `json:"command,omitempty"`
 }

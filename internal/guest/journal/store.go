@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
@@ -9,9 +10,8 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
-	"strings"
+	"slices"
 
-	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 )
@@ -20,7 +20,7 @@ import (
 const DefaultDir = "/var/lib/tokenjoin"
 
 const (
-	format  = 1
+	format  = 2
 	suffix  = ".json"
 	maxSize = 32 << 20
 )
@@ -44,132 +44,117 @@ type envelope struct {
 	Record json.RawMessage `json:"record"`
 }
 
-func checksum(data []byte) string {
-	sum := sha256.Sum256(data)
+// checksum covers the format's number too, from format 2 on. Read as another format, a record would pass for empty.
+func checksum(format int, record []byte) string {
+	if format > 1 {
+		record = fmt.Appendf(nil, "%d %s", format, record)
+	}
+	sum := sha256.Sum256(record)
 	return hex.EncodeToString(sum[:])
 }
 
 func (s Store) path(name string) string { return filepath.Join(s.Dir, name+suffix) }
 
-// Names lists the joins that have a record.
-func (s Store) Names() ([]string, error) {
-	files, err := s.FS.List(s.Dir)
-	var names []string
-	for _, file := range files {
-		if name, ok := strings.CutSuffix(file, suffix); ok && config.CheckName(name) == nil {
-			names = append(names, name)
-		}
-	}
-	return names, err
+// Load returns a join's record, which is empty if it has none or on an error. It needs no lock, since a record is
+// replaced whole.
+func (s Store) Load(name string) (*Record, error) {
+	r := s.read(name, reading{})
+	return r.record, r.err
 }
 
-// Load returns a join's record, which is empty if it has none. It needs no lock: a record is replaced whole.
-func (s Store) Load(name string) (*Record, error) {
+// reading is a record and the bytes that it came from.
+type reading struct {
+	data   []byte
+	record *Record
+	err    error
+}
+
+// read does not decode again what is as it was before.
+func (s Store) read(name string, before reading) reading {
 	path := s.path(name)
 	data, err := s.FS.Read(path, maxSize)
-	if errors.Is(err, fs.ErrNotExist) {
-		return &Record{}, nil
-	} else if err != nil {
-		return nil, err
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return reading{record: &Record{}}
+	case err != nil:
+		return reading{record: &Record{}, err: err}
+	case before.data != nil && bytes.Equal(data, before.data) && before.record.Interrupted() == nil:
+		return before
 	}
 	record, err := decode(data)
-	if errors.Is(err, ErrNewer) {
-		return nil, fault.New(fault.Local, "the journal %s %w", path, err).Next("upgrade tokenjoin; nothing was changed")
-	} else if err != nil {
-		return nil, fault.New(fault.Local, "the journal %s %w", path, err).
-			Next("the credentials were left as they are; to start a new journal, give this machine a fresh token")
+	if err != nil {
+		next := "the credentials were left as they are; to start a new journal, give this machine a fresh token"
+		if errors.Is(err, ErrNewer) {
+			next = "upgrade tokenjoin; nothing was changed"
+		}
+		return reading{data, &Record{}, fault.New(fault.Local, "the journal %s %w", path, err).Next("%s", next)}
 	}
-	record = cmp.Or(s.staged(path, record), record)
-	for _, attempt := range record.attempts() {
-		attempt.Spec.Name = name
+	if later := s.staged(path, record); later != nil {
+		record, data = later, nil
+	}
+	for _, e := range record.Entries() {
+		e.Settings.Name = name
 		// Targets add to the details, and an empty map is not stored.
-		for _, answer := range append([]*Grant{attempt.Answer}, attempt.Retired...) {
-			if answer != nil && answer.Details == nil {
-				answer.Details = map[string]string{}
-			}
+		if e.Grant != nil && e.Grant.Details == nil {
+			e.Grant.Details = map[string]string{}
 		}
 	}
-	return record, nil
+	return reading{data: data, record: record}
 }
 
-// staged returns the answer to a record's claim, if a run died between writing that and renaming it into place.
-// Some servers answer only once, and the sync in between is the longest part of the window for losing it.
+// staged returns the record with the grant for an interrupted exchange, if a run died between writing that and
+// renaming it into place. Some servers answer only once, and the sync in between is the longest part of the window
+// for losing the answer.
 func (s Store) staged(path string, record *Record) *Record {
-	if record.Next == nil || record.Next.Token == "" || record.Next.Refusal != "" {
+	attempt := record.Interrupted()
+	if attempt == nil || attempt.Token == "" {
 		return nil
 	}
 	data, _ := s.FS.Read(disk.Leftover(path), maxSize)
-	if later, err := decode(data); err == nil && later.Current != nil && later.Current.Token == record.Next.Token {
-		return later
+	later, err := decode(data)
+	granted := func(e *Entry) bool { return e.Grant != nil && e.Token == attempt.Token }
+	if err != nil || !slices.ContainsFunc(slices.Concat(later.Pending, later.Active), granted) {
+		return nil
 	}
-	return nil
+	return later
 }
 
-func decode(data []byte) (*Record, error) {
+func decode(data []byte) (record *Record, err error) {
 	var e envelope
-	var record Record
-	err := json.Unmarshal(data, &e)
+	err = json.Unmarshal(data, &e)
 	switch {
 	case e.Format > format: // whose other fields may have other types
 		return nil, ErrNewer
 	case err != nil || e.Format < 1:
 		return nil, fmt.Errorf("%w: it is not a whole record", ErrDamaged)
-	case e.SHA256 != checksum(e.Record):
+	case e.SHA256 != checksum(e.Format, e.Record):
 		return nil, fmt.Errorf("%w: its checksum does not match", ErrDamaged)
-	case json.Unmarshal(e.Record, &record) != nil || !record.usable():
+	case e.Format == 1:
+		var old recordV1
+		err = json.Unmarshal(e.Record, &old)
+		record = old.migrate()
+	default:
+		err = json.Unmarshal(e.Record, &record)
+	}
+	if err != nil || record == nil || !record.usable() {
 		return nil, fmt.Errorf("%w: its fields make no sense", ErrDamaged)
 	}
-	return &record, nil
+	return record, nil
+}
+
+// usable reports whether a record has what its readers take for granted. It does not validate the settings,
+// since a stricter release would then call an older record damaged.
+func (r *Record) usable() bool {
+	return !slices.Contains(r.Entries(), nil) && !slices.ContainsFunc(r.Entries(), func(e *Entry) bool {
+		pending := slices.Contains(r.Pending, e)
+		return e.Grant == nil && !pending || e.Renews && (!pending || r.ActiveOf(e.Type) == nil) ||
+			slices.ContainsFunc(e.Settings.Run, func(argv []string) bool { return len(argv) == 0 })
+	})
 }
 
 // File returns a record as it would be stored.
 func (s Store) File(name string, record *Record) (disk.File, error) {
-	body, err := json.Marshal(record)
-	if err != nil {
-		return disk.File{}, err
-	}
-	data, err := json.Marshal(envelope{format, checksum(body), body})
-	return disk.File{Path: s.path(name), Data: append(data, '\n'), Mode: 0o600, DirMode: 0o700}, err
-}
-
-// Writer is the right to change a store. One lock covers all joins, because several may share a folder or a key.
-type Writer struct {
-	Store
-	Unlock func()
-	// rooted is set after the first save. Until then, a record that needs no change may still be unsynced.
-	rooted bool
-}
-
-// TryLock returns the store's only Writer, or fails with [disk.ErrLocked].
-func (s Store) TryLock() (*Writer, error) {
-	unlock, err := s.FS.TryLock(filepath.Join(s.Dir, "lock"))
-	if err != nil {
-		return nil, err
-	}
-	return &Writer{Store: s, Unlock: unlock}, nil
-}
-
-// Save makes a record durable.
-func (w *Writer) Save(name string, record *Record) error {
-	file, err := w.File(name, record)
-	if err != nil {
-		return err
-	}
-	if w.rooted {
-		return w.FS.Rewrite(file)
-	}
-	_, err = w.FS.Write(file)
-	w.rooted = err == nil
-	return err
-}
-
-// SetAside keeps a copy of a damaged record, which may hold the only copy of a key, and returns where.
-func (w *Writer) SetAside(name string) (string, error) {
-	data, err := w.FS.Read(w.path(name), maxSize)
-	if err != nil {
-		return "", err
-	}
-	path := fmt.Sprintf("%s.damaged-%.8s", w.path(name), checksum(data))
-	_, err = w.FS.Write(disk.File{Path: path, Data: data, Mode: 0o600})
-	return path, err
+	body, failure := json.Marshal(record)
+	data, err := json.Marshal(envelope{format, checksum(format, body), body})
+	return disk.File{Path: s.path(name), Data: append(data, '\n'), Mode: 0o600, DirMode: 0o700}, cmp.Or(failure, err)
 }

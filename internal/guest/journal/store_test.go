@@ -7,18 +7,20 @@ import (
 	"os"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
+	"github.com/tokenjoin/tokenjoin/test/scratch"
 )
 
 var record = &journal.Record{
-	Current: &journal.Attempt{
-		Kind: "lxd", Spec: config.Join{Name: "a", Out: "/<é>&\u2028"},
-		Answer: &journal.Grant{Data: json.RawMessage(`{"key":"k"}`), Details: map[string]string{}}, Todo: journal.Todo{Install: true},
-	},
+	Active: []*journal.Entry{{
+		Type: journal.Type{Kind: "lxd"}, Settings: config.Join{Name: "a", Out: "/<é>&\u2028"}, Todo: journal.Todo{Install: true},
+		Grant: &journal.Grant{Data: json.RawMessage(`{"key":"k"}`), Details: map[string]string{}},
+	}},
 	Spent: []string{"sha256:1"},
 }
 
@@ -64,7 +66,11 @@ func TestDamageAtAnyByteIsNoticed(t *testing.T) {
 		flipped[i] ^= 1
 		for _, damaged := range [][]byte{data[:i], flipped} {
 			must(t, errors.Join(os.Remove(path), os.WriteFile(path, damaged, 0o600)))
-			if _, err := w.Load("a"); !errors.Is(err, journal.ErrDamaged) {
+			want := journal.ErrDamaged
+			if bytes.HasPrefix(damaged, []byte(`{"format":3,`)) {
+				want = journal.ErrNewer
+			}
+			if _, err := w.Load("a"); !errors.Is(err, want) {
 				t.Fatalf("%s: %v", damaged, err)
 			}
 		}
@@ -74,7 +80,7 @@ func TestDamageAtAnyByteIsNoticed(t *testing.T) {
 // Damage allows starting anew, so a newer format must never pass for it, whatever its other fields are.
 func TestNewerFormatIsNotDamage(t *testing.T) {
 	w, path, _ := saved(t)
-	for _, text := range []string{`{"format":2}`, `{"format":2,"sha256":["a"],"record":7}`} {
+	for _, text := range []string{`{"format":3}`, `{"format":3,"sha256":["a"],"record":7}`} {
 		must(t, os.WriteFile(path, []byte(text), 0o600))
 		if _, err := w.Load("a"); !errors.Is(err, journal.ErrNewer) || errors.Is(err, journal.ErrDamaged) {
 			t.Errorf("%s: %v", text, err)
@@ -88,29 +94,38 @@ func TestSetAsideKeepsACopyThatIsNoJoin(t *testing.T) {
 	must(t, err)
 	kept, err := os.ReadFile(path)
 	must(t, err)
-	if names, err := w.Names(); err != nil || !slices.Equal(names, []string{"a"}) || !bytes.Equal(kept, data) {
-		t.Errorf("names %v, %v; kept %s", names, err, kept)
+	if all, err := w.ReadAll(nil); err != nil || !slices.Equal(all.Names, []string{"a"}) || !bytes.Equal(kept, data) {
+		t.Errorf("names %v, %v; kept %s", all.Names, err, kept)
 	}
 }
 
 func TestAnswerThatWasWrittenAndNotRenamedIsFound(t *testing.T) {
 	w, path, _ := saved(t)
-	claim := &journal.Record{Next: &journal.Attempt{Kind: "vault", Token: "sha256:2"}}
+	claim := &journal.Record{Pending: []*journal.Entry{{Type: journal.Type{Kind: "vault"}, Token: "sha256:2"}}}
 	must(t, w.Save("a", claim))
 	for _, c := range []struct {
 		token string
 		cut   int
 		found bool
 	}{{"sha256:2", 0, true}, {"sha256:2", 9, false}, {"sha256:1", 0, false}} {
-		answered := *record.Current
+		answered := *record.Newest()
 		answered.Token = c.token
-		file, err := w.File("a", &journal.Record{Current: &answered})
+		file, err := w.File("a", &journal.Record{Pending: []*journal.Entry{&answered}})
 		must(t, err)
 		must(t, os.WriteFile(disk.Leftover(path), file.Data[:len(file.Data)-c.cut], 0o600))
 		got, err := w.Load("a")
 		must(t, err)
-		if found := got.Current != nil; found != c.found || found == (got.Next != nil) {
+		if found := got.Granted(); found != c.found || found == (got.Interrupted() != nil) {
 			t.Errorf("with an answer for %s, less %d bytes, the record is %+v", c.token, c.cut, got)
+		}
+	}
+}
+
+func TestRecordUnderAnotherFormatsNumberIsDamaged(t *testing.T) {
+	for _, data := range fixtures(t) {
+		swapped := strings.NewReplacer(`"format":1`, `"format":2`, `"format":2`, `"format":1`).Replace(string(data))
+		if _, err := storeWith(t, scratch.FS(t), []byte(swapped)).Load("default"); !errors.Is(err, journal.ErrDamaged) {
+			t.Errorf("%.80s: %v", swapped, err)
 		}
 	}
 }

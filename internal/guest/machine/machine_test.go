@@ -30,8 +30,38 @@ func TestOnlyAnIdThatBothHaveTellsACopy(t *testing.T) {
 	for value, differs := range map[string]bool{"one\n": false, "": false, "uninitialized\n": false, "two": true} {
 		other := machine.Identity{}
 		other.Add("machine-id", value)
-		if original.Differs(other) != differs || other.Differs(original) != differs {
+		if (original.Compare(other) == machine.Copy) != differs || original.Compare(other) != other.Compare(original) {
 			t.Errorf("%q: want %v", value, differs)
 		}
+	}
+}
+
+func TestAnInstanceThatKeepsAMACAddressIsTheSame(t *testing.T) {
+	instance := func(id string, addresses ...string) machine.Identity {
+		identity := machine.Identity{}
+		identity.Add("machine-id", "shared with its copies")
+		identity.Add("lxd", id)
+		identity.AddHardware(addresses)
+		return identity
+	}
+	joined := instance("one", "mac-a")
+	for name, c := range map[string]struct {
+		now  machine.Identity
+		want machine.Match
+	}{
+		"unchanged":                     {instance("one", "mac-a"), machine.Same},
+		"with a second device":          {instance("two", "mac-a", "mac-b"), machine.Same},
+		"copied, or with a new device":  {instance("two", "mac-b"), machine.Unsure},
+		"on a host that tells no MAC":   {instance("two"), machine.Unsure},
+		"with a new MAC and the old id": {instance("one", "mac-b"), machine.Same},
+	} {
+		if got := c.now.Compare(joined); got != c.want {
+			t.Errorf("%s: got %v, want %v", name, got, c.want)
+		}
+	}
+	// The first device may go once the second is on record.
+	second := instance("two", "mac-a", "mac-b")
+	if updated := joined.Updated(second); instance("three", "mac-b").Compare(updated) != machine.Same || updated.Lacks(second) {
+		t.Errorf("updated to %v", updated)
 	}
 }

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 	"github.com/tokenjoin/tokenjoin/test/e2e"
 	"github.com/tokenjoin/tokenjoin/test/lab"
 )
@@ -36,7 +37,7 @@ func landingOf(t *testing.T, a e2e.Attempt) landing {
 	if !e2e.Exists(path) {
 		return beforeIntent
 	}
-	if e2e.ReadJSON[struct{ Record struct{ Current any } }](t, path).Record.Current == nil {
+	if record := e2e.ReadJSON[struct{ Record journal.Record }](t, path).Record; !record.Granted() {
 		return inDoubt
 	}
 	return afterAnswer

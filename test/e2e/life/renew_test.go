@@ -260,7 +260,11 @@ func TestRenewLeavesAlonePairsThatAreNotOnlyItsOwn(t *testing.T) {
 		m.Join(t).Expect(t, 0)
 		m.Flags = nil
 		e2e.InInstance(t, s, m)
-		wantIdle(t, m, "nothing-to-renew", "--force")
+		before := e2e.Tree(t, m.Out, m.State)
+		e2e.WantFailure(t, e2e.Tend(t, m, "renew", "--force"), e2e.ExitLocal, "--adopt")
+		if !maps.Equal(before, e2e.Tree(t, m.Out, m.State)) {
+			t.Error("the disk was changed")
+		}
 
 		left := e2e.OnlyTended(t, e2e.Tend(t, m, "leave").Expect(t, 0))
 		if len(s.Certificates(t, token.Name)) != 1 || len(left.Chores) != 1 || !strings.Contains(left.Chores[0].What, "copy") {

@@ -62,9 +62,10 @@ func TestStoredStateOfEachModeRestoresItsFiles(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			m, run := storedMachine(t, name)
-			// The leases ran out long ago, and a login that needs no token is then made again.
+			// The leases ran out long ago. Only the server could say otherwise, and a login with no token is made again.
+			exit := map[string]int{"vault-approle": e2e.ExitUnreached, "vault-rendered": e2e.ExitUnreached}
 			result := run("join")
-			if e2e.OnlyJoin(t, result).State != "joined" || result.Exit != 0 && name != "vault-aws" {
+			if e2e.OnlyJoin(t, result).State != "joined" || result.Exit != exit[name] && name != "vault-aws" {
 				t.Fatalf("want a join from %v", result)
 			}
 			stored, want := filepath.Join("..", "testdata", "state-1", name, "out"), map[string]string{}
@@ -96,10 +97,10 @@ func TestStoredStateInMidStepCarriesOn(t *testing.T) {
 		{"nomad-claim", "interrupted", "join", e2e.ExitNoToken, `"claim":`, "taken away before the join had finished"},
 		{"nomad-receipt", "interrupted", "join", e2e.ExitUnreached, `"receipt":`, "unreachable"},
 		{"lxd-refused", "refused", "join", e2e.ExitNoToken, `"refusal":`, "does not know the token"},
-		{"lxd-renewal", "joined", "renew", e2e.ExitUnreached, `"renewal":`, "a renewal is not finished"},
+		{"lxd-renewal", "joined", "renew", e2e.ExitUnreached, `"renew`, "a renewal is not finished"},
 		// Its token has run out since, so the renewal that is owed needs a JWT.
-		{"consul-retired", "joined", "renew", e2e.ExitNoToken, `"retired":`, "a renewal is not finished"},
-		{"lxd-leaving", "left", "leave", 0, `"chores":`, "/srv/out/client.key"},
+		{"consul-retired", "joined", "renew", e2e.ExitNoToken, `"obsolete":`, "a renewal is not finished"},
+		{"lxd-leaving", "left", "leave", 0, `"manual_steps":`, "/srv/out/client.key"},
 		{"consul-left", "left", "leave", 0, `"chores":`, "consul acl token delete"},
 	} {
 		t.Run(c.name, func(t *testing.T) {

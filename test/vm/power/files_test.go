@@ -50,9 +50,9 @@ func (f files) journal() progress {
 		return noJournal
 	case json.Unmarshal([]byte(content), &stored) != nil:
 		return damaged
-	case record.Current == nil:
+	case !record.Granted():
 		return claimed
-	case record.Current.Todo != journal.Todo{}:
+	case len(record.Pending) > 0 || record.Newest().Todo != journal.Todo{}:
 		return answered
 	}
 	return done

@@ -75,7 +75,7 @@ func stampOf(info fs.FileInfo) stamp {
 	return stamp{stat.Ino, stat.Size, stat.Ctim}
 }
 
-// Cached implements [join.Cacher].
+// Cached implements [source.Source].
 func (s *Source) Cached(_ context.Context, match func(string) bool) []string {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -16,7 +16,7 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/guest/source"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 	"github.com/tokenjoin/tokenjoin/internal/stream"
 	"github.com/tokenjoin/tokenjoin/internal/userdata"
@@ -48,10 +48,15 @@ func New(fs *disk.FS, root string, stdin io.Reader, given ...string) *Source {
 	return &Source{fs: fs, root: root, given: given, streams: stream.NewReader(stdin, "user-data", userdata.MaxSize), barren: map[string]stamp{}}
 }
 
-// Kind implements [join.Source].
-func (*Source) Kind() string { return Kind }
+// Declare tells the engine what the source can do.
+func (s *Source) Declare() source.Source {
+	return source.Source{
+		Kind: Kind, CheckKey: s.CheckKey, Read: s.Read, Erase: s.Erase,
+		Search: s.Search, Places: s.Places, IsStream: s.IsStream, Cached: s.Cached, Conceal: s.Conceal,
+	}
+}
 
-// CheckKey implements [join.Source].
+// CheckKey implements [source.Source].
 func (*Source) CheckKey(key string) error {
 	if !filepath.IsAbs(key) {
 		return errors.New("cloud-config must be an absolute path")
@@ -59,7 +64,7 @@ func (*Source) CheckKey(key string) error {
 	return nil
 }
 
-// Places implements [join.Group].
+// Places implements [source.Source].
 func (s *Source) Places(key, name string) []string {
 	if _, named := s.split(key); named != "" {
 		return []string{key}
@@ -83,15 +88,15 @@ func exists(path string) bool {
 
 func (s *Source) path(parts ...string) string { return filepath.Join(s.root, filepath.Join(parts...)) }
 
-// Search implements [join.Source].
-func (s *Source) Search(ctx context.Context) (join.Findings, error) {
-	var found join.Findings
+// Search implements [source.Source].
+func (s *Source) Search(ctx context.Context) (source.Findings, error) {
+	var found source.Findings
 	var searched []string
 	if exists(s.path(libDir)) {
 		searched = append(searched, "cloud-init's user-data")
 		var err error
 		if found, err = s.searchCloudInit(ctx); err != nil {
-			return join.Findings{}, err
+			return source.Findings{}, err
 		}
 	}
 	configs, offers := len(found.Configs), len(found.Offers)
@@ -104,7 +109,7 @@ func (s *Source) Search(ctx context.Context) (join.Findings, error) {
 		if errors.Is(err, userdata.ErrForeign) && stream.Is(path) {
 			found.Ignored = append(found.Ignored, err.Error())
 		} else if err != nil {
-			return join.Findings{}, err
+			return source.Findings{}, err
 		}
 		// The files given before this one stand to it as vendor-data does.
 		if len(content.Disabled) > 0 {
@@ -118,18 +123,18 @@ func (s *Source) Search(ctx context.Context) (join.Findings, error) {
 	return found, nil
 }
 
-func add(found *join.Findings, path string, content userdata.Found) {
+func add(found *source.Findings, path string, content userdata.Found) {
 	found.Configs = append(found.Configs, content.Configs...)
 	found.Ignored = append(found.Ignored, content.Ignored...)
 	for _, name := range content.Held {
-		found.Offers = append(found.Offers, join.Offer{Join: name, Key: path + "#" + name, Err: content.Undecided})
+		found.Offers = append(found.Offers, source.Offer{Join: name, Key: path + "#" + name, Err: content.Undecided})
 	}
 	for _, token := range content.Tokens {
-		found.Offers = append(found.Offers, join.Offer{Join: token.Join, Key: path + "#" + token.Join, Text: token.Text})
+		found.Offers = append(found.Offers, source.Offer{Join: token.Join, Key: path + "#" + token.Join, Text: token.Text})
 	}
 }
 
-// Read implements [join.Source].
+// Read implements [source.Source].
 func (s *Source) Read(ctx context.Context, key string) (secret.Value, error) {
 	path, name := s.split(key)
 	if name == "" { // a cache, which supplies no token
@@ -177,7 +182,7 @@ func (s *Source) readWith(ctx context.Context, path string, options userdata.Opt
 	return options.Read(origin(path), data)
 }
 
-// IsStream implements [join.Streamer].
+// IsStream implements [source.Source].
 func (s *Source) IsStream(key string) bool {
 	path, _ := s.split(key)
 	return stream.Is(path)

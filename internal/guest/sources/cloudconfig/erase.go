@@ -11,12 +11,12 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/guest/source"
 	"github.com/tokenjoin/tokenjoin/internal/redact"
 	"github.com/tokenjoin/tokenjoin/internal/retry"
 )
 
-// Conceal implements [join.Concealer]. Root reads the same values from instance-data-sensitive.json, and no
+// Conceal implements [source.Source]. Root reads the same values from instance-data-sensitive.json, and no
 // source takes a token from either, so this loses none.
 func (s *Source) Conceal(ctx context.Context, match func(string) bool) (changed []string, err error) {
 	path := s.path(runDir, "instance-data.json")
@@ -30,14 +30,14 @@ func (s *Source) Conceal(ctx context.Context, match func(string) bool) (changed 
 	return changed, err
 }
 
-// Erase implements [join.Source]. The rest of the file stays as it is, other joins' tokens included.
-func (s *Source) Erase(ctx context.Context, e join.Erasure) error {
+// Erase implements [source.Source]. The rest of the file stays as it is, other joins' tokens included.
+func (s *Source) Erase(ctx context.Context, e source.Erasure) error {
 	path, name := s.split(e.Key)
 	if s.within(diskDir, path) {
 		if data, _ := s.readCache(path); !redact.Holds(data, e.Spent) {
 			return nil
 		}
-		return &join.ReadOnlyError{Reason: "the seed disk is the platform's; detach it, or make it again without the token"}
+		return &source.ReadOnlyError{Reason: "the seed disk is the platform's; detach it, or make it again without the token"}
 	}
 	found, err := s.scrub(ctx, path, e.Spent)
 	if err == nil && !found {
@@ -45,9 +45,9 @@ func (s *Source) Erase(ctx context.Context, e join.Erasure) error {
 	}
 	switch {
 	case errors.Is(err, syscall.EROFS), errors.Is(err, disk.ErrFixed):
-		return &join.ReadOnlyError{Reason: "the file is mounted from elsewhere, read-only or immutable; take the token out where it is writable"}
+		return &source.ReadOnlyError{Reason: "the file is mounted from elsewhere, read-only or immutable; take the token out where it is writable"}
 	case errors.Is(err, redact.ErrNoRoom):
-		return &join.ReadOnlyError{Reason: err.Error() + "; remove the file"}
+		return &source.ReadOnlyError{Reason: err.Error() + "; remove the file"}
 	case err != nil || name == "":
 		return err
 	}
@@ -59,7 +59,7 @@ func (s *Source) Erase(ctx context.Context, e join.Erasure) error {
 }
 
 func errSpelling() error {
-	return &join.ReadOnlyError{Reason: "the token is spelt in a way that cannot be overwritten in place; edit the file"}
+	return &source.ReadOnlyError{Reason: "the token is spelt in a way that cannot be overwritten in place; edit the file"}
 }
 
 // scrub overwrites the tokens in a file that match accepts, and reports whether there were any.

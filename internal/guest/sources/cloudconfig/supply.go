@@ -10,7 +10,7 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/disk"
-	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/guest/source"
 	"github.com/tokenjoin/tokenjoin/internal/userdata"
 )
 
@@ -18,7 +18,7 @@ import (
 type supply struct{ setting, seed, raw, rendered string }
 
 // searchCloudInit lets user-data override vendor-data and turn it off, as cloud-init does.
-func (s *Source) searchCloudInit(ctx context.Context) (found join.Findings, err error) {
+func (s *Source) searchCloudInit(ctx context.Context) (found source.Findings, err error) {
 	// Only the link says which instance this is. The other folders beside its target are of machines that this
 	// one was copied from.
 	instance, _ := filepath.EvalSymlinks(s.path(libDir, "instance"))
@@ -35,7 +35,7 @@ func (s *Source) searchCloudInit(ctx context.Context) (found join.Findings, err 
 		found.Configs = nil
 		off, err := s.searchSupply(ctx, &found, kind, instance)
 		if err != nil {
-			return join.Findings{}, err
+			return source.Findings{}, err
 		}
 		disabled = append(disabled, off...)
 		found.Configs = append(found.Configs, stronger...)
@@ -46,7 +46,7 @@ func (s *Source) searchCloudInit(ctx context.Context) (found join.Findings, err 
 
 // searchSupply reads a supply as it came, and then what cloud-init has fetched and rendered of it.
 func (s *Source) searchSupply(
-	ctx context.Context, found *join.Findings, kind supply, instance string,
+	ctx context.Context, found *source.Findings, kind supply, instance string,
 ) (disabled []string, err error) {
 	var unfetched, unrendered []string
 	spellings, rendered := config.Spellings{}, filepath.Join(instance, kind.rendered)

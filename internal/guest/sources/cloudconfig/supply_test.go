@@ -12,8 +12,8 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/disk"
+	"github.com/tokenjoin/tokenjoin/internal/guest/source"
 	"github.com/tokenjoin/tokenjoin/internal/guest/sources/cloudconfig"
-	"github.com/tokenjoin/tokenjoin/internal/join"
 	"github.com/tokenjoin/tokenjoin/internal/userdata"
 )
 
@@ -27,7 +27,7 @@ const (
 
 type files = map[string]string
 
-func search(t *testing.T, machine files) (join.Findings, error) {
+func search(t *testing.T, machine files) (source.Findings, error) {
 	t.Helper()
 	root := t.TempDir()
 	for name, text := range machine {
@@ -41,7 +41,7 @@ func search(t *testing.T, machine files) (join.Findings, error) {
 }
 
 // offered lists the tokens, with "held" for one whose launch index is in doubt.
-func offered(found join.Findings) string {
+func offered(found source.Findings) string {
 	texts := map[string]bool{}
 	for _, o := range found.Offers {
 		if errors.Is(o.Err, userdata.ErrLaunchIndex) {

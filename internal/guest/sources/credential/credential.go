@@ -14,11 +14,13 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/guest/source"
 	"github.com/tokenjoin/tokenjoin/internal/guest/sources/cloudconfig"
-	"github.com/tokenjoin/tokenjoin/internal/join"
 	"github.com/tokenjoin/tokenjoin/internal/quote"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
+
+const kind = "credential"
 
 const (
 	prefix     = "tokenjoin."
@@ -40,10 +42,15 @@ func New(fs *disk.FS, unitDir string) *Source {
 	return &Source{fs: fs, unitDir: filepath.Clean(unitDir)}
 }
 
-// Kind implements [join.Source].
-func (*Source) Kind() string { return "credential" }
+// Declare tells the engine what the source can do.
+func (s *Source) Declare() source.Source {
+	return source.Source{
+		Kind: kind, CheckKey: s.CheckKey, Read: s.Read, Erase: s.Erase,
+		Search: s.Search, Places: s.Places,
+	}
+}
 
-// CheckKey implements [join.Source].
+// CheckKey implements [source.Source].
 func (*Source) CheckKey(name string) error {
 	if name == "" || name == "." || name == ".." || len(name) > 255 || strings.ContainsAny(name, "/:\x00") {
 		return errors.New("credential must be the name of a systemd credential, such as tokenjoin.token")
@@ -71,9 +78,9 @@ func (s *Source) all() ([]string, error) {
 	return keys, nil
 }
 
-// Search implements [join.Source].
-func (s *Source) Search(ctx context.Context) (join.Findings, error) {
-	found := join.Findings{Searched: "the systemd credential tokenjoin.[NAME.]token"}
+// Search implements [source.Source].
+func (s *Source) Search(ctx context.Context) (source.Findings, error) {
+	found := source.Findings{Searched: "the systemd credential tokenjoin.[NAME.]token"}
 	keys, err := s.all()
 	if err != nil {
 		return found, err
@@ -85,7 +92,7 @@ func (s *Source) Search(ctx context.Context) (join.Findings, error) {
 		case !config.Resembles(name):
 		case isToken:
 			text, err := s.Read(ctx, key)
-			found.Offers = append(found.Offers, join.Offer{Join: joinName, Key: key, Text: text, Err: err})
+			found.Offers = append(found.Offers, source.Offer{Join: joinName, Key: key, Text: text, Err: err})
 		case name == configName:
 			data, err := s.read(key, config.MaxSize)
 			if errors.Is(err, disk.ErrTooLarge) {
@@ -94,7 +101,7 @@ func (s *Source) Search(ctx context.Context) (join.Findings, error) {
 			if err != nil && !errors.Is(err, fs.ErrPermission) {
 				return found, err
 			}
-			found.Configs = append(found.Configs, config.Document{Origin: s.Kind() + ":" + key, Data: data})
+			found.Configs = append(found.Configs, config.Document{Origin: kind + ":" + key, Data: data})
 		default:
 			found.Ignored = append(found.Ignored, "the credential "+key+
 				": tokens go in tokenjoin.token or tokenjoin.NAME.token, and config in "+configName)
@@ -120,18 +127,18 @@ func (s *Source) encrypted(readable []string) (ignored []string) {
 	return ignored
 }
 
-// Places implements [join.Group]: a name stands for that credential in every store.
+// Places implements [source.Source]: a name stands for that credential in every store.
 func (s *Source) Places(name, _ string) []string {
 	keys, _ := s.all() // Search has reported it
 	return slices.DeleteFunc(keys, func(key string) bool { return filepath.Base(key) != name })
 }
 
-// Read implements [join.Source].
+// Read implements [source.Source].
 func (s *Source) Read(_ context.Context, key string) (secret.Value, error) {
-	data, err := s.read(key, join.MaxToken)
+	data, err := s.read(key, source.MaxToken)
 	switch {
 	case errors.Is(err, disk.ErrTooLarge):
-		err = join.TooLarge()
+		err = source.TooLarge()
 	case errors.Is(err, disk.ErrNotRegular):
 		err = fault.New(fault.Usage, "%w", err).Next("make the credential a file that holds the token")
 	}
@@ -148,8 +155,8 @@ func (s *Source) read(key string, limit int) ([]byte, error) {
 	return s.fs.ReadIfPresent(key, limit)
 }
 
-// Erase implements [join.Source].
-func (s *Source) Erase(ctx context.Context, e join.Erasure) error {
+// Erase implements [source.Source].
+func (s *Source) Erase(ctx context.Context, e source.Erasure) error {
 	text, err := s.Read(ctx, e.Key)
 	switch {
 	case fault.Is(err, fault.Usage), err == nil && !text.Empty() && !e.Spent(text.Reveal()):
@@ -159,7 +166,7 @@ func (s *Source) Erase(ctx context.Context, e join.Erasure) error {
 	case !filepath.IsAbs(e.Key) && text.Empty():
 		return nil
 	case !filepath.IsAbs(e.Key):
-		return &join.ReadOnlyError{Reason: "the hypervisor sets it; take it out of the virtual machine's definition"}
+		return &source.ReadOnlyError{Reason: "the hypervisor sets it; take it out of the virtual machine's definition"}
 	}
 	if wrapped, err := cloudconfig.EraseWrapped(ctx, s.fs, e); wrapped {
 		return err
@@ -172,13 +179,13 @@ func (s *Source) Erase(ctx context.Context, e join.Erasure) error {
 	case text.Empty():
 		return nil
 	case dir == systemDir:
-		return &join.ReadOnlyError{Reason: "systemd keeps it in memory until the machine stops; remove it where it is passed to the machine"}
+		return &source.ReadOnlyError{Reason: "systemd keeps it in memory until the machine stops; remove it where it is passed to the machine"}
 	case dir == s.unitDir, filepath.Dir(dir) == filepath.Dir(systemDir):
-		return &join.ReadOnlyError{Reason: "systemd keeps it in memory until the unit stops; remove it where the unit loads it from"}
+		return &source.ReadOnlyError{Reason: "systemd keeps it in memory until the unit stops; remove it where the unit loads it from"}
 	case errors.Is(err, fs.ErrPermission):
 		return err
 	}
-	return &join.ReadOnlyError{
+	return &source.ReadOnlyError{
 		Reason:  "the file is mounted from elsewhere or read-only; remove it where it is writable",
 		Command: quote.Shell("rm", e.Key),
 	}

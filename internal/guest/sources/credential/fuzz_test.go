@@ -9,7 +9,7 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/guest/source"
 	"github.com/tokenjoin/tokenjoin/test/scratch"
 )
 
@@ -32,7 +32,7 @@ func FuzzFirmware(f *testing.F) {
 		s := New(fs, "")
 		for _, key := range []string{smbios + "/tokenjoin.known.token", fwCfg + "/tokenjoin.known.token"} {
 			text, err := s.Read(t.Context(), key)
-			if text.Reveal() != value && len(value) <= join.MaxToken && !strings.Contains(table, "tokenjoin.known.token") {
+			if text.Reveal() != value && len(value) <= source.MaxToken && !strings.Contains(table, "tokenjoin.known.token") {
 				t.Fatalf("%s is read as %q (%v)", key, text.Reveal(), err)
 			}
 		}

@@ -13,8 +13,8 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/guest/source"
 	"github.com/tokenjoin/tokenjoin/internal/guest/sources/cloudconfig"
-	"github.com/tokenjoin/tokenjoin/internal/join"
 	"github.com/tokenjoin/tokenjoin/internal/quote"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 	"github.com/tokenjoin/tokenjoin/internal/stream"
@@ -35,13 +35,18 @@ type Source struct {
 
 // New returns a source that searches dirs.
 func New(fs *disk.FS, stdin io.Reader, dirs ...string) *Source {
-	return &Source{fs: fs, dirs: dirs, streams: stream.NewReader(stdin, "token", join.MaxToken)}
+	return &Source{fs: fs, dirs: dirs, streams: stream.NewReader(stdin, "token", source.MaxToken)}
 }
 
-// Kind implements [join.Source].
-func (*Source) Kind() string { return Kind }
+// Declare tells the engine what the source can do.
+func (s *Source) Declare() source.Source {
+	return source.Source{
+		Kind: Kind, CheckKey: s.CheckKey, Read: s.Read, Erase: s.Erase,
+		Search: s.Search, IsStream: s.IsStream,
+	}
+}
 
-// CheckKey implements [join.Source].
+// CheckKey implements [source.Source].
 func (*Source) CheckKey(path string) error {
 	if !filepath.IsAbs(path) {
 		return errors.New("file must be an absolute path")
@@ -49,9 +54,9 @@ func (*Source) CheckKey(path string) error {
 	return nil
 }
 
-// Search implements [join.Source].
-func (s *Source) Search(ctx context.Context) (join.Findings, error) {
-	var found join.Findings
+// Search implements [source.Source].
+func (s *Source) Search(ctx context.Context) (source.Findings, error) {
+	var found source.Findings
 	var patterns []string
 	for _, dir := range s.dirs {
 		patterns = append(patterns, filepath.Join(dir, "[NAME.]token"))
@@ -64,7 +69,7 @@ func (s *Source) Search(ctx context.Context) (join.Findings, error) {
 			if joinName, ok := config.JoinOf(name, "", "."); ok {
 				path := filepath.Join(dir, name)
 				text, err := s.Read(ctx, path)
-				found.Offers = append(found.Offers, join.Offer{Join: joinName, Key: path, Text: text, Err: err})
+				found.Offers = append(found.Offers, source.Offer{Join: joinName, Key: path, Text: text, Err: err})
 			}
 		}
 	}
@@ -72,31 +77,31 @@ func (s *Source) Search(ctx context.Context) (join.Findings, error) {
 	return found, nil
 }
 
-// IsStream implements [join.Streamer].
+// IsStream implements [source.Source].
 func (*Source) IsStream(path string) bool { return stream.Is(path) }
 
-// Read implements [join.Source].
+// Read implements [source.Source].
 func (s *Source) Read(ctx context.Context, path string) (secret.Value, error) {
 	if stream.Is(path) {
 		data, err := s.streams.Read(ctx, path)
 		return secret.New(string(data)), err
 	}
-	data, err := s.fs.ReadIfPresent(path, join.MaxToken)
+	data, err := s.fs.ReadIfPresent(path, source.MaxToken)
 	switch {
 	case errors.Is(err, disk.ErrTooLarge):
-		err = join.TooLarge()
+		err = source.TooLarge()
 	case errors.Is(err, disk.ErrNotRegular), errors.Is(err, syscall.ENAMETOOLONG):
 		err = fault.New(fault.Usage, "%w", err).Next("give the path of a file that holds the token, or - for stdin")
 	}
 	return secret.New(string(data)), err
 }
 
-// Erase implements [join.Source].
-func (s *Source) Erase(ctx context.Context, e join.Erasure) error {
+// Erase implements [source.Source].
+func (s *Source) Erase(ctx context.Context, e source.Erasure) error {
 	if wrapped, err := cloudconfig.EraseWrapped(ctx, s.fs, e); wrapped {
 		return err
 	}
-	data, err := s.fs.Read(e.Key, join.MaxToken)
+	data, err := s.fs.Read(e.Key, source.MaxToken)
 	switch {
 	case errors.Is(err, disk.ErrTooLarge), errors.Is(err, disk.ErrNotRegular), err == nil && !e.Spent(string(data)):
 		return nil // something else has taken its place
@@ -105,7 +110,7 @@ func (s *Source) Erase(ctx context.Context, e join.Erasure) error {
 	}
 	err = s.fs.Remove(e.Key)
 	if errors.Is(err, syscall.EROFS) || errors.Is(err, syscall.EBUSY) {
-		return &join.ReadOnlyError{
+		return &source.ReadOnlyError{
 			Reason:  "the file is mounted from elsewhere or read-only; remove it where it is writable",
 			Command: quote.Shell("rm", e.Key),
 		}

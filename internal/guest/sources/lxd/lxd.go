@@ -11,8 +11,8 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/guest/source"
 	"github.com/tokenjoin/tokenjoin/internal/instancekey"
-	"github.com/tokenjoin/tokenjoin/internal/join"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
@@ -32,10 +32,15 @@ func New(sockets ...string) *Source {
 	return s
 }
 
-// Kind implements [join.Source].
-func (*Source) Kind() string { return "lxd" }
+// Declare tells the engine what the source can do.
+func (s *Source) Declare() source.Source {
+	return source.Source{
+		Kind: "lxd", CheckKey: s.CheckKey, Read: s.Read, Erase: s.Erase,
+		Search: s.Search, Watch: s.Watch, Cached: s.Cached,
+	}
+}
 
-// CheckKey implements [join.Source].
+// CheckKey implements [source.Source].
 func (*Source) CheckKey(key string) error {
 	if name, ok := strings.CutPrefix(key, "user."); !ok || name == "" || strings.Contains(name, "/") {
 		return errors.New("lxd must be an instance key that starts with `user.`")
@@ -43,28 +48,31 @@ func (*Source) CheckKey(key string) error {
 	return nil
 }
 
-// Search implements [join.Source].
-func (s *Source) Search(ctx context.Context) (join.Findings, error) {
+// Search implements [source.Source].
+func (s *Source) Search(ctx context.Context) (source.Findings, error) {
 	keys, err := s.keys(ctx)
 	if errors.Is(err, errAbsent) {
-		return join.Findings{}, nil
+		return source.Findings{}, nil
 	} else if err != nil {
-		return join.Findings{}, err
+		return source.Findings{}, err
 	}
 	self, err := s.instance(ctx)
 	if err != nil {
-		return join.Findings{}, err
+		return source.Findings{}, err
 	}
-	found := join.Findings{Searched: "the instance key user.tokenjoin.[NAME.]token", Instance: self.ID}
+	found := source.Findings{Searched: "the instance key user.tokenjoin.[NAME.]token", Instance: self.ID}
+	if found.Hardware, err = s.macAddresses(ctx); err != nil {
+		return source.Findings{}, err
+	}
 	s.userData = slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return !isUserData(key) })
 	for _, key := range keys {
 		if name, ok := instancekey.Join(key); ok {
 			text, err := s.Read(ctx, key)
-			found.Offers = append(found.Offers, join.Offer{Join: name, Key: key, Text: text, Err: err})
+			found.Offers = append(found.Offers, source.Offer{Join: name, Key: key, Text: text, Err: err})
 		} else if key == instancekey.Config {
 			data, err := s.get(ctx, "/1.0/config/"+key, config.MaxSize)
 			if err != nil && !errors.Is(err, errTooLarge) { // the config reader refuses that, by name
-				return join.Findings{}, err
+				return source.Findings{}, err
 			}
 			found.Configs = append(found.Configs, config.Document{Origin: key, Data: data})
 		} else if config.Resembles(strings.TrimPrefix(key, "user.")) {
@@ -92,8 +100,25 @@ func (s *Source) keys(ctx context.Context) ([]string, error) {
 	return keys, nil
 }
 
+// macAddresses lists those of the instance's network devices. The host makes new ones for a copy, and keeps them
+// through the changes that give an instance a new id. A host that does not tell has none.
+func (s *Source) macAddresses(ctx context.Context) (addresses []string, err error) {
+	data, err := s.get(ctx, "/1.0/devices", pinned.MaxReply)
+	if fault.IsTemporary(err) {
+		return nil, err
+	}
+	var devices map[string]map[string]string
+	_ = json.Unmarshal(data, &devices)
+	for _, device := range devices {
+		if device["type"] == "nic" && device["hwaddr"] != "" {
+			addresses = append(addresses, device["hwaddr"])
+		}
+	}
+	return addresses, nil
+}
+
 // instance reads the lines that the daemon puts first. What follows them is the user's own user.meta-data.
-func (s *Source) instance(ctx context.Context) (join.Instance, error) {
+func (s *Source) instance(ctx context.Context) (source.Instance, error) {
 	data, err := s.get(ctx, "/1.0/meta-data", pinned.MaxReply)
 	first := func(field string) string {
 		for line := range strings.Lines(string(data)) {
@@ -103,27 +128,27 @@ func (s *Source) instance(ctx context.Context) (join.Instance, error) {
 		}
 		return ""
 	}
-	return join.Instance{
+	return source.Instance{
 		ID:    first("instance-id"),
 		Name:  first("local-hostname"),
 		Incus: strings.Contains(s.path(), "/incus/"),
 	}, err
 }
 
-// Read implements [join.Source].
+// Read implements [source.Source].
 func (s *Source) Read(ctx context.Context, key string) (secret.Value, error) {
-	data, err := s.get(ctx, "/1.0/config/"+key, join.MaxToken)
+	data, err := s.get(ctx, "/1.0/config/"+key, source.MaxToken)
 	switch {
 	case errors.Is(err, errAbsent):
 		err = nil
 	case errors.Is(err, errTooLarge):
-		return secret.Value{}, join.TooLarge()
+		return secret.Value{}, source.TooLarge()
 	}
 	return secret.New(string(data)), err
 }
 
-// Erase implements [join.Source]. The guest socket is read-only, so only a join to the host itself can do it.
-func (s *Source) Erase(ctx context.Context, e join.Erasure) error {
+// Erase implements [source.Source]. The guest socket is read-only, so only a join to the host itself can do it.
+func (s *Source) Erase(ctx context.Context, e source.Erasure) error {
 	self, err := s.instance(ctx)
 	if errors.Is(err, errAbsent) {
 		return fault.New(fault.Local, "%w", err).Next("run again as root, inside the instance")
@@ -139,8 +164,11 @@ func (s *Source) Erase(ctx context.Context, e join.Erasure) error {
 	} else if !e.Spent(text.Reveal()) {
 		return nil
 	}
-	if host, ok := e.Session.(join.Unsetter); ok {
-		return host.UnsetInstanceKey(ctx, self, e)
+	if err = source.ErrNotHost; e.Host != nil {
+		err = e.Host.UnsetInstanceKey(ctx, self, e)
 	}
-	return self.ReadOnly("only the host can unset an instance key", e.Key, "")
+	if errors.Is(err, source.ErrNotHost) {
+		return self.ReadOnly(err.Error(), e.Key, "")
+	}
+	return err
 }

@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/guest/source"
 	"github.com/tokenjoin/tokenjoin/internal/redact"
 	"github.com/tokenjoin/tokenjoin/internal/userdata"
 )
@@ -33,7 +33,7 @@ func (s *Source) undelivered(ctx context.Context) (ignored []string) {
 	return ignored
 }
 
-// Cached implements [join.Cacher], for the keys from which cloud-init gets its user-data.
+// Cached implements [source.Source], for the keys from which cloud-init gets its user-data.
 func (s *Source) Cached(ctx context.Context, match func(string) bool) []string {
 	return slices.DeleteFunc(slices.Clone(s.userData), func(key string) bool {
 		data, _ := s.get(ctx, "/1.0/config/"+key, userdata.MaxSize)
@@ -43,12 +43,12 @@ func (s *Source) Cached(ctx context.Context, match func(string) bool) []string {
 
 // keepUserData leaves the key alone even when the host could be asked. It holds more than the token, and a
 // change to it makes cloud-init take the instance for a new one.
-func (s *Source) keepUserData(ctx context.Context, self join.Instance, e join.Erasure) error {
+func (s *Source) keepUserData(ctx context.Context, self source.Instance, e source.Erasure) error {
 	data, err := s.get(ctx, "/1.0/config/"+e.Key, userdata.MaxSize)
 	if !redact.Holds(data, e.Spent) {
 		return err
 	}
-	return &join.ReadOnlyError{
+	return &source.ReadOnlyError{
 		Reason:  "the host keeps this user-data, in the instance or a profile; a change to it makes cloud-init run anew",
 		Command: self.Command("", "config", "edit", self.Name),
 	}

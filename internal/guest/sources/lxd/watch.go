@@ -12,7 +12,7 @@ import (
 // recheck is the net under the events stream, which drops what happens while the host's daemon restarts.
 const recheck = 30 * time.Second
 
-// Watch implements [join.Watcher]. An event only prompts another search, so its content is never read.
+// Watch implements [source.Source]. An event only prompts another search, so its content is never read.
 func (s *Source) Watch(ctx context.Context) <-chan struct{} {
 	if _, err := s.keys(ctx); err != nil {
 		return nil

@@ -6,7 +6,7 @@ import (
 	"net/http"
 
 	"github.com/tokenjoin/tokenjoin/internal/guest/imds"
-	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/guest/source"
 	"github.com/tokenjoin/tokenjoin/internal/quote"
 )
 
@@ -44,15 +44,15 @@ func (a *azure) fetch(ctx context.Context, _ func(string) bool) (content, error)
 	return content{userData: data, labels: tags}, nil
 }
 
-func (a *azure) removal(_ context.Context, tag string) *join.ReadOnlyError {
+func (a *azure) removal(_ context.Context, tag string) *source.ReadOnlyError {
 	id := fact("RESOURCE_ID", []byte(a.resourceID), nil)
 	if tag != "" {
-		return &join.ReadOnlyError{
+		return &source.ReadOnlyError{
 			Reason:  "only Azure's API can delete a tag",
 			Command: quote.Shell("az", "tag", "update", "--resource-id", id, "--operation", "Delete", "--tags", tag),
 		}
 	}
-	return &join.ReadOnlyError{
+	return &source.ReadOnlyError{
 		Reason:  "only Azure's API can clear the user data, and it clears all of it",
 		Command: quote.Shell("az", "vm", "update", "--ids", id, "--user-data", ""),
 	}

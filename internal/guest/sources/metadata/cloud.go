@@ -11,7 +11,7 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/guest/imds"
-	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/guest/source"
 )
 
 // cloud is what sets one provider apart.
@@ -56,7 +56,7 @@ type service interface {
 	// fetch reads the user-data and the labels, or at least those that are wanted.
 	fetch(ctx context.Context, wanted func(label string) bool) (content, error)
 	// removal says how to remove a label from outside, or the user-data if label is empty.
-	removal(ctx context.Context, label string) *join.ReadOnlyError
+	removal(ctx context.Context, label string) *source.ReadOnlyError
 }
 
 type content struct {

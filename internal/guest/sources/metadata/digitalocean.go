@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/tokenjoin/tokenjoin/internal/guest/imds"
-	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/guest/source"
 )
 
 type digitalOcean struct{ client *imds.Client }
@@ -14,6 +14,6 @@ func (d digitalOcean) fetch(ctx context.Context, _ func(string) bool) (content, 
 	return content{userData: data}, err
 }
 
-func (digitalOcean) removal(context.Context, string) *join.ReadOnlyError {
-	return &join.ReadOnlyError{Reason: "DigitalOcean has no command that clears a Droplet's user-data"}
+func (digitalOcean) removal(context.Context, string) *source.ReadOnlyError {
+	return &source.ReadOnlyError{Reason: "DigitalOcean has no command that clears a Droplet's user-data"}
 }

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/tokenjoin/tokenjoin/internal/guest/imds"
-	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/guest/source"
 	"github.com/tokenjoin/tokenjoin/internal/quote"
 )
 
@@ -43,19 +43,19 @@ func (e ec2) fetch(ctx context.Context, wanted func(string) bool) (content, erro
 	return content{data, tags, launchIndex}, nil
 }
 
-func (e ec2) removal(ctx context.Context, tag string) *join.ReadOnlyError {
+func (e ec2) removal(ctx context.Context, tag string) *source.ReadOnlyError {
 	ask := func(placeholder, path string) string {
 		body, err := e.client.Get(ctx, "meta-data/"+path)
 		return fact(placeholder, body, err)
 	}
 	id, region := ask("INSTANCE_ID", "instance-id"), ask("REGION", "placement/region")
 	if tag != "" {
-		return &join.ReadOnlyError{
+		return &source.ReadOnlyError{
 			Reason:  "only EC2's API can delete a tag",
 			Command: quote.Shell("aws", "ec2", "delete-tags", "--region", region, "--resources", id, "--tags", "Key="+tag),
 		}
 	}
-	return &join.ReadOnlyError{
+	return &source.ReadOnlyError{
 		Reason:  "only EC2's API can clear the user-data, all of it, and only while the instance is stopped",
 		Command: quote.Shell("aws", "ec2", "modify-instance-attribute", "--region", region, "--instance-id", id, "--user-data", "Value="),
 	}

@@ -7,7 +7,7 @@ import (
 	"path"
 
 	"github.com/tokenjoin/tokenjoin/internal/guest/imds"
-	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/guest/source"
 	"github.com/tokenjoin/tokenjoin/internal/quote"
 )
 
@@ -29,12 +29,12 @@ func (g gce) fetch(ctx context.Context, _ func(string) bool) (content, error) {
 	return content{userData: []byte(attributes[userData]), labels: attributes}, err
 }
 
-func (g gce) removal(ctx context.Context, attribute string) *join.ReadOnlyError {
+func (g gce) removal(ctx context.Context, attribute string) *source.ReadOnlyError {
 	ask := func(placeholder, path string) string {
 		body, err := g.get(ctx, path)
 		return fact(placeholder, body, err)
 	}
-	return &join.ReadOnlyError{
+	return &source.ReadOnlyError{
 		Reason: "only Compute Engine's API can remove an attribute, and it removes all of it",
 		Command: quote.Shell("gcloud", "compute", "instances", "remove-metadata", ask("INSTANCE", "instance/name"),
 			"--project", ask("PROJECT", "project/project-id"), "--zone", path.Base(ask("ZONE", "instance/zone")),

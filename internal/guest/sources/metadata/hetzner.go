@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/tokenjoin/tokenjoin/internal/guest/imds"
-	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/guest/source"
 )
 
 type hetzner struct{ client *imds.Client }
@@ -14,6 +14,6 @@ func (h hetzner) fetch(ctx context.Context, _ func(string) bool) (content, error
 	return content{userData: data}, err
 }
 
-func (hetzner) removal(context.Context, string) *join.ReadOnlyError {
-	return &join.ReadOnlyError{Reason: "Hetzner has no command that clears a running server's user-data"}
+func (hetzner) removal(context.Context, string) *source.ReadOnlyError {
+	return &source.ReadOnlyError{Reason: "Hetzner has no command that clears a running server's user-data"}
 }

@@ -7,7 +7,7 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/guest/source"
 	"github.com/tokenjoin/tokenjoin/internal/paste"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 	"github.com/tokenjoin/tokenjoin/internal/userdata"
@@ -19,7 +19,7 @@ type holding struct {
 	cloud
 	service service
 	labels  map[string]string
-	found   join.Findings
+	found   source.Findings
 }
 
 func hold(c cloud, from service, got content) (*holding, error) {
@@ -48,16 +48,16 @@ func hold(c cloud, from service, got content) (*holding, error) {
 		h.found.Ignored = append(h.found.Ignored, left...)
 	}
 	for _, name := range inUserData.Held {
-		held := join.Offer{Join: name, Key: c.userDataKey(name), Err: inUserData.Undecided}
+		held := source.Offer{Join: name, Key: c.userDataKey(name), Err: inUserData.Undecided}
 		h.found.Offers = append(h.found.Offers, held)
 	}
 	for _, token := range inUserData.Tokens {
-		h.offer(join.Offer{Join: token.Join, Key: c.userDataKey(token.Join), Text: token.Text})
+		h.offer(source.Offer{Join: token.Join, Key: c.userDataKey(token.Join), Text: token.Text})
 	}
 	for _, label := range got.labelNames() {
 		key, value := c.labelKey(label), got.labels[label]
 		if name, ok := config.JoinOf(label, ourPrefix+c.separator, c.separator); ok {
-			h.offer(join.Offer{Join: name, Key: key, Text: secret.New(value)})
+			h.offer(source.Offer{Join: name, Key: key, Text: secret.New(value)})
 		} else if label == c.configLabel() {
 			h.found.Configs = append(h.found.Configs, config.Document{Origin: kind + ":" + key, Data: []byte(value)})
 		} else if config.Resembles(label) {
@@ -70,20 +70,20 @@ func hold(c cloud, from service, got content) (*holding, error) {
 }
 
 // offer keeps one offer for each key, although the parts of some user-data can each hold a token for one join.
-func (h *holding) offer(o join.Offer) {
+func (h *holding) offer(o source.Offer) {
 	text := paste.Token(o.Text.Reveal())
 	switch earlier := h.at(o.Key); {
 	case text == "":
 	case earlier == nil:
 		h.found.Offers = append(h.found.Offers, o)
 	case paste.Token(earlier.Text.Reveal()) != text:
-		earlier.Err = fault.New(fault.Usage, "%w for one join, in two parts of the user-data", join.ErrTwoTokens).
+		earlier.Err = fault.New(fault.Usage, "%w for one join, in two parts of the user-data", source.ErrTwoTokens).
 			Next("remove one of them, or give it a join of its own; neither was spent")
 	}
 }
 
-func (h *holding) at(key string) *join.Offer {
-	if i := slices.IndexFunc(h.found.Offers, func(o join.Offer) bool { return o.Key == key }); i >= 0 {
+func (h *holding) at(key string) *source.Offer {
+	if i := slices.IndexFunc(h.found.Offers, func(o source.Offer) bool { return o.Key == key }); i >= 0 {
 		return &h.found.Offers[i]
 	}
 	return nil

@@ -16,7 +16,7 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/guest/imds"
 	"github.com/tokenjoin/tokenjoin/internal/guest/machine"
-	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/guest/source"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
 
@@ -61,10 +61,7 @@ func New(fs *disk.FS) *Source {
 	return &Source{fs: fs, held: map[string]*holding{}, failed: map[string]error{}}
 }
 
-// Kind implements [join.Source].
-func (*Source) Kind() string { return kind }
-
-// NewSettings implements [join.Remote].
+// NewSettings implements [source.Source].
 func (*Source) NewSettings() config.Options { return &Settings{} }
 
 func cloudOf(key string) (cloud, bool) {
@@ -72,7 +69,15 @@ func cloudOf(key string) (cloud, bool) {
 	return cloudNamed(name)
 }
 
-// CheckKey implements [join.Source].
+// Declare tells the engine what the source can do.
+func (s *Source) Declare() source.Source {
+	return source.Source{
+		Kind: kind, CheckKey: s.CheckKey, Read: s.Read, Erase: s.Erase,
+		Ask: s.Ask, NewSettings: s.NewSettings, Places: s.Places,
+	}
+}
+
+// CheckKey implements [source.Source].
 func (*Source) CheckKey(key string) error {
 	c, ok := cloudOf(key)
 	if !ok {
@@ -88,7 +93,7 @@ func (*Source) CheckKey(key string) error {
 	return errors.New("metadata must be " + forms)
 }
 
-// Places implements [join.Group]: a cloud's name stands for the join's usual places there.
+// Places implements [source.Source]: a cloud's name stands for the join's usual places there.
 func (s *Source) Places(key, name string) []string {
 	c, _ := cloudOf(key)
 	if _, isLabel := c.labelOf(key); isLabel {
@@ -105,21 +110,18 @@ func (s *Source) Places(key, name string) []string {
 	return keys
 }
 
-// Search implements [join.Source].
-func (*Source) Search(context.Context) (join.Findings, error) { return join.Findings{}, nil }
-
-// Ask implements [join.Remote].
-func (s *Source) Ask(ctx context.Context, q join.Query) (join.Reply, error) {
+// Ask implements [source.Source].
+func (s *Source) Ask(ctx context.Context, q source.Query) (source.Reply, error) {
 	settings, _ := q.Settings.(*Settings)
 	base, err := settings.url()
 	if err != nil {
-		return join.Reply{}, err
+		return source.Reply{}, err
 	}
 	here := settings.Cloud
 	if here == "" {
 		here = detect(s.fs)
 	}
-	var reply join.Reply
+	var reply source.Reply
 	var searched []string
 	for _, c := range clouds() {
 		required := c.name == settings.Cloud
@@ -137,7 +139,7 @@ func (s *Source) Ask(ctx context.Context, q join.Query) (join.Reply, error) {
 		h := s.held[c.name]
 		switch {
 		case h == nil && required, errors.As(err, new(contentError)):
-			return join.Reply{}, err
+			return source.Reply{}, err
 		case h == nil:
 			reply.Partial, reply.Ignored = true, append(reply.Ignored, err.Error())
 			if !named {
@@ -200,7 +202,7 @@ func (s *Source) holder(key string) (*holding, error) {
 		Next("set `metadata: {cloud: %s}` in %s/config.yaml", c.name, config.Dir)
 }
 
-// Read implements [join.Source].
+// Read implements [source.Source].
 func (s *Source) Read(ctx context.Context, key string) (secret.Value, error) {
 	h, err := s.holder(key)
 	if err != nil {
@@ -219,11 +221,11 @@ func (s *Source) Read(ctx context.Context, key string) (secret.Value, error) {
 	return secret.New(got.labels[label]), err
 }
 
-// Erase implements [join.Source]. No metadata service lets its guest write.
-func (s *Source) Erase(ctx context.Context, e join.Erasure) error {
+// Erase implements [source.Source]. No metadata service lets its guest write.
+func (s *Source) Erase(ctx context.Context, e source.Erasure) error {
 	h, err := s.holder(e.Key)
 	if err != nil {
-		return &join.ReadOnlyError{Reason: "only the provider's API can remove it"}
+		return &source.ReadOnlyError{Reason: "only the provider's API can remove it"}
 	}
 	ctx, cancel := context.WithTimeout(ctx, moment)
 	defer cancel()

@@ -5,7 +5,7 @@ import (
 	"encoding/json"
 
 	"github.com/tokenjoin/tokenjoin/internal/guest/imds"
-	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/guest/source"
 	"github.com/tokenjoin/tokenjoin/internal/quote"
 )
 
@@ -32,11 +32,11 @@ func (o *openStack) fetch(ctx context.Context, _ func(string) bool) (content, er
 	return content{data, server.Properties, func() ([]byte, error) { return server.LaunchIndex, nil }}, err
 }
 
-func (o *openStack) removal(_ context.Context, property string) *join.ReadOnlyError {
+func (o *openStack) removal(_ context.Context, property string) *source.ReadOnlyError {
 	if property == "" {
-		return &join.ReadOnlyError{Reason: "OpenStack keeps the user-data until the server is rebuilt or deleted"}
+		return &source.ReadOnlyError{Reason: "OpenStack keeps the user-data until the server is rebuilt or deleted"}
 	}
-	return &join.ReadOnlyError{
+	return &source.ReadOnlyError{
 		Reason:  "only OpenStack's API can unset a property",
 		Command: quote.Shell("openstack", "server", "unset", "--property", property, fact("SERVER", []byte(o.uuid), nil)),
 	}

@@ -18,6 +18,7 @@ import (
 
 	lxdapi "github.com/tokenjoin/tokenjoin/internal/api/lxd"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/guest/target"
 	"github.com/tokenjoin/tokenjoin/internal/join"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
@@ -41,7 +42,7 @@ func minted(name string, addresses ...string) string {
 }
 
 func parsePasted(text string) (*join.Token, error) {
-	return (&join.Engine{Targets: []join.Target{Target{}}}).Parse(secret.New(text))
+	return target.Set{join.Adapt(Target{})}.Parse(secret.New(text))
 }
 
 func TestEveryWayOfPastingGivesTheSameToken(t *testing.T) {

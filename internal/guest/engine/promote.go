@@ -1,0 +1,102 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/output"
+	"github.com/tokenjoin/tokenjoin/internal/guest/report"
+	"github.com/tokenjoin/tokenjoin/internal/guest/target"
+)
+
+// promote makes a pending grant the active credential, once it is shown to work. Until then the one before it stays
+// installed, and is renewed.
+func (t *task) promote(ctx context.Context, e *journal.Entry) error {
+	old := t.Record.ActiveOf(e.Type)
+	if old == e {
+		return nil
+	}
+	switch err := t.prove(ctx, e, old); {
+	case errors.Is(err, target.ErrRevoked) && (old != nil || e.Token == ""):
+		if t.Record.Retire(e); old != nil && e.Grant.RedeemedByAgent {
+			old.Todo.Install, old.Todo.Render, old.Todo.Activate = true, true, true
+		}
+		return cmp.Or(t.save(), err)
+	case e.Renews && fault.Is(err, fault.Refused):
+		// A renewal has the rights of what it replaces, which would be refused the same and will not last.
+	case err != nil:
+		return err
+	}
+	extended := e.Renews && t.sameCredential(old, e)
+	if e.Renews {
+		e.Unchanged, e.Files, e.Todo.Finalize = t.unchanged(old, e), old.Files, old.Todo.Finalize
+		e.Todo.Activate = old.Todo.Activate
+		t.turn.Renewed = append(t.turn.Renewed, e.Type)
+	} else {
+		t.Record.ForgetFailures()
+	}
+	if t.Record.Promote(e); extended {
+		t.Record.Drop(old)
+	}
+	t.forget(old)
+	if newest := t.Record.Active; old == nil && len(newest) > 1 {
+		t.turn.WarnOnce(report.AlsoHolds(newest[len(newest)-2]))
+	}
+	// With nothing to replace, the journal may lag: the next run would promote the grant again.
+	if old != nil {
+		_ = t.saveGrant() // if it fails, the files are the next best place for the grant
+	}
+	return nil
+}
+
+func (t *task) prove(ctx context.Context, e, old *journal.Entry) error {
+	t.applySettings(e)
+	// An agent needs its files, and to be started, before it can redeem the token.
+	var starting error
+	if e.Grant.RedeemedByAgent {
+		if starting = t.run(ctx, e, startAgent); e.Todo.Install || e.Todo.Render {
+			return starting
+		}
+	}
+	if err := t.complete(ctx, e); err != nil {
+		return cmp.Or(starting, err)
+	}
+	if old != nil && !old.Todo.Render && !e.Renews {
+		_, _, err := t.texts(ctx, e)
+		return err
+	}
+	return nil
+}
+
+// applySettings gives an entry the join's current settings. If its files are to move, those that it has written stay
+// on record, as obsolete.
+func (t *task) applySettings(e *journal.Entry) {
+	settings := t.SettingsFor(e.Type)
+	if output.Moved(e.Settings, settings) {
+		was := &journal.Entry{Type: e.Type, Token: e.Token, Machine: e.Machine, Settings: e.Settings, Files: e.Files}
+		was.Grant, was.Todo.Install = e.Grant.Clone(), e.Todo.Install
+		t.Record.Obsolete = append(t.Record.Obsolete, was)
+		e.Unchanged, e.Todo.Complete, e.Todo.Install, e.Todo.Render = nil, true, true, true
+		t.synced = false // the new place is on record before anything is written there
+	}
+	e.Settings = settings
+}
+
+func (t *task) sameCredential(a, b *journal.Entry) bool {
+	first, failure := t.credential(a)
+	second, err := t.credential(b)
+	return cmp.Or(failure, err) == nil && first.ID() == second.ID()
+}
+
+// unchanged lists the files that a renewal has no reason to write.
+func (t *task) unchanged(old, e *journal.Entry) []string {
+	before, _ := t.files(old) // installing says what is wrong
+	after, _ := t.files(e)
+	return slices.DeleteFunc(output.Unchanged(before, after), func(path string) bool {
+		return old.Todo.Install && !slices.Contains(old.Unchanged, path)
+	})
+}

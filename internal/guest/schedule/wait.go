@@ -1,0 +1,115 @@
+package schedule
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/guest/discover"
+	"github.com/tokenjoin/tokenjoin/internal/retry"
+)
+
+// wait pauses until another pass is worthwhile, and reports false if none will be. err is that of the last pass.
+func (r *run) wait(ctx context.Context, err error) (again bool) {
+	for ctx.Err() == nil {
+		temporary, missing, atLeast := r.failures(err)
+		switch {
+		case temporary != nil:
+			pause := r.backoff.Next(atLeast)
+			r.Log.Info(fmt.Sprintf("waiting: %v; next try in %v", temporary, pause.Round(100*time.Millisecond)))
+			r.aside(func() { again = retry.Sleep(ctx, pause) })
+			return again
+		case missing != nil && r.wake == nil:
+			if r.watch(ctx); r.watching {
+				deadline, _ := ctx.Deadline()
+				r.Log.Info(fmt.Sprintf("%v; waiting up to %v for one", missing, time.Until(deadline).Round(time.Second)))
+				return true // a token may have come just before the watch began
+			}
+		case missing != nil && r.watching:
+			if r.sleep(ctx, "waiting for a token", r.wake) {
+				return true
+			}
+		case r.busy():
+			r.sleep(ctx, "working", nil)
+		default:
+			return false
+		}
+	}
+	return false
+}
+
+// failures returns a failure that waiting may cure, and how long its server asked to be left alone. missing is that
+// of a join whose token is worth waiting for.
+func (r *run) failures(err error) (temporary, missing error, atLeast time.Duration) {
+	failures := []error{err}
+	if err == nil {
+		for _, report := range r.result() {
+			failures = append(failures, report.Err)
+		}
+	}
+	hopeless := r.mode != AwaitTokens || r.req.Token != nil
+	for _, failure := range failures {
+		hopeless = hopeless || errors.Is(failure, discover.ErrMisnamed)
+		if fault.IsTemporary(failure) {
+			temporary, atLeast = cmp.Or(temporary, failure), max(atLeast, fault.Of(failure).RetryAfter)
+		} else if fault.Is(failure, fault.NoToken) {
+			missing = cmp.Or(missing, failure)
+		}
+	}
+	if hopeless {
+		missing = nil
+	}
+	return temporary, missing, atLeast
+}
+
+// sleep returns once a turn has ended or the time is up, or with true once wake is signalled.
+func (r *run) sleep(ctx context.Context, doing string, wake <-chan struct{}) (woken bool) {
+	defer heartbeat(r.Log, doing)()
+	r.aside(func() {
+		select {
+		case <-wake:
+			woken = true
+		case <-r.ended:
+		case <-ctx.Done():
+		}
+	})
+	return woken
+}
+
+func (r *run) watch(ctx context.Context) {
+	r.wake = make(chan struct{})
+	for _, s := range r.Sources {
+		if s.Watch == nil {
+			continue
+		}
+		signals := s.Watch(ctx)
+		if signals == nil {
+			continue
+		}
+		r.watching = true
+		go func() {
+			for range signals {
+				select {
+				case r.wake <- struct{}{}:
+				case <-ctx.Done():
+				}
+			}
+		}()
+	}
+}
+
+// heartbeat logs a line now and then until stop is called, so that no wait is silent.
+func heartbeat(log *slog.Logger, doing string) (stop func()) {
+	ctx, stop := context.WithCancel(context.Background())
+	go func() {
+		start := time.Now()
+		for pause := time.Second; retry.Sleep(ctx, pause); pause = min(4*pause, 30*time.Second) {
+			log.Info(fmt.Sprintf("still %s after %v", doing, time.Since(start).Round(time.Second)))
+		}
+	}()
+	return stop
+}
