@@ -130,7 +130,7 @@ func (k *tracker) Cancel(ctx context.Context) (operator.State, error) {
 	}
 	if k.r.Restricted {
 		// The record stays, for the next mint to find the rights in.
-		return operator.Expired, k.s.noteClient(ctx, k.r, noClient)
+		return operator.Expired, unlessGone(k.s.updateRecord(ctx, k.r, func(r *record) { r.Fingerprint = noClient }))
 	}
 	defer k.s.closeLedger(ctx)
 	return operator.Expired, k.s.deleteRecord(ctx, k.r)

@@ -31,7 +31,8 @@ func TestLXDMintWithAnEncryptedKey(t *testing.T) {
 		lab.Must(t, err)
 		plain, _ := pem.Decode([]byte(pair.Key))
 		//nolint:staticcheck // It is what `ssh-keygen -p -m PEM` writes.
-		legacy, err := x509.EncryptPEMBlock(rand.Reader, plain.Type, plain.Bytes, []byte(passphrase), x509.PEMCipherAES128)
+		legacy, err := x509.EncryptPEMBlock(rand.Reader, plain.Type, plain.Bytes, []byte(passphrase),
+			x509.PEMCipherAES128)
 		lab.Must(t, err)
 		for _, key := range []*pem.Block{openSSH, legacy} {
 			lab.WriteFile(t, filepath.Join(far.Desk.Out, "client.key"), string(pem.EncodeToMemory(key)))

@@ -194,6 +194,21 @@ func wantEvents(t *testing.T, h e2e.LXDHost) {
 	lab.Must(t, o.Revoke(t.Context(), name))
 }
 
+// The record of a restricted client stays after a double spend, and must not claim whoever takes the name next.
+func TestLXDNamesakeAfterADoubleSpendIsNotOurs(t *testing.T) {
+	onEachHost(t, func(t *testing.T, h e2e.LXDHost) {
+		instance := h.NewInstance(t)
+		run := h.Await(t, instance, "--restricted")
+		h.Redeem(t, e2e.NewPair(t), h.MintFor(t, instance.Name))
+		h.Redeem(t, e2e.NewPair(t), run.Token)
+		run.Wait(t).Expect(t, 4)
+		h.Redeem(t, e2e.NewPair(t), h.MintFor(t, instance.Name))
+		if status, err := h.Operator(t).Look(t.Context(), instance.Name); err != nil || status.Ours {
+			t.Errorf("the namesake is %+v: %v", status, err)
+		}
+	})
+}
+
 func TestLXDSweepFindsATokenInWhatMintPrinted(t *testing.T) {
 	onOwnHost(t, func(t *testing.T, h e2e.LXDHost) {
 		instance := h.NewInstance(t)
