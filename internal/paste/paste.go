@@ -40,7 +40,8 @@ func Token(text string) string {
 			}
 		}
 	}
-	return token.String()
+	// A newline that a shell has added to UTF-16 is half a character.
+	return strings.TrimSuffix(token.String(), "\ufffd")
 }
 
 // withoutColour drops the control sequences that a terminal's log or a CI job's output keeps.

@@ -23,6 +23,7 @@ func TestToken(t *testing.T) {
 		"  “AB\u200b\\\n\u00a0CD”\x1a":                        "ABCD",
 		"Client a token:\nAB\nClient b token:\nCD\n":          "ABCD",
 		"\x1b[1;32mClient a token:\x1b[0m\n\x1b[200~AB\x1b[K": "AB",
+		"\xff\xfeA\x00B\x00\n":                                "AB",
 		"Client a token: AB Client b token: CD":               "ABClientbtoken:CD",
 	} {
 		if got := paste.Token(text); got != want {
