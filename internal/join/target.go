@@ -91,3 +91,13 @@ type Plan struct {
 	// Details are for `check` to show.
 	Details map[string]string
 }
+
+// Folder returns the folder in which the join has written its files before, if any.
+func (j Job) Folder() string {
+	for _, k := range j.Known {
+		if k.Join == j.Spec.Name && k.Answer != nil {
+			return k.Answer.Details["out"]
+		}
+	}
+	return ""
+}

@@ -25,5 +25,5 @@ func (s *session) Reset(attempt *journal.Attempt) ([]string, error) {
 	out.Unused = map[string]bool{
 		credfolder.DataFile: true, credfolder.CAFile: m.CA == "", credfolder.TokenFile: m.Mode == modeAutoConfig,
 	}
-	return out.Clear(append(paths, attempt.Files...)...)
+	return out.Clear(func(string) bool { return false }, append(paths, attempt.Files...)...)
 }

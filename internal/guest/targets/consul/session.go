@@ -86,7 +86,7 @@ func (s *session) Prepare(ctx context.Context) (join.Plan, error) {
 	if err != nil {
 		return join.Plan{}, err
 	}
-	drafts, err := out.drafts(m, credfolder.Known(s.Job))
+	drafts, err := out.drafts(m, s.Job.Folder())
 	if err = cmp.Or(s.checkNames(m, out), err); err != nil {
 		return join.Plan{}, err
 	}

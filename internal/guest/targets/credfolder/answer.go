@@ -6,7 +6,7 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
-	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/guest/target"
 )
 
 // Decode reads a target's own part of an answer, which names its folder as "dir". server and token are what
@@ -30,10 +30,13 @@ func Details(dir string, details map[string]string) map[string]string {
 }
 
 // Known returns the folder in which a job's join has written its files before, if any.
-func Known(job join.Job) string {
-	for _, k := range job.Known {
-		if k.Join == job.Spec.Name && k.Answer != nil {
-			return k.Answer.Details["out"]
+func Known(job target.Job) string {
+	if job.Current != nil {
+		return job.Current.Grant.Details["out"]
+	}
+	for _, other := range job.Others {
+		if other.Join == job.Settings.Name && other.Grant != nil {
+			return other.Grant.Details["out"]
 		}
 	}
 	return ""

@@ -96,8 +96,9 @@ func (f *Folder) marked() bool {
 }
 
 // Clear removes paths, and the join's other files: an install that was cut short has written some that the
-// journal does not list. The environment file goes last, as it is what marks them.
-func (f *Folder) Clear(paths ...string) (removed []string, err error) {
+// journal does not list. The environment file goes last, as it is what marks them. What inUse accepts stays.
+func (f *Folder) Clear(inUse func(path string) bool, paths ...string) (removed []string, err error) {
+	paths = slices.Clone(paths)
 	if f.marked() {
 		paths = slices.DeleteFunc(paths, func(path string) bool { return path == f.Path(EnvFile) })
 		for _, name := range []string{DropIn, TokenFile, DataFile, CAFile, EnvFile} {
@@ -106,7 +107,7 @@ func (f *Folder) Clear(paths ...string) (removed []string, err error) {
 			}
 		}
 	}
-	return f.FS.RemoveAll(paths...)
+	return f.FS.RemoveAll(slices.DeleteFunc(paths, inUse)...)
 }
 
 // CheckOurs fails if one of files would replace what is not this join's. known is the folder in which the

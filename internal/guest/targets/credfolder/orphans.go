@@ -8,7 +8,7 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/disk"
-	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/guest/target"
 )
 
 // Paths lists the files that a join may write in dir. The environment file comes last.
@@ -46,9 +46,9 @@ func Marked(fs *disk.FS, joins config.Config, usual ...string) (folders []*Folde
 }
 
 // Orphan describes a marked folder, with more files that go with it. The drop-in follows those, as it leads to them.
-func (f *Folder) Orphan(more ...string) join.Orphan {
+func (f *Folder) Orphan(more ...string) target.Orphan {
 	own := Paths(f.Dir)
-	return join.Orphan{Join: f.join, Files: slices.Concat(more, own[:len(own)-1]), Proof: f.Secret(EnvFile, f.mark())}
+	return target.Orphan{Join: f.join, Files: slices.Concat(more, own[:len(own)-1]), Proof: f.Secret(EnvFile, f.mark())}
 }
 
 // Agent describes the agent that a marked folder configures.

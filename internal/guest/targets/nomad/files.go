@@ -37,7 +37,7 @@ func (s *session) drafts(m *membership) ([]disk.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	files, err := s.files(a, m, credfolder.Known(s.Job))
+	files, err := s.files(a, m, s.Job.Folder())
 	if m.Mode == modeClient {
 		files = append(files, a.intro(secret.Value{}))
 	}

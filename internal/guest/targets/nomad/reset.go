@@ -27,5 +27,5 @@ func (s *session) Reset(attempt *journal.Attempt) ([]string, error) {
 		credfolder.DataFile: true, credfolder.CAFile: m.Bundle == "",
 		credfolder.TokenFile: m.Mode == modeClient, credfolder.DropIn: m.Mode != modeClient,
 	}
-	return a.Clear(append(paths, attempt.Files...)...)
+	return a.Clear(func(string) bool { return false }, append(paths, attempt.Files...)...)
 }

@@ -8,7 +8,8 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/guest/source"
+	"github.com/tokenjoin/tokenjoin/internal/guest/target"
 	"github.com/tokenjoin/tokenjoin/internal/paste"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 	"github.com/tokenjoin/tokenjoin/internal/ticket"
@@ -18,10 +19,10 @@ import (
 var ErrJWT = errors.New("the JWT is truncated or damaged")
 
 // ParseJWT recognises a bare JWT. Its claims are read only to be shown: the server is what verifies them.
-func ParseJWT(text secret.Value) (*join.Token, error) {
+func ParseJWT(text secret.Value) (*target.Token, error) {
 	parts := strings.Split(text.Reveal(), ".")
 	if !strings.HasPrefix(parts[0], "ey") || len(parts) < 3 {
-		return nil, join.ErrOtherKind
+		return nil, target.ErrOtherKind
 	}
 	var claims struct {
 		Issuer  string  `json:"iss"`
@@ -31,8 +32,8 @@ func ParseJWT(text secret.Value) (*join.Token, error) {
 	if _, err := ticket.DecodeJWT(text.Reveal(), &claims); err != nil || parts[2] == "" {
 		return nil, fault.New(fault.Usage, "%w", ErrJWT).Next("copy the whole token again, with nothing else")
 	}
-	token := &join.Token{
-		Kind: join.Bare, Text: text, Addresses: []string{},
+	token := &target.Token{
+		Kind: target.Bare, Text: text, Addresses: []string{},
 		Details: map[string]string{"type": "jwt", "issuer": claims.Issuer, "subject": claims.Subject},
 	}
 	if claims.Expiry > 0 && claims.Expiry < 250e9 {
@@ -42,14 +43,14 @@ func ParseJWT(text secret.Value) (*join.Token, error) {
 }
 
 // ReadJWT returns the JWT for a login: the join's token if it has one, or else the platform's file.
-func ReadJWT(fs *disk.FS, token *join.Token, path string) (secret.Value, error) {
+func ReadJWT(fs *disk.FS, token *target.Token, path string) (secret.Value, error) {
 	if token != nil {
 		return token.Text, nil
 	}
 	var data []byte
 	if path != "" {
 		var err error
-		if data, err = fs.ReadIfPresent(path, join.MaxToken); err != nil {
+		if data, err = fs.ReadIfPresent(path, source.MaxToken); err != nil {
 			return secret.Value{}, err
 		}
 	}

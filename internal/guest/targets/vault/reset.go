@@ -19,5 +19,5 @@ func (s *session) Reset(attempt *journal.Attempt) ([]string, error) {
 		credfolder.DropIn: true, credfolder.CAFile: m.Bundle == "",
 		credfolder.TokenFile: m.Mode == modeKV, credfolder.DataFile: m.Mode != modeKV,
 	}
-	return out.Clear(attempt.Files...)
+	return out.Clear(func(string) bool { return false }, attempt.Files...)
 }

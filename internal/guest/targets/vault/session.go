@@ -117,7 +117,7 @@ func (s *session) Prepare(ctx context.Context) (join.Plan, error) {
 		return join.Plan{}, err
 	}
 	m.ServerName = cmp.Or(o.ServerName, m.ServerName)
-	drafts, err := s.files(m, credfolder.Known(s.Job))
+	drafts, err := s.files(m, s.Job.Folder())
 	if err != nil {
 		return join.Plan{}, err
 	}
