@@ -17,7 +17,7 @@ import (
 func TestMain(m *testing.M) {
 	testscript.Main(m, map[string]func(){"tokenjoin": func() {
 		if !harmless(os.Args[1:]) {
-			fmt.Fprintln(os.Stderr, "this command reads the machine's own tokens or state, so its test belongs in the lab")
+			fmt.Fprintln(os.Stderr, "this command reads the machine's own state, so its test belongs in the lab")
 			os.Exit(99)
 		}
 		main()

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/operator/bootstrap"
 	"github.com/tokenjoin/tokenjoin/internal/operator/bootstrap/setup"
+	"github.com/tokenjoin/tokenjoin/internal/operator/mint"
 )
 
 func (a *app) bootstrapCommand() *cobra.Command {
@@ -36,7 +37,7 @@ The cluster is found as its own CLI finds it, and so is Vault.`,
 	set.StringArrayVar(&f.AgeRecipients, "age-recipient", nil, "encrypt that to the public `KEY` (repeatable)")
 	set.StringVar(&f.AgeIdentity, "age-identity", "", "decrypt it with the key in `FILE`, so that it can be verified")
 	return bounded(cmd, joinTimeout, func(ctx context.Context, args []string) error {
-		host := setup.Host{Getenv: os.Getenv, FS: a.fs, Stdin: a.stdin, Log: a.log}
+		host := setup.Host{Endpoint: mint.FromEnv(os.Getenv).Of, FS: a.fs, Stdin: a.stdin, Log: a.log}
 		store, supplied, err := host.Store(ctx, f)
 		if err != nil {
 			return err

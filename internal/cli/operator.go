@@ -11,7 +11,7 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/operator/mint"
 )
 
-func (a *app) mints() *mint.Service { return mint.New(os.Getenv, a.log) }
+func (a *app) mints() *mint.Service { return mint.New(mint.FromEnv(os.Getenv), a.log) }
 
 // bounded gives a command a --timeout.
 func bounded(cmd *cobra.Command, fallback time.Duration, run func(context.Context, []string) error) *cobra.Command {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"text/tabwriter"
 	"time"
 
@@ -36,7 +35,7 @@ that the environment names, as CONSUL_HTTP_ADDR does.`,
 	set.BoolVar(&req.RevokeOrphans, "revoke-orphans", false, "also revoke the LXD identities whose instances are gone")
 	set.StringVar(&req.Remote, "remote", "", "the `NAME` of one of lxc's remotes (default: lxc's own)")
 	return bounded(cmd, 10*time.Minute, func(ctx context.Context, kinds []string) error {
-		req.Kinds, req.Configured = kinds, mint.Configured(os.Getenv)
+		req.Kinds = kinds
 		joins, err := a.mints().Sweep(ctx, req)
 		if errors.Is(err, mint.ErrNothingToSweep) {
 			return err

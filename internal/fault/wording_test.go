@@ -19,10 +19,11 @@ func TestWordingChangesOnlySettings(t *testing.T) {
 	inner := fault.New(fault.Usage, "%s is %q: %w", setting.JoinName, "--join", io.EOF).Next("set %s", setting.TTL)
 	const asFlag, worded = `--join-name is "--join": EOF`, `<join-name> is "--join": EOF`
 	for frame, err := range map[string]error{
-		"%s":               inner,
-		"a: %s":            fmt.Errorf("a: %w", inner),
-		"EOF\n%s":          errors.Join(io.EOF, inner),
-		"b: a: %s (100%%)": fault.New(fault.Local, "b: %v (100%%)", fmt.Errorf("a: %w", inner)).Next("set %s", setting.TTL),
+		"%s":      inner,
+		"a: %s":   fmt.Errorf("a: %w", inner),
+		"EOF\n%s": errors.Join(io.EOF, inner),
+		"b: a: %s (100%%)": fault.New(fault.Local, "b: %v (100%%)", fmt.Errorf("a: %w", inner)).
+			Next("set %s", setting.TTL),
 	} {
 		if got := err.Error(); got != fmt.Sprintf(frame, asFlag) || fault.Of(err).Hint != "set --ttl" {
 			t.Errorf("as flags: %q, %q", got, fault.Of(err).Hint)

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/setting"
 )
 
 // ErrAddress means that some text is not a server's address.
@@ -80,7 +81,8 @@ func Addresses(defaultPort string, lists ...[]string) []string {
 func CheckFlags(addresses []string) error {
 	for i, address := range addresses {
 		if _, err := Address(address, "1"); err != nil {
-			return fault.New(fault.Usage, "--address number %d %w", i+1, err).Next("write it as 10.0.0.1:8443 or [fd00::1]:8443")
+			return fault.New(fault.Usage, "%s number %d %w", setting.Address, i+1, err).
+				Next("write it as 10.0.0.1:8443 or [fd00::1]:8443")
 		}
 	}
 	return nil

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/setting"
 )
 
 // Finder finds a server that passes a probe, and keeps the connection.
@@ -27,7 +28,8 @@ func (f *Finder) Connect(ctx context.Context, addresses []string, trust Trust) e
 		return nil
 	}
 	if addresses = Addresses(f.DefaultPort, f.First, addresses); len(addresses) == 0 {
-		return fault.New(fault.Usage, "nothing says where the server's HTTPS API is").Next("give it with --address HOST:PORT, or `addresses` in the config")
+		return fault.New(fault.Usage, "nothing says where the server's HTTPS API is").
+			Next("give it with %s HOST:PORT, or `addresses` in the config", setting.Address)
 	}
 	var mu sync.Mutex
 	var hint string

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/setting"
 )
 
 const (
@@ -120,9 +121,9 @@ func (r *Race[T]) verdict() error {
 		all = append(all[:len(all):len(all)], fmt.Errorf("no answer yet from %s", r.unanswered()))
 	}
 	verdict := fault.New(fault.Unreachable, "cannot reach the server: %w", all).
-		Next("check the network and the server, then run again; behind NAT, give the address with --address")
+		Next("check the network and the server, then run again; behind NAT, give the address with %s", setting.Address)
 	if errors.Is(all, ErrBusy) {
-		verdict.Hint = "wait until the server has less to do, or raise --timeout"
+		verdict = verdict.Next("wait until the server has less to do, or raise %s", setting.Timeout)
 	}
 	if errors.Is(all, ErrUnproven) {
 		verdict = fault.New(fault.Unproven, "the server could not be proven, so it was sent nothing: %w", all).

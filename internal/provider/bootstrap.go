@@ -42,19 +42,28 @@ func (*aclBootstrap) Schema(_ context.Context, _ resource.SchemaRequest, resp *r
 		"kind":           required(fixedText("consul or nomad.", stringvalidator.OneOf(setup.Kinds()...))),
 		"age_recipients": list("The public keys to which age_file is encrypted."),
 		"secret_wo": schema.StringAttribute{
-			Optional: true, Sensitive: true, WriteOnly: true, Description: "A secret of your own, a UUID, in place of a generated one.",
-			Validators: []validator.String{check(checkSecret), stringvalidator.ConflictsWith(path.MatchRoot("secret_file"))},
+			Optional: true, Sensitive: true, WriteOnly: true,
+			Description: "A secret of your own, a UUID, in place of a generated one.",
+			Validators: []validator.String{
+				check(checkSecret), stringvalidator.ConflictsWith(path.MatchRoot("secret_file")),
+			},
 		},
 		"consul":   serverAttribute("consul"),
 		"nomad":    serverAttribute("nomad"),
 		"vault":    serverAttribute("vault"),
 		"triggers": triggers(),
-		"accessor": schema.StringAttribute{Computed: true, Description: "The management token's accessor. Null if the stored secret could not be read."},
+		"accessor": schema.StringAttribute{
+			Computed:    true,
+			Description: "The management token's accessor. Null if the stored secret could not be read.",
+		},
 	}
 	for name, attribute := range storeAttributes() {
 		attributes[name] = attribute
 	}
-	resp.Schema = schema.Schema{Description: "Bootstraps a cluster's ACLs in a way that can be repeated. The secret stays out of the state.", Attributes: attributes}
+	resp.Schema = schema.Schema{
+		Description: "Bootstraps a cluster's ACLs in a way that can be repeated. The secret stays out of the state.",
+		Attributes:  attributes,
+	}
 }
 
 func checkSecret(text string) error {
@@ -80,10 +89,14 @@ func (m *bootstrapModel) step(verb string, diags *diag.Diagnostics) step {
 	}
 }
 
-func (m *bootstrapModel) open(ctx context.Context, c call) (server bootstrap.Server, store bootstrap.Store, supplied secret.Value, err error) {
+func (m *bootstrapModel) open(
+	ctx context.Context, c call,
+) (server bootstrap.Server, store bootstrap.Store, supplied secret.Value, err error) {
 	kind := m.Kind.ValueString()
 	if other := map[string]types.Object{"consul": m.Nomad, "nomad": m.Consul}[kind]; !other.IsNull() {
-		return nil, nil, supplied, fault.New(fault.Usage, "the resource says how to reach another kind of server than %s", kind).Next("correct kind, or set %s = {...}", kind)
+		return nil, nil, supplied, fault.New(fault.Usage,
+			"the resource says how to reach another kind of server than %s", kind).
+			Next("correct kind, or set %s = {...}", kind)
 	}
 	if server, err = c.host().Server(kind); err != nil {
 		return nil, nil, supplied, err
@@ -93,7 +106,7 @@ func (m *bootstrapModel) open(ctx context.Context, c call) (server bootstrap.Ser
 	if place.VaultPath+place.AgeFile+place.SecretFile+place.AgeIdentity == "" && len(place.AgeRecipients) == 0 {
 		return server, &bootstrap.Nowhere{From: "secret_wo"}, supplied, nil
 	}
-	store, supplied, err = c.host().Store(ctx, place)
+	store, supplied, err = c.store(ctx, place)
 	return server, store, supplied, err
 }
 
@@ -147,7 +160,8 @@ func (r *aclBootstrap) Read(ctx context.Context, req resource.ReadRequest, resp 
 			return err
 		case held.Secret.Empty():
 			// Another bootstrap would fill the store with a secret that the cluster does not know.
-			return errEmpty(store).Next("put the secret back; if the cluster is new, apply with -replace for this resource")
+			return errEmpty(store).
+				Next("put the secret back; if the cluster is new, apply with -replace for this resource")
 		}
 		accessor, err := server.Accessor(ctx, held.Secret)
 		switch {

@@ -36,7 +36,10 @@ func (*bootstrapToken) Schema(_ context.Context, _ ephemeral.SchemaRequest, resp
 	for name, a := range storeAttributes() {
 		attributes[name] = schema.StringAttribute{Optional: true, Description: a.Description, Validators: a.Validators}
 	}
-	resp.Schema = schema.Schema{Description: "Reads the management token that a bootstrap has stored, for other providers.", Attributes: attributes}
+	resp.Schema = schema.Schema{
+		Description: "Reads the management token that a bootstrap has stored, for other providers.",
+		Attributes:  attributes,
+	}
 }
 
 func (*bootstrapToken) ConfigValidators(context.Context) []ephemeral.ConfigValidator {
@@ -52,10 +55,13 @@ func (r *bootstrapToken) Open(ctx context.Context, req ephemeral.OpenRequest, re
 	if resp.Diagnostics.Append(req.Config.Get(ctx, &m)...); resp.Diagnostics.HasError() {
 		return
 	}
-	s := step{what: "read the management token", servers: servers{"vault": m.Vault}, timeout: duration(m.Timeout, defaultTimeout), diags: &resp.Diagnostics}
+	s := step{
+		what: "read the management token", servers: servers{"vault": m.Vault},
+		timeout: duration(m.Timeout, defaultTimeout), diags: &resp.Diagnostics,
+	}
 	m.Token = types.StringUnknown()
 	if r.unknown || r.do(ctx, s, func(ctx context.Context, c call) error {
-		store, _, err := c.host().Store(ctx, m.place())
+		store, _, err := c.store(ctx, m.place())
 		if err != nil {
 			return err
 		}
@@ -64,7 +70,8 @@ func (r *bootstrapToken) Open(ctx context.Context, req ephemeral.OpenRequest, re
 		case err != nil:
 			return err
 		case held.Secret.Empty():
-			return errEmpty(store).Next("check the path; if this configuration bootstraps, add depends_on = [tokenjoin_bootstrap.NAME]")
+			return errEmpty(store).
+				Next("check the path; if this configuration bootstraps, add depends_on = [tokenjoin_bootstrap.NAME]")
 		case !held.Secret.IsUUID():
 			return bootstrap.NotUUID(store.String())
 		}

@@ -3,7 +3,6 @@ package provider
 import (
 	"cmp"
 	"context"
-	"errors"
 	"log/slog"
 	"time"
 
@@ -21,9 +20,9 @@ const (
 
 // call is what the operator's code needs for one step of one resource.
 type call struct {
-	getenv func(string) string
-	log    *slog.Logger
-	mints  *mint.Service
+	endpoints mint.Endpoints
+	log       *slog.Logger
+	mints     *mint.Service
 }
 
 // step is something that a resource does on its servers.
@@ -62,15 +61,12 @@ func (p *plugin) refresh(ctx context.Context, s step, work func(context.Context,
 func (p *plugin) run(ctx context.Context, s step, work func(context.Context, call) error) error {
 	if p.unknown {
 		// The variables would stand in for what is missing, and may name another server.
-		return fault.New(fault.Usage, "the provider block has a value that is not known yet").Next("apply what it depends on first, with -target")
+		return fault.New(fault.Usage, "the provider block has a value that is not known yet").
+			Next("apply what it depends on first, with -target")
 	}
-	env := &environment{values: map[string]string{}}
-	defer env.close()
-	if err := errors.Join(env.overlay(p.servers), env.overlay(s.servers)); err != nil {
-		return fault.New(fault.Local, "cannot hand over ca_pem: %w", err).Next("set TMPDIR to a folder that can be written, or use ca_file")
-	}
+	endpoints := s.servers.over(p.endpoints)
 	log := slog.New(&messages{ctx: ctx, diags: s.diags})
 	ctx, cancel := context.WithTimeout(ctx, cmp.Or(s.timeout, defaultTimeout))
 	defer cancel()
-	return work(ctx, call{env.get, log, mint.New(env.get, log)})
+	return work(ctx, call{endpoints, log, p.newService(endpoints, log)})
 }

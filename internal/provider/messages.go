@@ -2,7 +2,9 @@ package provider
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync"
 
@@ -10,35 +12,58 @@ import (
 	"github.com/hashicorp/terraform-plugin-log/tflog"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/operator/mint"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
+	"github.com/tokenjoin/tokenjoin/internal/setting"
 )
 
-func explain(err error) string {
-	text := inAttributes(err.Error())
-	if hint := fault.Of(err).Hint; hint != "" {
-		text += "\n\nNext: " + inAttributes(hint)
-	}
-	return text
+// attributeNames are the attributes that stand for the command line's flags.
+var attributeNames = map[setting.Name]string{
+	setting.Address: "addresses", setting.AutoConfig: "signing_key_file", setting.AutoEncrypt: "auto_encrypt",
+	setting.CAFile: "ca_file", setting.ClientName: "name", setting.Datacenter: "datacenter",
+	setting.GossipKeyFile: "gossip_key_file", setting.Node: "node", setting.Projects: "projects",
+	setting.Restricted: "restricted", setting.RetryJoin: "retry_join", setting.SigningKey: "signing_key_file",
+	setting.TTL: "ttl",
+
+	setting.Instance: "instance", setting.JoinName: "join", setting.Key: "key", setting.Project: "project",
+	setting.Remote: "remote", setting.Timeout: "timeout",
+
+	setting.AgeFile: "age_file", setting.AgeIdentity: "age_identity_file", setting.AgeRecipient: "age_recipients",
+	setting.SecretFile: "secret_file", setting.VaultPath: "vault_path",
 }
 
-// inAttributes rewords a message that names the CLI's flags. A command in backquotes stays as it is.
-func inAttributes(message string) string {
-	attributes := strings.NewReplacer(
-		"pipe it to `--secret-file -`", "give it to secret_wo",
-		"see `tokenjoin bootstrap --help`", "set one of them",
-	)
-	parts := strings.Split(attributes.Replace(secret.Scrub(message)), "`")
-	attributes = strings.NewReplacer(
-		"--address", "addresses", "--age-file", "age_file", "--age-identity", "age_identity_file", "--age-recipient", "age_recipients",
-		"--auto-encrypt", "auto_encrypt", "--ca-file", "ca_file", "--datacenter", "datacenter", "--gossip-key-file", "gossip_key_file",
-		"--instance", "instance", "--join", "retry_join", "--key", "key", "--name", "name", "--node", "node", "--project", "project",
-		"--remote", "remote", "--restricted", "restricted", "--secret-file", "secret_file", "--signing-key", "signing_key_file",
-		"--timeout", "timeout", "--ttl", "ttl", "--vault-path", "vault_path",
-	)
-	for i := 0; i < len(parts); i += 2 {
-		parts[i] = attributes.Replace(parts[i])
+// attributeName words a setting, and reports whether the provider's user can set it. A variable is named too,
+// since it counts where the attribute is left out.
+func attributeName(name setting.Name) (string, bool) {
+	for kind, settings := range serverSettings(new(mint.Endpoints)) {
+		if i := slices.IndexFunc(settings, func(s serverSetting) bool { return s.variable == name }); i >= 0 {
+			return fmt.Sprintf("%s.%s (or %s)", kind, settings[i].name, name), true
+		}
 	}
-	return strings.Join(parts, "`")
+	if attribute, ok := attributeNames[name]; ok {
+		return attribute, true
+	}
+	word, isFlag := strings.CutPrefix(string(name), "--")
+	return word, !isFlag
+}
+
+func asAttribute(name setting.Name) string {
+	word, _ := attributeName(name)
+	return word
+}
+
+// explain words an error, and its next step unless only the command line can take that.
+func explain(err error) string {
+	text, possible := fault.Wording(asAttribute).Text(err), true
+	hint := fault.Wording(func(name setting.Name) string {
+		word, ok := attributeName(name)
+		possible = possible && ok
+		return word
+	}).Hint(err)
+	if hint != "" && possible {
+		text += "\n\nNext: " + hint
+	}
+	return secret.Scrub(text)
 }
 
 // messages is a [slog.Handler] that shows warnings to the user, and leaves progress to TF_LOG.
@@ -54,7 +79,7 @@ func (m *messages) WithAttrs([]slog.Attr) slog.Handler             { return m }
 func (m *messages) WithGroup(string) slog.Handler                  { return m }
 
 func (m *messages) Handle(_ context.Context, r slog.Record) error {
-	text := inAttributes(r.Message)
+	text := secret.Scrub(fault.Wording(asAttribute).Record(r))
 	if r.Level < slog.LevelWarn {
 		tflog.Info(m.ctx, text)
 		return nil

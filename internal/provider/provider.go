@@ -3,6 +3,8 @@ package provider
 
 import (
 	"context"
+	"log/slog"
+	"os"
 
 	"github.com/hashicorp/terraform-plugin-framework/datasource"
 	"github.com/hashicorp/terraform-plugin-framework/ephemeral"
@@ -10,19 +12,23 @@ import (
 	"github.com/hashicorp/terraform-plugin-framework/provider/schema"
 	"github.com/hashicorp/terraform-plugin-framework/resource"
 	"github.com/hashicorp/terraform-plugin-framework/types"
+
+	"github.com/tokenjoin/tokenjoin/internal/operator/mint"
 )
 
 // plugin serves one provider block: each block, aliases included, gets a process of its own.
 type plugin struct {
 	version string
-	servers servers
+	// endpoints are the environment's, under the block's settings.
+	endpoints  mint.Endpoints
+	newService func(mint.Endpoints, *slog.Logger) *mint.Service
 	// unknown is set while the block depends on something that only an apply can tell.
 	unknown bool
 }
 
 // New returns the maker of the provider.
 func New(version string) func() provider.Provider {
-	return func() provider.Provider { return &plugin{version: version} }
+	return func() provider.Provider { return &plugin{version: version, newService: mint.New} }
 }
 
 func (p *plugin) Metadata(_ context.Context, _ provider.MetadataRequest, resp *provider.MetadataResponse) {
@@ -31,15 +37,20 @@ func (p *plugin) Metadata(_ context.Context, _ provider.MetadataRequest, resp *p
 
 func (*plugin) Schema(_ context.Context, _ provider.SchemaRequest, resp *provider.SchemaResponse) {
 	resp.Schema = schema.Schema{
-		Description: "Mints, delivers and revokes one-time tokens. What is not set here comes from each server's own environment variables.",
-		Attributes:  map[string]schema.Attribute{},
+		Description: "Mints, delivers and revokes one-time tokens. " +
+			"What is not set here comes from each server's own environment variables.",
+		Attributes: map[string]schema.Attribute{},
 	}
-	for kind, settings := range serverSettings() {
+	for kind, settings := range serverSettings(new(mint.Endpoints)) {
 		attributes := map[string]schema.Attribute{}
 		for _, s := range settings {
-			attributes[s.name] = schema.StringAttribute{Optional: true, Sensitive: s.secret, Description: s.description()}
+			attributes[s.name] = schema.StringAttribute{
+				Optional: true, Sensitive: s.secret(), Description: s.description(),
+			}
 		}
-		resp.Schema.Attributes[kind] = schema.SingleNestedAttribute{Optional: true, Attributes: attributes, Description: "How to reach " + kind + "."}
+		resp.Schema.Attributes[kind] = schema.SingleNestedAttribute{
+			Optional: true, Attributes: attributes, Description: "How to reach " + kind + ".",
+		}
 	}
 }
 
@@ -47,10 +58,11 @@ func (*plugin) Schema(_ context.Context, _ provider.SchemaRequest, resp *provide
 func (p *plugin) Configure(ctx context.Context, req provider.ConfigureRequest, resp *provider.ConfigureResponse) {
 	var block types.Object
 	resp.Diagnostics.Append(req.Config.Get(ctx, &block)...)
-	p.servers, p.unknown = servers{}, !req.Config.Raw.IsFullyKnown()
+	given := servers{}
 	for kind, value := range block.Attributes() {
-		p.servers[kind], _ = value.(types.Object)
+		given[kind], _ = value.(types.Object)
 	}
+	p.endpoints, p.unknown = given.over(mint.FromEnv(os.Getenv)), !req.Config.Raw.IsFullyKnown()
 }
 
 func (p *plugin) Resources(context.Context) []func() resource.Resource {

@@ -1,6 +1,8 @@
 package provider
 
 import (
+	"context"
+	"errors"
 	"strings"
 
 	"github.com/hashicorp/terraform-plugin-framework/resource/schema"
@@ -36,7 +38,8 @@ func storeAttributes() map[string]schema.StringAttribute {
 
 func checkSecretFile(name string) error {
 	if stream.Is(name) || secret.New(name).IsUUID() {
-		return fault.New(fault.Usage, "this is not the name of a regular file").Next("give the secret itself to secret_wo")
+		return fault.New(fault.Usage, "this is not the name of a regular file").
+			Next("give the secret itself to secret_wo")
 	}
 	return nil
 }
@@ -49,7 +52,19 @@ func (m storeModel) place() setup.Place {
 }
 
 func (c call) host() setup.Host {
-	return setup.Host{Getenv: c.getenv, FS: disk.New(disk.Linux{}), Stdin: strings.NewReader(""), Log: c.log}
+	return setup.Host{Endpoint: c.endpoints.Of, FS: disk.New(disk.Linux{}), Stdin: strings.NewReader(""), Log: c.log}
+}
+
+// store replaces the next steps that are about the command line.
+func (c call) store(ctx context.Context, place setup.Place) (bootstrap.Store, secret.Value, error) {
+	store, supplied, err := c.host().Store(ctx, place)
+	switch {
+	case errors.Is(err, setup.ErrPlace):
+		err = fault.Of(err).Next("set one of them")
+	case errors.Is(err, setup.ErrSecretAsPath):
+		err = fault.Of(err).Next("give it to secret_wo")
+	}
+	return store, supplied, err
 }
 
 func errEmpty(store bootstrap.Store) *fault.Error {

@@ -37,6 +37,12 @@ const (
 	Timeout     Name = "--timeout"
 )
 
+// The variables by which lxc finds LXD.
+const (
+	LXDDir  Name = "LXD_DIR"
+	LXDConf Name = "LXD_CONF"
+)
+
 // The settings of a bootstrap.
 const (
 	AgeFile      Name = "--age-file"

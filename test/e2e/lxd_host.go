@@ -308,7 +308,7 @@ func (h LXDHost) Operator(t *testing.T) *lxd.Operator {
 		}
 		return ""
 	}
-	o, err := lxd.NewOperator(getenv, pinned.System(), "", slog.New(slog.DiscardHandler))
+	o, err := lxd.New(lxd.FromEnv(getenv), pinned.System(), "", slog.New(slog.DiscardHandler))
 	lab.Must(t, err)
 	t.Cleanup(o.Close)
 	return o

@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
 	"github.com/tokenjoin/tokenjoin/internal/operator"
 	"github.com/tokenjoin/tokenjoin/internal/operator/consul"
 	"github.com/tokenjoin/tokenjoin/internal/operator/nomad"
@@ -276,11 +277,11 @@ func (m TicketMode) Track(t *testing.T, line string) operator.Tracker {
 	var err error
 	switch network, log := pinned.System(), slog.New(slog.NewTextHandler(t.Output(), nil)); m.Kind {
 	case "consul":
-		o, err = consul.NewOperator(m.Getenv, network, log)
+		o, err = consul.New(hashi.Consul.FromEnv(m.Getenv), network, log)
 	case "vault":
-		o, err = vault.NewOperator(m.Getenv, network, log)
+		o, err = vault.New(hashi.Vault.FromEnv(m.Getenv), network, log)
 	default:
-		o, err = nomad.NewOperator(m.Getenv, network, log)
+		o, err = nomad.New(hashi.Nomad.FromEnv(m.Getenv), network, log)
 	}
 	lab.Must(t, err)
 	t.Cleanup(o.Close)

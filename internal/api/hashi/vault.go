@@ -12,6 +12,7 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
+	"github.com/tokenjoin/tokenjoin/internal/setting"
 )
 
 // errNoRoute becomes [ErrNamespace] for a client that has named a namespace.
@@ -119,7 +120,8 @@ func probeVault(ctx context.Context, c Client) error {
 		return &pinned.UnfitError{Err: ErrSealed, Hint: "unseal it with `vault operator unseal`, then run again"}
 	case health.Standby:
 		if _, err := c.Call(ctx, http.MethodGet, MountsPath, nil); fault.IsTemporary(err) {
-			const hint = "give the active server's address with --address, or wait until there is one"
+			const hint = "give the active server's address with " + string(setting.Address) +
+				", or wait until there is one"
 			return &pinned.UnfitError{Err: ErrStandby, Hint: hint}
 		}
 	}

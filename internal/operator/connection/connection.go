@@ -55,6 +55,8 @@ func (c Conn) Advise(err error) error {
 	case fault.Is(err, fault.Unproven):
 		return fault.Of(err).Next("set %s to the servers' CA, and %s if their certificate has another name",
 			s.Variable("CACERT"), s.Variable("TLS_SERVER_NAME"))
+	case errors.Is(err, hashi.ErrStandby):
+		return fault.Of(err).Next("point %s at the active server, or wait until there is one", s.AddressVariable)
 	case errors.Is(err, hashi.ErrDenied):
 		return fault.Of(err).Next("set %s to %s", s.TokenVariable, c.rights)
 	case fault.Is(err, fault.Refused) && fault.Of(err).Hint == "":

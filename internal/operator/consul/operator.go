@@ -41,11 +41,6 @@ func New(endpoint hashi.Endpoint, network pinned.Network, log *slog.Logger) (*Op
 	return &Operator{conn: conn, network: network, introductions: new(atomic.Pointer[introductions])}, nil
 }
 
-// NewOperator is [New] for the endpoint that the environment names.
-func NewOperator(getenv func(string) string, network pinned.Network, log *slog.Logger) (*Operator, error) {
-	return New(hashi.Consul.FromEnv(getenv), network, log)
-}
-
 // Close drops the connection.
 func (o *Operator) Close() { o.conn.Close() }
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/lxcconfig"
+	"github.com/tokenjoin/tokenjoin/internal/setting"
 )
 
 // Errors that callers and tests tell apart.
@@ -48,7 +49,8 @@ func decryptKey(path string, encrypted []byte) ([]byte, error) {
 	// Terraform gives a provider its own stdin, but keeps the provider's stderr.
 	if !term.IsTerminal(int(os.Stdin.Fd())) || !term.IsTerminal(int(os.Stderr.Fd())) {
 		return nil, fault.New(fault.Local, "%s %w", path, ErrNoTerminal).
-			Next("run this on a terminal or on the host, or set LXD_CONF to a folder whose key has no passphrase")
+			Next("run this on a terminal or on the host, or set %s to a folder whose key has no passphrase",
+				setting.LXDConf)
 	}
 	passphrase, err := askPassphrase("Passphrase for " + path + ": ")
 	if err != nil {

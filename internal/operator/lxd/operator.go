@@ -45,12 +45,10 @@ type Operator struct {
 	ledgers map[string]*ledgerReads
 }
 
-// NewOperator finds one of lxc's remotes, or with "" the default one. It makes no request. If the client's key has a
+// New finds one of lxc's remotes, or with "" the default one. It makes no request. If the client's key has a
 // passphrase, it asks for that on the terminal.
-func NewOperator(
-	getenv func(string) string, network pinned.Network, remote string, log *slog.Logger,
-) (*Operator, error) {
-	lxc, err := readClientConfig(getenv)
+func New(e Endpoint, network pinned.Network, remote string, log *slog.Logger) (*Operator, error) {
+	lxc, err := readClientConfig(e)
 	if err != nil {
 		return nil, err
 	}

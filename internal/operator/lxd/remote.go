@@ -35,29 +35,25 @@ const localRemote = "local"
 // clientConfig is the settings of the operator's own lxc or incus. They are the operator's files, and may well be
 // links, so they are read as lxc reads them and not as root must.
 type clientConfig struct {
-	getenv func(string) string
-	dir    string
+	Endpoint
 	lxcconfig.File
 }
 
-func readClientConfig(getenv func(string) string) (*clientConfig, error) {
-	c := &clientConfig{getenv: getenv, dir: cmp.Or(getenv("LXD_CONF"), getenv("INCUS_CONF"))}
-	if c.dir == "" {
-		var err error
-		if c.dir, err = lxcconfig.Dir(getenv, "", false); err != nil {
-			return c, nil //nolint:nilerr // With no home folder there is still the socket.
-		}
+func readClientConfig(e Endpoint) (*clientConfig, error) {
+	c := &clientConfig{Endpoint: e}
+	if c.ConfigDir == "" {
+		return c, nil // with no home folder there is still the socket
 	}
 	path := c.path(lxcconfig.ConfigFile)
 	text, err := readText(path)
 	if !errors.Is(err, fs.ErrNotExist) && (err != nil || yaml.Unmarshal(text, &c.File) != nil) {
 		return nil, fault.New(fault.Local, "%s %w", path, lxcconfig.ErrClientConfig).
-			Next("repair it, or set LXD_CONF to another folder")
+			Next("repair it, or set %s to another folder", setting.LXDConf)
 	}
 	return c, nil
 }
 
-func (c *clientConfig) path(name string) string { return filepath.Join(c.dir, name) }
+func (c *clientConfig) path(name string) string { return filepath.Join(c.ConfigDir, name) }
 
 func readText(path string) ([]byte, error) {
 	data, err := os.ReadFile(path)
@@ -71,15 +67,11 @@ func exists(path string) bool {
 
 // socket returns the path of the local server's socket, or "" if there is no sign of one.
 func (c *clientConfig) socket() string {
-	for _, prefix := range []string{"LXD", "INCUS"} {
-		if path := c.getenv(prefix + "_SOCKET"); path != "" {
-			return path
-		} else if dir := c.getenv(prefix + "_DIR"); dir != "" {
-			return filepath.Join(dir, "unix.socket")
-		}
+	if c.Socket != "" {
+		return c.Socket
 	}
 	for _, dir := range []string{"/var/snap/lxd/common/lxd", "/var/lib/lxd", "/run/incus", "/var/lib/incus"} {
-		if path := filepath.Join(dir, "unix.socket"); exists(path) {
+		if path := SocketIn(dir); exists(path) {
 			return path
 		}
 	}
@@ -123,13 +115,13 @@ func (o *Operator) openSocket(socket string) error {
 	switch err := unix.Access(socket, unix.W_OK); {
 	case socket == "":
 		return fault.New(fault.Usage, "%w", ErrNoServer).
-			Next("run this on the host, set LXD_DIR, or name one of lxc's remotes with %s", setting.Remote)
+			Next("run this on the host, set %s, or name one of lxc's remotes with %s", setting.LXDDir, setting.Remote)
 	case errors.Is(err, fs.ErrPermission):
 		return fault.New(fault.Local, "you may not use the socket %s", socket).
 			Next("run as root, or as a member of the group lxd (for Incus, incus-admin)")
 	case err != nil:
 		return fault.New(fault.Usage, "%w: %s: %w", ErrNoServer, socket, err).
-			Next("start the server, or correct LXD_DIR")
+			Next("start the server, or correct %s", setting.LXDDir)
 	}
 	network := pinned.Network{Dial: func(ctx context.Context, _, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "unix", socket)

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/tokenjoin/tokenjoin/internal/operator"
+	"github.com/tokenjoin/tokenjoin/internal/setting"
 )
 
 // rights is what a client may do. The zero value is everything.
@@ -33,7 +34,8 @@ func (r rights) describe() operator.Rights {
 	switch {
 	case !r.Restricted:
 		return operator.Rights{
-			Summary:    "everything: an unrestricted client is root on the host; --projects restricts it",
+			Summary: "everything: an unrestricted client is root on the host; " +
+				string(setting.Projects) + " restricts it",
 			Everything: true,
 		}
 	case len(r.Projects) == 0:

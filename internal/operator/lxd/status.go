@@ -97,9 +97,6 @@ type Status struct {
 	Expires     time.Time
 }
 
-// Standing is the earlier name of [Status].
-type Standing = Status
-
 // Look changes nothing.
 func (o *Operator) Look(ctx context.Context, name string) (Status, error) {
 	s, err := o.begin(ctx)

@@ -2,8 +2,8 @@ package mint
 
 import (
 	"log/slog"
-	"slices"
 
+	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
 	"github.com/tokenjoin/tokenjoin/internal/operator/consul"
 	"github.com/tokenjoin/tokenjoin/internal/operator/lxd"
 	"github.com/tokenjoin/tokenjoin/internal/operator/nomad"
@@ -11,27 +11,41 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 )
 
-// New returns a service for the servers that the variables name.
-func New(getenv func(string) string, log *slog.Logger) *Service {
-	network := pinned.System()
-	return &Service{Log: log, Servers: Servers{
-		LXD:    func(remote string) (LXDServer, error) { return lxd.NewOperator(getenv, network, remote, log) },
-		Consul: func() (ConsulServer, error) { return consul.NewOperator(getenv, network, log) },
-		Vault:  func() (VaultServer, error) { return vault.NewOperator(getenv, network, log) },
-		Nomad:  func() (NomadServer, error) { return nomad.NewOperator(getenv, network, log) },
-	}}
+// Endpoints says how to reach each kind of server.
+type Endpoints struct {
+	LXD                  lxd.Endpoint
+	Consul, Vault, Nomad hashi.Endpoint
 }
 
-// Configured returns the kinds of ticket server for which the environment has an address or a token.
-func Configured(getenv func(string) string) (kinds []string) {
-	for kind, variables := range map[string][]string{
-		Consul: {"CONSUL_HTTP_ADDR", "CONSUL_HTTP_TOKEN", "CONSUL_HTTP_TOKEN_FILE"},
-		Vault:  {"VAULT_ADDR"},
-		Nomad:  {"NOMAD_ADDR", "NOMAD_TOKEN"},
-	} {
-		if slices.ContainsFunc(variables, func(name string) bool { return getenv(name) != "" }) {
-			kinds = append(kinds, kind)
-		}
+// FromEnv finds the servers as their own CLIs do.
+func FromEnv(getenv func(string) string) Endpoints {
+	return Endpoints{
+		lxd.FromEnv(getenv), hashi.Consul.FromEnv(getenv), hashi.Vault.FromEnv(getenv), hashi.Nomad.FromEnv(getenv),
 	}
-	return kinds
+}
+
+// Of returns the endpoint of Consul, Vault or Nomad.
+func (e Endpoints) Of(server *hashi.Server) hashi.Endpoint {
+	return map[string]hashi.Endpoint{Consul: e.Consul, Vault: e.Vault, Nomad: e.Nomad}[server.Kind]
+}
+
+// New returns a service for the servers at the endpoints.
+func New(e Endpoints, log *slog.Logger) *Service {
+	network := pinned.System()
+	s := Servers{
+		LXD:    func(remote string) (LXDServer, error) { return lxd.New(e.LXD, network, remote, log) },
+		Consul: func() (ConsulServer, error) { return consul.New(e.Consul, network, log) },
+		Vault:  func() (VaultServer, error) { return vault.New(e.Vault, network, log) },
+		Nomad:  func() (NomadServer, error) { return nomad.New(e.Nomad, network, log) },
+	}
+	if e.Consul.URL+e.Consul.TokenFile != "" || !e.Consul.Token.Empty() {
+		s.Configured = append(s.Configured, Consul)
+	}
+	if e.Vault.URL != "" {
+		s.Configured = append(s.Configured, Vault)
+	}
+	if e.Nomad.URL != "" || !e.Nomad.Token.Empty() {
+		s.Configured = append(s.Configured, Nomad)
+	}
+	return &Service{Servers: s, Log: log}
 }

@@ -34,7 +34,7 @@ type world struct {
 	// onCancel is the state that cancelling a pending token leads to.
 	onCancel operator.State
 	// known, alike, elsewhere and inherit are what LXD knows of earlier mints. reused makes Mint give an old token.
-	known                    lxd.Standing
+	known                    lxd.Status
 	alike, elsewhere, reused bool
 	inherit                  func(*lxd.MintRequest, lxd.Stated)
 	created                  time.Time
@@ -48,7 +48,7 @@ type world struct {
 func newWorld(t *testing.T) *world {
 	w := &world{
 		fail: map[string]error{}, keys: map[string]string{}, states: map[string]operator.State{},
-		onCancel: operator.Expired, known: lxd.Standing{State: operator.Expired}, created: time.Unix(1e9, 0),
+		onCancel: operator.Expired, known: lxd.Status{State: operator.Expired}, created: time.Unix(1e9, 0),
 	}
 	w.Service = &mint.Service{Log: slog.New(slog.DiscardHandler), Servers: mint.Servers{
 		LXD:    func(string) (mint.LXDServer, error) { return fakeLXD{conn{w, mint.LXD}}, w.dial(mint.LXD) },
@@ -190,7 +190,7 @@ func (f fakeLXD) Mint(_ context.Context, r lxd.MintRequest) (*operator.Minted, e
 	return m, f.w.step("mint", func() { f.w.asked, f.w.states[token.Reveal()] = r, operator.Pending })
 }
 
-func (f fakeLXD) Look(context.Context, string) (lxd.Standing, error)        { return f.w.known, nil }
+func (f fakeLXD) Look(context.Context, string) (lxd.Status, error)          { return f.w.known, nil }
 func (f fakeLXD) MintedLike(context.Context, lxd.MintRequest) (bool, error) { return f.w.alike, nil }
 func (f fakeLXD) Revoke(_ context.Context, name string) error               { return f.revoke(name) }
 func (f fakeLXD) Key(p lxd.Place) operator.Destination                      { return key{f, p} }

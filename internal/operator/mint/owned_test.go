@@ -11,16 +11,16 @@ import (
 )
 
 func TestCreateLXDTakesOverOnlyItsOwnWork(t *testing.T) {
-	ours := func(state operator.State) lxd.Standing { return lxd.Standing{State: state, Ours: true} }
+	ours := func(state operator.State) lxd.Status { return lxd.Status{State: state, Ours: true} }
 	for name, c := range map[string]struct {
-		known                      lxd.Standing
+		known                      lxd.Status
 		alike, restricted, replace bool
 		want                       error
 		tokens                     int
 	}{
-		"a new name":          {known: lxd.Standing{State: operator.Expired}, tokens: 1},
-		"a stranger's client": {known: lxd.Standing{State: operator.Joined}, alike: true, want: mint.ErrNotOurs},
-		"a stranger's token":  {known: lxd.Standing{State: operator.Pending}, alike: true, want: mint.ErrNotOurs},
+		"a new name":          {known: lxd.Status{State: operator.Expired}, tokens: 1},
+		"a stranger's client": {known: lxd.Status{State: operator.Joined}, alike: true, want: mint.ErrNotOurs},
+		"a stranger's token":  {known: lxd.Status{State: operator.Pending}, alike: true, want: mint.ErrNotOurs},
 		"the same join":       {known: ours(operator.Joined), alike: true},
 		"other rights":        {known: ours(operator.Joined), want: mint.ErrOtherJoin},
 		"once restricted":     {known: ours(operator.Expired), restricted: true, want: mint.ErrWasRestricted},
@@ -74,7 +74,7 @@ func TestAFailedCreationIsUndoneOrHandedBack(t *testing.T) {
 func TestAnLXDJoinForAnotherInstanceIsDeadAndSpared(t *testing.T) {
 	for _, elsewhere := range []bool{false, true} {
 		w, own := newWorld(t), mint.Owned{ID: "web"}
-		w.known, w.elsewhere = lxd.Standing{State: operator.Joined, Ours: true}, elsewhere
+		w.known, w.elsewhere = lxd.Status{State: operator.Joined, Ours: true}, elsewhere
 		live, err := w.CheckLXD(t.Context(), own)
 		if err = errors.Join(err, w.RevokeLXD(t.Context(), own)); err != nil || live == elsewhere ||
 			(len(w.revoked) == 0) != elsewhere {

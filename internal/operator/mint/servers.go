@@ -20,13 +20,15 @@ type Servers struct {
 	Consul func() (ConsulServer, error)
 	Vault  func() (VaultServer, error)
 	Nomad  func() (NomadServer, error)
+	// Configured are the kinds of ticket server for which the operator has given an address or a token.
+	Configured []string
 }
 
 // LXDServer is what the service needs of an [lxd.Operator].
 type LXDServer interface {
 	Inherit(ctx context.Context, req lxd.MintRequest, stated lxd.Stated) (lxd.MintRequest, error)
 	Mint(ctx context.Context, req lxd.MintRequest) (*operator.Minted, error)
-	Look(ctx context.Context, name string) (lxd.Standing, error)
+	Look(ctx context.Context, name string) (lxd.Status, error)
 	MintedLike(ctx context.Context, req lxd.MintRequest) (bool, error)
 	MintedElsewhere(ctx context.Context, name string, created time.Time) (bool, error)
 	Revoke(ctx context.Context, name string) error

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/operator"
 	"github.com/tokenjoin/tokenjoin/internal/operator/lxd"
@@ -24,11 +25,9 @@ const judgeTimeout = 5 * time.Second
 
 // SweepRequest says what to sweep.
 type SweepRequest struct {
-	// Kinds defaults to LXD, if there is one, and to those that are Configured.
+	// Kinds defaults to LXD, if there is one, and to the servers that are configured. A configured server that
+	// is not among them is still asked about the tickets in instance keys.
 	Kinds []string
-	// Configured are the kinds of ticket server that the operator uses. Each is asked about the tickets in
-	// instance keys, even if it is not swept itself.
-	Configured []string
 	// Remote is one of lxc's.
 	Remote                string
 	DryRun, RevokeOrphans bool
@@ -55,7 +54,7 @@ func (s *Service) Sweep(ctx context.Context, req SweepRequest) ([]operator.Join,
 	var failure error
 	all := len(req.Kinds) == 0
 	for _, kind := range []string{Consul, Vault, Nomad} {
-		if asked := slices.Contains(req.Kinds, kind); asked || slices.Contains(req.Configured, kind) {
+		if asked := slices.Contains(req.Kinds, kind); asked || slices.Contains(s.Servers.Configured, kind) {
 			failure = cmp.Or(failure, w.tickets(ctx, kind, asked || all))
 		}
 	}
@@ -63,9 +62,10 @@ func (s *Service) Sweep(ctx context.Context, req SweepRequest) ([]operator.Join,
 		switch err := w.instances(ctx); {
 		case !all || req.Remote != "" || !errors.Is(err, lxd.ErrNoServer):
 			failure = cmp.Or(failure, err)
-		case len(req.Configured) == 0:
+		case len(s.Servers.Configured) == 0:
 			return nil, fault.New(fault.Usage, "%w: %w", ErrNothingToSweep, err).
-				Next("set LXD_DIR, CONSUL_HTTP_ADDR or NOMAD_ADDR, or give %s", setting.Remote)
+				Next("set %s, %s or %s, or give %s",
+					setting.LXDDir, hashi.Consul.AddressVariable, hashi.Nomad.AddressVariable, setting.Remote)
 		}
 	}
 	return w.joins, failure
@@ -99,7 +99,8 @@ func (w *sweep) tickets(ctx context.Context, kind string, own bool) error {
 
 func (w *sweep) instances(ctx context.Context) error {
 	return w.onHost(w.Remote, func(host LXDServer) error {
-		joins, err := host.Sweep(ctx, lxd.SweepRequest{DryRun: w.DryRun, RevokeOrphans: w.RevokeOrphans, Judge: w.judge})
+		req := lxd.SweepRequest{DryRun: w.DryRun, RevokeOrphans: w.RevokeOrphans, Judge: w.judge}
+		joins, err := host.Sweep(ctx, req)
 		w.joins = append(w.joins, joins...)
 		return err
 	})

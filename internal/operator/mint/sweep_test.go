@@ -29,10 +29,8 @@ func TestSweepChoosesServersAndOutlastsAFailure(t *testing.T) {
 		{remote: "far", configured: "vault", step: "lxd open", fault: lxd.ErrNoServer, want: lxd.ErrNoServer},
 	} {
 		w := newWorld(t)
-		w.fail[c.step] = c.fault
-		joins, err := w.Sweep(t.Context(), mint.SweepRequest{
-			Kinds: strings.Fields(c.kinds), Configured: strings.Fields(c.configured), Remote: c.remote,
-		})
+		w.fail[c.step], w.Servers.Configured = c.fault, strings.Fields(c.configured)
+		joins, err := w.Sweep(t.Context(), mint.SweepRequest{Kinds: strings.Fields(c.kinds), Remote: c.remote})
 		var swept []string
 		for _, j := range joins {
 			swept = append(swept, j.Kind)
@@ -61,8 +59,8 @@ func TestSweepJudgesATicketInAKey(t *testing.T) {
 		_, minting := w.MintConsul(t.Context(), req, toInstance("web"))
 		w.all(operator.Joined)
 		w.fail["state"], w.keys["web user.other"] = c.answer, "not a ticket"
-		sweep := mint.SweepRequest{Kinds: []string{mint.LXD}, Configured: strings.Fields(c.configured)}
-		joins, err := w.Sweep(t.Context(), sweep)
+		w.Servers.Configured = strings.Fields(c.configured)
+		joins, err := w.Sweep(t.Context(), mint.SweepRequest{Kinds: []string{mint.LXD}})
 		if errors.Join(minting, err) != nil || len(joins) != 2 || joins[1].State != c.want || joins[1].Name != "web" {
 			t.Errorf("%s: got %+v, %v, %v", name, joins, minting, err)
 		}

@@ -24,17 +24,12 @@ type Operator struct {
 
 // New makes no request.
 func New(endpoint hashi.Endpoint, network pinned.Network, log *slog.Logger) (*Operator, error) {
-	const rights = `a management token, or for --node to one with node { policy = "write" }`
+	const rights = `a management token, or for a new client to one with node { policy = "write" }`
 	conn, err := connection.Open(hashi.Nomad, endpoint, network, log, rights)
 	if err != nil {
 		return nil, err
 	}
 	return &Operator{conn: conn}, nil
-}
-
-// NewOperator is [New] for the endpoint that the environment names.
-func NewOperator(getenv func(string) string, network pinned.Network, log *slog.Logger) (*Operator, error) {
-	return New(hashi.Nomad.FromEnv(getenv), network, log)
 }
 
 // Close drops the connection.

@@ -178,7 +178,7 @@ func wantEvents(t *testing.T, h e2e.LXDHost) {
 		return ""
 	}
 	handler := slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug})
-	o, err := lxd.NewOperator(getenv, pinned.System(), "", slog.New(handler))
+	o, err := lxd.New(lxd.FromEnv(getenv), pinned.System(), "", slog.New(handler))
 	lab.Must(t, err)
 	defer o.Close()
 	name := lab.UniqueName("client")

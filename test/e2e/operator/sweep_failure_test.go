@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
 	"github.com/tokenjoin/tokenjoin/internal/operator"
 	"github.com/tokenjoin/tokenjoin/internal/operator/consul"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
@@ -115,7 +116,7 @@ func TestConsulOperatorThatLivesLongSeesEachJoin(t *testing.T) {
 		return false
 	})
 	through := consulAt(m, front)
-	o, err := consul.NewOperator(through.Getenv, pinned.System(), slog.New(slog.DiscardHandler))
+	o, err := consul.New(hashi.Consul.FromEnv(through.Getenv), pinned.System(), slog.New(slog.DiscardHandler))
 	lab.Must(t, err)
 	defer o.Close()
 	line := m.RunMint(t)

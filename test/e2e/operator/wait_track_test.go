@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
 	"github.com/tokenjoin/tokenjoin/internal/operator"
 	"github.com/tokenjoin/tokenjoin/internal/operator/consul"
 	"github.com/tokenjoin/tokenjoin/internal/operator/vault"
@@ -126,7 +127,7 @@ func TestTrackSeesASignedTicketRunOut(t *testing.T) {
 func TestConsulLookAndRevoke(t *testing.T) {
 	t.Parallel()
 	m := e2e.SharedTicketServers.ConsulTicket(t)
-	o, err := consul.NewOperator(m.Getenv, pinned.System(), slog.New(slog.DiscardHandler))
+	o, err := consul.New(hashi.Consul.FromEnv(m.Getenv), pinned.System(), slog.New(slog.DiscardHandler))
 	lab.Must(t, err)
 	defer o.Close()
 	line := m.RunMint(t)

@@ -37,19 +37,11 @@ var (
 
 // Host is the machine that a bootstrap runs on.
 type Host struct {
-	// Endpoint says how to reach a server. Without it, the variables that Getenv gives do.
+	// Endpoint says how to reach a server.
 	Endpoint func(*hashi.Server) hashi.Endpoint
-	Getenv   func(string) string
 	FS       *disk.FS
 	Stdin    io.Reader
 	Log      *slog.Logger
-}
-
-func (h Host) endpoint(s *hashi.Server) hashi.Endpoint {
-	if h.Endpoint != nil {
-		return h.Endpoint(s)
-	}
-	return s.FromEnv(h.Getenv)
 }
 
 // Kinds returns the kinds of cluster that can be bootstrapped.
@@ -58,9 +50,9 @@ func Kinds() []string { return []string{"consul", "nomad"} }
 // Server finds a cluster of one of the [Kinds]. It makes no request.
 func (h Host) Server(kind string) (bootstrap.Server, error) {
 	if kind == "consul" {
-		return consul.New(h.endpoint(hashi.Consul), pinned.System(), h.Log)
+		return consul.New(h.Endpoint(hashi.Consul), pinned.System(), h.Log)
 	}
-	return nomad.New(h.endpoint(hashi.Nomad), pinned.System(), h.Log)
+	return nomad.New(h.Endpoint(hashi.Nomad), pinned.System(), h.Log)
 }
 
 // Place says where the secret is kept. Beside another place, SecretFile supplies the secret instead.
@@ -80,7 +72,7 @@ func (h Host) Store(ctx context.Context, p Place) (store bootstrap.Store, suppli
 	case secret.New(p.SecretFile).IsUUID(), secret.New(p.AgeFile).IsUUID():
 		return nil, supplied, fault.New(fault.Usage, "%w", ErrSecretAsPath).Next("pipe it to `--secret-file -`")
 	case p.VaultPath != "":
-		o, err := vault.New(h.endpoint(hashi.Vault), pinned.System(), h.Log)
+		o, err := vault.New(h.Endpoint(hashi.Vault), pinned.System(), h.Log)
 		if err != nil {
 			return nil, supplied, err
 		}
