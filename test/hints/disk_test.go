@@ -67,6 +67,15 @@ var diskCures = []cure{
 		s.replace(s.anyToken())
 		s.cured()
 	}},
+	{1, "nothing tells whether it is a copy", func(s *scene) {
+		s.give(s.lxd().Mint(s).Text())
+		s.Join(s, patiently, "--lxd-socket", s.lxd().NewInstance(s).Socket).Expect(s, 0)
+		flags := []string{"--state-dir", s.State, "--lxd-socket", s.lxd().NewInstance(s).Socket}
+		s.shows(lab.Exec(s, s.Command(append([]string{"renew"}, flags...)...)))
+		adopt := strings.Fields(s.hinted("tokenjoin renew --adopt"))[1:]
+		lab.Exec(s, s.Command(append(adopt, flags...)...)).Expect(s, 0)
+		s.joined(lab.Exec(s, s.Command(append([]string{"renew", "--force"}, flags...)...)))
+	}},
 	// There is no newer release to run. Putting the format's number back stands in for the upgrade, and shows that
 	// the older one has changed nothing.
 	{1, "was written by a newer tokenjoin", func(s *scene) {

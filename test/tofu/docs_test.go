@@ -15,13 +15,8 @@ import (
 
 // hclExamples applies each of the manual's HCL examples. terraform_data or a variable stands in for another provider's resource.
 var hclExamples = map[string]func(t *testing.T, e manual.Example){
-	"docs/terraform.md: terraform {": func(t *testing.T, e manual.Example) {
-		h := startHost(t)
-		instance := h.NewInstanceIn(t, "default", "maas")
-		lab.WriteFile(t, filepath.Join(h.tofu.Dir, "main.tf"), e.Text)
-		h.tofu.Run(t, "init").Expect(t, 0)
-		wantSaid(t, h.applyAndBoot(t, instance), "1 added")
-	},
+	"README.md: terraform {":         applyAndJoin,
+	"docs/terraform.md: terraform {": applyAndJoin,
 	`docs/terraform.md: resource "tokenjoin_lxd_join"`: func(t *testing.T, e manual.Example) {
 		h := startHost(t)
 		h.tofu.Write(t, "%s\nvariable \"maas\" {\ntype = map(string)\ndefault = { name = \"maas\", image = \"old\" }\n}", strings.ReplaceAll(e.Text, "lxd_instance.", "var."))
@@ -46,6 +41,15 @@ var hclExamples = map[string]func(t *testing.T, e manual.Example){
 	},
 	"examples/aws-runner/README.md: ": planVariables,
 	"examples/hetzner/README.md: ":    planVariables,
+}
+
+// applyAndJoin applies a whole configuration that waits for the instance maas.
+func applyAndJoin(t *testing.T, e manual.Example) {
+	h := startHost(t)
+	instance := h.NewInstanceIn(t, "default", "maas")
+	lab.WriteFile(t, filepath.Join(h.tofu.Dir, "main.tf"), e.Text)
+	h.tofu.Run(t, "init").Expect(t, 0)
+	wantSaid(t, h.applyAndBoot(t, instance), "1 added")
 }
 
 // planVariables gives an example's terraform.tfvars to its variables alone, since a whole plan would need its cloud.

@@ -88,6 +88,7 @@ var walks = map[string]walk{
 		},
 		[]walkStep{
 			{"README.md: lxc config set", onHost()},
+			{"README.md: tokenjoin mint consul", onHost()},
 			{"README.md: tokenjoin #", func(w *world, script string) {
 				inGuest("maas", "| web-1 ")(w, script)
 				w.wantJoined(w.guests["maas"], "consul", "lxd", "vault")
@@ -97,6 +98,12 @@ var walks = map[string]walk{
 				w.run(w.host, script)
 				e2e.WantKeyGone(w.T, w.instances["maas"], consulKey)
 				e2e.WantKeyGone(w.T, w.instances["maas"], vaultKey)
+			}},
+			{"README.md: tokenjoin mint lxd --name", func(w *world, script string) {
+				w.run(w.host, script)
+				m := newPristine(w.T)
+				w.run(m, "tokenjoin --user-data "+w.host.path("/root/builder.yaml"))
+				w.wantJoined(m, "lxd")
 			}},
 			{"docs/lifecycle.md: tokenjoin renew", inGuest("maas", "renewed")},
 			{"help leave: tokenjoin leave --local vault", func(w *world, script string) {
