@@ -127,8 +127,10 @@ func (t *task) leaveToOperator(e *journal.Entry, why target.Ending) error {
 // remove undoes on disk what was done for an obsolete entry, but for what the join's other credentials use.
 func (t *task) remove(e *journal.Entry, why target.Ending) error {
 	inUse := func(path string) bool {
+		// A disk that fails one of the two look-ups must not make a path differ from itself.
+		same := func(used string) bool { return used == path || t.FS.Identify(used) == t.FS.Identify(path) }
 		return slices.ContainsFunc(slices.Concat(t.Record.Active, t.Record.Pending), func(live *journal.Entry) bool {
-			return slices.ContainsFunc(live.Files, func(used string) bool { return t.FS.Identify(used) == t.FS.Identify(path) })
+			return slices.ContainsFunc(live.Files, same)
 		})
 	}
 	recorded := *e
