@@ -21,6 +21,8 @@ import (
 
 	"github.com/canonical/lxd/shared/api"
 
+	"github.com/tokenjoin/tokenjoin/internal/disk"
+	"github.com/tokenjoin/tokenjoin/internal/guest/target"
 	"github.com/tokenjoin/tokenjoin/internal/guest/targets/lxd"
 	"github.com/tokenjoin/tokenjoin/internal/join"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
@@ -40,9 +42,9 @@ var lxdTLS = sync.OnceValue(func() *tls.Config {
 	}
 })
 
-func lxdToken(n int) string {
+func lxdToken(kind string, n int) string {
 	server := certified(lxdTLS().Certificates[0].Certificate[0])
-	token := api.CertificateAddToken{ClientName: "guest", Fingerprint: server.name, Addresses: []string{"lxd.invalid:8443"}, Secret: modelToken(n)}
+	token := api.CertificateAddToken{ClientName: "guest", Fingerprint: server.name, Addresses: []string{"lxd.invalid:8443"}, Secret: modelToken(kind, n)}
 	return token.String()
 }
 
@@ -53,7 +55,7 @@ func certified(der []byte) identity {
 }
 
 // lxdTarget is the real target, which speaks TLS and HTTP to a model of the server through pipes.
-func lxdTarget(w *world, p *process, fs fileSystem) join.Target {
+func lxdTarget(w *world, p *process, fs *disk.FS) target.Target {
 	dial := func(context.Context, string, string) (net.Conn, error) {
 		// This lets a Prepare that is being cancelled lose the race every time. Later the clock must stand
 		// still: the target waits on a sync.Once, during which virtual time cannot pass.
@@ -65,7 +67,7 @@ func lxdTarget(w *world, p *process, fs fileSystem) join.Target {
 		go w.serveLXD(p, server)
 		return client, nil
 	}
-	return lxd.Target{FS: fs, Network: pinned.Network{Dial: dial}, Getenv: func(string) string { return "" }}
+	return join.Adapt(lxd.Target{FS: fs, Network: pinned.Network{Dial: dial}, Getenv: func(string) string { return "" }})
 }
 
 // serveLXD resets the connection of a request that gets no reply.

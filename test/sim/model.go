@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -13,7 +14,8 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 	"github.com/tokenjoin/tokenjoin/internal/guest/machine"
-	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/guest/output"
+	"github.com/tokenjoin/tokenjoin/internal/guest/target"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
 
@@ -23,31 +25,46 @@ var errUnknownToken = errors.New("the server does not know the token")
 type model struct {
 	*world
 	process *process
-	session func(modelSession) join.Session
+	fs      *disk.FS
+	kind    string
+	// The shape is in these two. job is set for them.
+	exchange   func(modelExchange) target.Exchange
+	credential func(modelCredential) target.Credential
+	job        target.Job
 }
 
-func modelToken(n int) string { return fmt.Sprintf("token-%d", n) }
+// modelToken ends in a way that keeps one token from being a part of another.
+func modelToken(kind string, n int) string { return fmt.Sprintf("%s-token-%d-end", kind, n) }
 
-func (model) Kind() string               { return "model" }
-func (model) NewOptions() config.Options { return nil }
-func (model) Tokenless(config.Join) bool { return false }
+func (m model) Kind() string                                 { return m.kind }
+func (model) NewOptions() config.Options                     { return nil }
+func (model) Plan(config.Join) target.Plan                   { return target.Plan{} }
+func (model) Orphans(config.Config) ([]target.Orphan, error) { return nil, nil }
 
-func (m model) Parse(text secret.Value) (*join.Token, error) {
-	if !strings.HasPrefix(text.Reveal(), "token-") {
-		return nil, join.ErrOtherKind
+func (m model) Parse(text secret.Value) (*target.Token, error) {
+	if !strings.HasPrefix(text.Reveal(), m.kind+"-token-") {
+		return nil, target.ErrOtherKind
 	}
-	return &join.Token{Kind: m.Kind(), Text: text}, nil
+	return &target.Token{Kind: m.kind, Text: text}, nil
 }
 
-func (m model) Open(job join.Job) (join.Session, error) { return m.session(modelSession{m, job}), nil }
-
-// modelSession is what the shapes share. A credential is a JSON string that starts with its identity's name.
-type modelSession struct {
-	model
-	job join.Job
+func (m model) Begin(_ context.Context, job target.Job) (target.Exchange, error) {
+	m.job = job
+	files, err := modelCredential{model: m, grant: grantOf(json.RawMessage(`"draft"`))}.Files()
+	if err != nil {
+		return nil, err
+	}
+	job.Reserve(files...)
+	return m.exchange(modelExchange{m}), nil
 }
 
-// newCredential never repeats itself, as a random key would not.
+func (m model) Load(job target.Job, grant *journal.Grant) (target.Credential, error) {
+	m.job = job
+	return m.credential(modelCredential{model: m, grant: grant}), nil
+}
+
+// newCredential never repeats itself, as a random key would not. It is a JSON string that starts with its
+// identity's name.
 func (w *world) newCredential() json.RawMessage {
 	w.serial++
 	return fmt.Appendf(nil, `"id%d secret"`, w.serial)
@@ -58,60 +75,94 @@ func identityOf(credential json.RawMessage) identity {
 	return identity{name: name, proof: name + " secret"}
 }
 
-func answerWith(credential json.RawMessage) *journal.Grant {
+func grantOf(credential json.RawMessage) *journal.Grant {
 	return &journal.Grant{Data: credential, Details: map[string]string{"certificate": identityOf(credential).name}}
 }
 
 // call makes a request whose reply is yes or no.
-func (s modelSession) call(ctx context.Context, name string, r request[bool]) (bool, error) {
+func (m model) call(ctx context.Context, name string, r request[bool]) (bool, error) {
 	if ctx.Err() == nil {
-		if yes, heard := exchange(&s.network, s.process, name, r); heard {
+		if yes, heard := exchange(&m.network, m.process, name, r); heard {
 			return yes, nil
 		}
-		time.Sleep(time.Second)
+		// The engine lets go of its lock while a server takes more than a second. The seed picks a side of that.
+		time.Sleep(time.Second/2 + time.Duration(m.seed&2)*time.Second)
 	}
 	return false, fault.New(fault.Unreachable, "no reply to %s", name)
 }
 
 // insist makes a request to which no is a refusal.
-func (s modelSession) insist(ctx context.Context, name string, refusal error, r request[bool]) error {
-	yes, err := s.call(ctx, name, r)
+func (m model) insist(ctx context.Context, name string, refusal error, r request[bool]) error {
+	yes, err := m.call(ctx, name, r)
 	if err == nil && !yes {
 		return fault.New(fault.Refused, "%w", refusal)
 	}
 	return err
 }
 
-func (s modelSession) reserve() error {
-	files, err := s.Files(answerWith(json.RawMessage(`"draft"`)))
-	s.job.Reserve(files...)
-	return err
+func (m model) works(credential json.RawMessage) request[bool] {
+	return atOnce(func() bool { return m.live(identityOf(credential).name) != nil })
 }
 
-func (s modelSession) Files(answer *journal.Grant) ([]disk.File, error) {
+// modelExchange is what the shapes' exchanges share.
+type modelExchange struct{ model }
+
+func (modelExchange) Claim() (json.RawMessage, error) { return nil, nil }
+func (modelExchange) Details() map[string]string      { return nil }
+func (modelExchange) Close()                          {}
+
+func (x modelExchange) Credential(grant *journal.Grant) (target.Credential, error) {
+	return x.Load(x.job, grant)
+}
+
+// modelCredential is what the shapes' credentials share.
+type modelCredential struct {
+	target.Basic
+	model
+	grant *journal.Grant
+}
+
+func (c modelCredential) ID() string                    { return identityOf(c.grant.Data).name }
+func (modelCredential) Values() (map[string]any, error) { return nil, nil }
+func (modelCredential) Close()                          {}
+
+func (c modelCredential) Files() ([]disk.File, error) {
+	stem := c.job.Settings.Out + "/" + c.kind
 	files := []disk.File{
-		{Path: outDir + "/credential", Data: answer.Data, Mode: 0o600},
-		{Path: outDir + "/settings", Data: []byte("the same for every identity"), Mode: 0o644},
+		{Path: stem + ".credential", Data: c.grant.Data, Mode: 0o600},
+		{Path: stem + ".settings", Data: []byte("the same for every identity"), Mode: 0o644},
 	}
-	if s.job.Spec.Owner == "" {
+	if c.job.Settings.Owner == "" {
 		return files, nil
 	}
-	account, err := machine.LookupAccount(s.job.Spec.Owner)
+	account, err := machine.LookupAccount(c.job.Settings.Owner)
 	files[0].Owner, files[1].Owner = &account.Owner, &account.Owner
 	return files, err
 }
 
-func (s modelSession) Settle(ctx context.Context, _ *journal.Grant) error {
-	_, err := s.call(ctx, "settle", atOnce(func() bool { return true }))
+func (c modelCredential) Finalize(ctx context.Context) error {
+	_, err := c.call(ctx, "finalize", atOnce(func() bool { return true }))
 	return err
 }
 
-func (s modelSession) Verify(ctx context.Context, answer *journal.Grant) error {
-	return s.insist(ctx, "verify", errRevoked, s.works(answer.Data))
+func (c modelCredential) Verify(ctx context.Context) error {
+	return c.insist(ctx, "verify", target.ErrRevoked, c.works(c.grant.Data))
 }
 
-func (s modelSession) works(credential json.RawMessage) request[bool] {
-	return atOnce(func() bool { return s.live(identityOf(credential).name) != nil })
+func (c modelCredential) Revoke(ctx context.Context) ([]journal.ManualStep, error) {
+	name := c.ID()
+	_, err := c.call(ctx, "revoke", atOnce(func() bool { return c.revoke(name) }))
+	return nil, err
 }
 
-func (modelSession) Close() {}
+func (c modelCredential) ManualSteps() ([]journal.ManualStep, error) {
+	return []journal.ManualStep{{What: "revoke the credential", Command: "revoke " + c.ID() + ";"}}, nil
+}
+
+func (c modelCredential) Remove(inUse func(string) bool) ([]string, error) {
+	files, err := c.Files()
+	if err != nil {
+		return nil, err
+	}
+	return c.fs.RemoveAll(slices.DeleteFunc(output.Paths(files), inUse)...)
+}

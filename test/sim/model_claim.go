@@ -1,70 +1,76 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
+	"time"
 
+	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
-	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/guest/once"
+	"github.com/tokenjoin/tokenjoin/internal/guest/target"
 )
 
-var errRevoked = errors.New("the server does not trust this credential")
+// claimTarget makes its own credential, and can ask whether the server has taken it: LXD, a Consul ticket.
+func claimTarget(w *world, p *process, fs *disk.FS) target.Target {
+	return model{
+		world: w, process: p, fs: fs, kind: "claim",
+		exchange: func(x modelExchange) target.Exchange {
+			if !x.job.Resumed || x.job.Claim == nil {
+				return claimExchange{x, w.newCredential()}
+			}
+			return claimExchange{x, x.job.Claim}
+		},
+		credential: func(c modelCredential) target.Credential { return claimCredential{c} },
+	}
+}
 
-// claimSession makes its own credential, and can ask whether the server has taken it: LXD, a Consul ticket.
-type claimSession struct {
-	modelSession
+type claimExchange struct {
+	modelExchange
 	claim json.RawMessage
 }
 
-func claimTarget(w *world, p *process, _ fileSystem) join.Target {
-	return model{w, p, func(s modelSession) join.Session { return &claimSession{s, s.job.Claim} }}
-}
+func (x claimExchange) Claim() (json.RawMessage, error) { return x.claim, nil }
 
-func (s *claimSession) Prepare(context.Context) (join.Plan, error) {
-	if !s.job.Resumed || s.claim == nil {
-		s.claim = s.newCredential()
+func (x claimExchange) Recover(ctx context.Context) (*journal.Grant, error) {
+	if won, err := x.call(ctx, "ask", x.works(x.claim)); !won {
+		return nil, cmp.Or(err, once.ErrUnspent)
 	}
-	return join.Plan{Claim: s.claim}, s.reserve()
+	return grantOf(x.claim), nil
 }
 
-func (s *claimSession) Ask(ctx context.Context) (*journal.Grant, error) {
-	if won, err := s.call(ctx, "ask", s.works(s.claim)); err != nil || !won {
+func (x claimExchange) Redeem(ctx context.Context) (*journal.Grant, error) {
+	id := identityOf(x.claim)
+	id.token = x.job.Token.Text.Reveal()
+	if err := x.insist(ctx, "redeem", errUnknownToken, x.redeem(id)); err != nil {
 		return nil, err
 	}
-	return answerWith(s.claim), nil
+	return grantOf(x.claim), nil
 }
 
-func (s *claimSession) Redeem(ctx context.Context) (*journal.Grant, error) {
-	id := identityOf(s.claim)
-	id.token = s.job.Token.Text.Reveal()
-	if err := s.insist(ctx, "redeem", errUnknownToken, s.redeem(id)); err != nil {
+type claimCredential struct{ modelCredential }
+
+func (claimCredential) Due() (time.Time, error) { return time.Time{}, nil }
+
+func (c claimCredential) Renew(context.Context, bool) (target.Exchange, error) {
+	claim := c.job.Claim
+	if claim == nil {
+		claim = c.newCredential()
+	}
+	return claimRenewal{claimExchange{modelExchange{c.model}, claim}, c.ID()}, nil
+}
+
+// claimRenewal has the old credential vouch for a new one.
+type claimRenewal struct {
+	claimExchange
+	old string
+}
+
+func (x claimRenewal) Redeem(ctx context.Context) (*journal.Grant, error) {
+	renew := atOnce(func() bool { return x.renew(x.old, identityOf(x.claim), x.scenario.swaps) })
+	if err := x.insist(ctx, "renew", target.ErrRevoked, renew); err != nil {
 		return nil, err
 	}
-	return answerWith(s.claim), nil
-}
-
-func (*claimSession) Term(*journal.Attempt) (join.Term, error) { return join.Term{}, nil }
-
-func (s *claimSession) Propose(context.Context, *journal.Grant, bool) (json.RawMessage, error) {
-	if s.claim == nil {
-		s.claim = s.newCredential()
-	}
-	return s.claim, nil
-}
-
-func (s *claimSession) Renew(ctx context.Context, answer *journal.Grant) (join.Renewal, error) {
-	old, next := identityOf(answer.Data), identityOf(s.claim)
-	err := s.insist(ctx, "renew", errRevoked, atOnce(func() bool { return s.live(next.name) != nil || s.renew(old.name, next, s.scenario.swaps) }))
-	return join.Renewal{Answer: answerWith(s.claim), Reissued: true, Overlaps: !s.scenario.swaps}, err
-}
-
-func (*claimSession) Chores(*journal.Attempt) ([]journal.ManualStep, error) {
-	return []journal.ManualStep{{What: "revoke the credential"}}, nil
-}
-
-func (s *claimSession) Revoke(ctx context.Context, attempt *journal.Attempt) ([]journal.ManualStep, error) {
-	name := identityOf(attempt.Answer.Data).name
-	_, err := s.call(ctx, "revoke", atOnce(func() bool { return s.revoke(name) }))
-	return nil, err
+	return grantOf(x.claim), nil
 }

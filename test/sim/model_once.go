@@ -6,52 +6,56 @@ import (
 	"encoding/json"
 	"errors"
 
+	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
-	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/guest/once"
+	"github.com/tokenjoin/tokenjoin/internal/guest/target"
 )
 
 var errLost = errors.New("the token is spent and its answer is lost")
 
-// onceSession is given its answer once, and then logs in with it: Vault, and less the login, Nomad.
-type onceSession struct{ modelSession }
-
-func onceTarget(w *world, p *process, _ fileSystem) join.Target {
-	return model{w, p, func(s modelSession) join.Session { return onceSession{s} }}
+// onceTarget is given its answer once, and then logs in with it: Vault, and less the login, Nomad.
+func onceTarget(w *world, p *process, fs *disk.FS) target.Target {
+	return model{
+		world: w, process: p, fs: fs, kind: "once",
+		exchange:   func(x modelExchange) target.Exchange { return onceExchange{x} },
+		credential: func(c modelCredential) target.Credential { return onceCredential{c} },
+	}
 }
 
-func (s onceSession) Prepare(context.Context) (join.Plan, error) {
-	return join.Plan{Once: true}, s.reserve()
-}
+type onceExchange struct{ modelExchange }
 
-func (onceSession) Ask(context.Context) (*journal.Grant, error) { return nil, nil }
+func (onceExchange) Recover(context.Context) (*journal.Grant, error) { return nil, once.ErrUnknowable }
 
-func (s onceSession) Redeem(ctx context.Context) (*journal.Grant, error) {
+func (x onceExchange) Redeem(ctx context.Context) (*journal.Grant, error) {
 	refusal := errUnknownToken
-	if s.job.Resumed {
+	if x.job.Resumed {
 		refusal = errLost
 	}
 	var credential json.RawMessage
-	err := s.insist(ctx, "unwrap", refusal, atOnce(func() bool {
-		credential = s.newCredential()
+	err := x.insist(ctx, "unwrap", refusal, atOnce(func() bool {
+		credential = x.newCredential()
 		id := identityOf(credential)
-		id.token, id.inWindow = s.job.Token.Text.Reveal(), true
-		return s.redeem(id)()()
+		id.token, id.inWindow = x.job.Token.Text.Reveal(), true
+		return x.redeem(id)()()
 	}))
 	if err != nil {
 		return nil, err
 	}
-	s.process.answered = true
-	return answerWith(credential), nil
+	x.process.answered = true
+	return grantOf(credential), nil
 }
+
+type onceCredential struct{ modelCredential }
 
 // Complete is the engine's first step after saving a reply, so by then the reply must be safe. The engine
 // tries that save twice.
-func (s onceSession) Complete(ctx context.Context, answer *journal.Grant) (bool, error) {
+func (c onceCredential) Complete(ctx context.Context) (bool, error) {
 	const login = ` and a login"`
-	p, id := s.process, s.live(identityOf(answer.Data).name)
-	done := bytes.HasSuffix(answer.Data, []byte(login))
+	p, id, data := c.process, c.live(c.ID()), c.grant.Data
+	done := bytes.HasSuffix(data, []byte(login))
 	if id.loggedIn && !done && !p.dead {
-		s.violate(errDoubled, "%s logs in again, though the first reply was saved", id.name)
+		c.violate(errDoubled, "%s logs in again, though the first reply was saved", id.name)
 	}
 	if !p.dead && !p.readOnly && !p.roomTaken && p.ioErrors < 2 {
 		// A run that begins on a full disk holds no room for the login's reply.
@@ -60,9 +64,9 @@ func (s onceSession) Complete(ctx context.Context, answer *journal.Grant) (bool,
 	if done {
 		return false, nil
 	}
-	if err := s.insist(ctx, "login", errRevoked, s.works(answer.Data)); err != nil {
+	if err := c.insist(ctx, "login", target.ErrRevoked, c.works(data)); err != nil {
 		return false, err
 	}
-	answer.Data = json.RawMessage(string(answer.Data[:len(answer.Data)-1]) + login)
+	c.grant.Data = json.RawMessage(string(data[:len(data)-1]) + login)
 	return true, nil
 }

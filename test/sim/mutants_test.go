@@ -7,7 +7,8 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
-	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/guest/once"
+	"github.com/tokenjoin/tokenjoin/internal/guest/target"
 )
 
 // hunt tries single faults of some kind on a broken product until one shows it.
@@ -86,22 +87,38 @@ func TestEachDroppedFsyncIsCaught(t *testing.T) {
 	}
 }
 
-// incurious is a session that answers some of its Asks with no, and never puts them to the server.
+type begin func(context.Context, target.Target, target.Job) (target.Exchange, error)
+
+type beginner struct {
+	target.Target
+	begin begin
+}
+
+func (t beginner) Begin(ctx context.Context, job target.Job) (target.Exchange, error) {
+	return t.begin(ctx, t.Target, job)
+}
+
+// beginning changes how targets begin an exchange.
+func beginning(b begin) mutation {
+	return mutation{target: func(t target.Target) target.Target { return beginner{t, b} }}
+}
+
+// incurious is an exchange that answers some of the questions about its claim with no, and never asks the server.
 type incurious struct {
-	join.Session
+	target.Exchange
 	redeemed, afterRefusal bool
 }
 
-func (s *incurious) Redeem(ctx context.Context) (*journal.Grant, error) {
-	s.redeemed = true
-	return s.Session.Redeem(ctx)
+func (x *incurious) Redeem(ctx context.Context) (*journal.Grant, error) {
+	x.redeemed = true
+	return x.Exchange.Redeem(ctx)
 }
 
-func (s *incurious) Ask(ctx context.Context) (*journal.Grant, error) {
-	if s.redeemed == s.afterRefusal {
-		return nil, nil
+func (x *incurious) Recover(ctx context.Context) (*journal.Grant, error) {
+	if x.redeemed == x.afterRefusal {
+		return nil, once.ErrUnspent
 	}
-	return s.Session.Ask(ctx)
+	return x.Exchange.Recover(ctx)
 }
 
 func TestASkippedQuestionIsCaught(t *testing.T) {
@@ -111,22 +128,25 @@ func TestASkippedQuestionIsCaught(t *testing.T) {
 			fault        kind
 			want         error
 		}{{false, mute, errResent}, {true, late1, errDiverged}} {
-			m := mutation{session: func(s join.Session) join.Session { return &incurious{Session: s, afterRefusal: c.afterRefusal} }}
+			m := beginning(func(ctx context.Context, t target.Target, job target.Job) (target.Exchange, error) {
+				x, err := t.Begin(ctx, job)
+				return &incurious{Exchange: x, afterRefusal: c.afterRefusal}, err
+			})
 			if _, got := hunt(t, scenarioNamed(name), m, func(i injection) bool { return i.kind == c.fault }); !errors.Is(got, c.want) {
-				t.Errorf("%s, skipping Ask (after a refusal: %t): got %v, want %v", name, c.afterRefusal, got, c.want)
+				t.Errorf("%s, skipping Recover (after a refusal: %t): got %v, want %v", name, c.afterRefusal, got, c.want)
 			}
 		}
 	}
 }
 
-// fickle is a session that makes a new claim for each try, as a script around the stock client would.
-func fickle(s join.Session) join.Session {
-	s.(*claimSession).job.Resumed = false
-	return s
+// fickle makes a new claim for each try, as a script around the stock client would.
+func fickle(ctx context.Context, t target.Target, job target.Job) (target.Exchange, error) {
+	job.Resumed = false
+	return t.Begin(ctx, job)
 }
 
 func TestAForgottenClaimIsCaught(t *testing.T) {
-	_, got := hunt(t, scenarioNamed("claim-join"), mutation{session: fickle}, func(i injection) bool { return i.kind == slow })
+	_, got := hunt(t, scenarioNamed("claim-join"), beginning(fickle), func(i injection) bool { return i.kind == slow })
 	if !errors.Is(got, errDoubled) {
 		t.Errorf("got %v, want %v", got, errDoubled)
 	}

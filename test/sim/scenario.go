@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/tokenjoin/tokenjoin/internal/disk"
-	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/guest/target"
 )
 
 const (
@@ -22,13 +22,11 @@ const (
 	rendering  = `joins: {default: {restart: [app.service], owner: "54321:54321", files: [{path: ` + renderedFile + `, template: "<{{.certificate}}>"}]}}`
 )
 
-type fileSystem = *disk.FS
-
 // protocol is a target and its server.
 type protocol struct {
 	name   string
-	target func(*world, *process, fileSystem) join.Target
-	token  func(n int) string
+	target func(*world, *process, *disk.FS) target.Target
+	token  func(kind string, n int) string
 	// askable is set when the server can say whether a claim has won.
 	askable bool
 	// real is set for the product's own target, which costs a TLS handshake for each connection.

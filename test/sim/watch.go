@@ -3,12 +3,13 @@ package sim
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
-	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/guest/target"
 )
 
 // yield returns once the goroutines that the product has just started are done, since virtual time passes only
@@ -17,87 +18,79 @@ func yield() { time.Sleep(time.Millisecond) }
 
 // watchedTarget shows the world what passes between the engine and a target.
 type watchedTarget struct {
-	join.Target
+	target.Target
 	world   *world
 	process *process
-	fs      *disk.FS
 }
 
-func (t watchedTarget) FS() *disk.FS { return t.fs }
-
-func (t watchedTarget) Open(job join.Job) (join.Session, error) {
-	if reserve := job.Reserve; reserve != nil {
-		job.Reserve = func(files ...disk.File) { reserve(files...); yield() }
-	}
-	inner, err := t.Target.Open(job)
+func (t watchedTarget) Begin(ctx context.Context, job target.Job) (target.Exchange, error) {
+	yield()
+	reserve := job.Reserve
+	job.Reserve = func(files ...disk.File) { reserve(files...); yield() }
+	won := len(t.world.from(t.world.offered)) > 0
+	t.world.preparing.Store(true)
+	defer t.world.preparing.Store(false)
+	x, err := t.Target.Begin(ctx, job)
 	if err != nil {
 		return nil, err
 	}
-	s := &watchedSession{Session: inner, world: t.world, process: t.process}
-	if mutate := t.world.session; mutate != nil {
-		s.Session = mutate(inner)
-	}
-	// The engine tells what a session can do from its type.
-	type tended interface {
-		join.Renewer
-		join.Revoker
-	}
-	switch inner := inner.(type) {
-	case join.Resetter:
-		return struct {
-			join.Session
-			join.Resetter
-			tended
-		}{s, inner, inner.(tended)}, nil
-	case tended:
-		return struct {
-			join.Session
-			tended
-		}{s, inner}, nil
-	case join.Completer:
-		return struct {
-			join.Session
-			join.Completer
-		}{s, inner}, nil
-	}
-	return s, nil
+	return watchedExchange{x, t, won}, nil
 }
 
-type watchedSession struct {
-	join.Session
-	world   *world
-	process *process
-	// won is set when the token had yielded its identity before this session began.
+func (t watchedTarget) Load(job target.Job, grant *journal.Grant) (target.Credential, error) {
+	return t.watch(t.Target.Load(job, grant))
+}
+
+func (t watchedTarget) watch(c target.Credential, err error) (target.Credential, error) {
+	if err != nil {
+		return nil, err
+	}
+	return watchedCredential{c, t}, nil
+}
+
+type watchedExchange struct {
+	target.Exchange
+	watchedTarget
+	// won is set when the token had yielded its identity before this exchange began.
 	won bool
 }
 
-func (s *watchedSession) Prepare(ctx context.Context) (join.Plan, error) {
-	yield()
-	s.won = len(s.world.from(s.world.offered)) > 0
-	s.world.preparing.Store(true)
-	defer s.world.preparing.Store(false)
-	return s.Session.Prepare(ctx)
+func (x watchedExchange) Recover(ctx context.Context) (*journal.Grant, error) {
+	defer yield()
+	return x.Exchange.Recover(ctx)
 }
 
-func (s *watchedSession) Ask(ctx context.Context) (*journal.Grant, error) {
+func (x watchedExchange) Redeem(ctx context.Context) (*journal.Grant, error) {
 	defer yield()
-	return s.Session.Ask(ctx)
-}
-
-func (s *watchedSession) Redeem(ctx context.Context) (*journal.Grant, error) {
-	defer yield()
-	if s.won && s.world.scenario.askable && !s.process.dead {
-		s.world.violate(errResent, "its claim had won")
+	if x.won && x.world.scenario.askable && !x.process.dead {
+		x.world.violate(errResent, "its claim had won")
 	}
-	return s.Session.Redeem(ctx)
+	return x.Exchange.Redeem(ctx)
 }
 
-func (s *watchedSession) Files(answer *journal.Grant) ([]disk.File, error) {
-	files, err := s.Session.Files(answer)
+func (x watchedExchange) Credential(grant *journal.Grant) (target.Credential, error) {
+	return x.watch(x.Exchange.Credential(grant))
+}
+
+type watchedCredential struct {
+	target.Credential
+	watchedTarget
+}
+
+func (c watchedCredential) Files() ([]disk.File, error) {
+	files, err := c.Credential.Files()
 	if err == nil {
-		s.world.issued = append(s.world.issued, append([]disk.File(nil), files...)) // the engine edits its slice
+		c.world.issued = append(c.world.issued, slices.Clone(files))
 	}
 	return files, err
+}
+
+func (c watchedCredential) Renew(ctx context.Context, force bool) (target.Exchange, error) {
+	x, err := c.Credential.Renew(ctx, force)
+	if err != nil {
+		return nil, err
+	}
+	return watchedExchange{x, c.watchedTarget, false}, nil
 }
 
 // activator stands for the services that use the credentials.

@@ -22,13 +22,12 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/guest/source"
 	"github.com/tokenjoin/tokenjoin/internal/guest/sources/file"
 	"github.com/tokenjoin/tokenjoin/internal/guest/target"
-	"github.com/tokenjoin/tokenjoin/internal/join"
 )
 
 // mutation breaks the product from outside, to show that the simulation notices. It spares the set-up.
 type mutation struct {
-	kernel  func(*kernel) disk.Kernel
-	session func(join.Session) join.Session
+	kernel func(*kernel) disk.Kernel
+	target func(target.Target) target.Target
 }
 
 // world is one machine and one server, through the runs of one schedule.
@@ -119,7 +118,7 @@ func (w *world) setUp() {
 }
 
 func (w *world) offer(n int) {
-	w.offered = w.scenario.token(n)
+	w.offered = w.scenario.token(w.scenario.protocol.name, n)
 	w.unspent[w.offered] = true
 	w.drive.put(tokenFile, w.offered)
 }
@@ -185,11 +184,15 @@ func (w *world) engine(k *kernel) *engine.Engine {
 	if w.kernel != nil {
 		fs = disk.New(w.kernel(k))
 	}
+	t := w.scenario.target(w, k.process, fs)
+	if w.mutation.target != nil {
+		t = w.mutation.target(t)
+	}
 	return &engine.Engine{Activator: activator{w, k.process}, Guest: &discover.Guest{
 		FS:      fs,
 		Journal: journal.Store{FS: fs, Dir: stateDir},
 		Sources: source.Set{file.New(fs, strings.NewReader(""), tokenDir).Declare()},
-		Targets: target.Set{join.Adapt(watchedTarget{w.scenario.target(w, k.process, fs), w, k.process, fs})},
+		Targets: target.Set{watchedTarget{t, w, k.process}},
 		Log:     slog.New(slog.DiscardHandler),
 	}}
 }
