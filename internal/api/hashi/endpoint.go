@@ -46,9 +46,6 @@ type Endpoint struct {
 	CAPEM, CAFile, CAPath string
 	ClientCert, ClientKey string
 	ServerName            string
-
-	// Variable names URL in messages, and DefaultPort completes it. [Server.Open] sets both.
-	Variable, DefaultPort string
 }
 
 // Variable is the name of one of the environment variables that the three CLIs name alike, such as CACERT.
@@ -79,15 +76,10 @@ func (s *Server) FromEnv(getenv func(string) string) Endpoint {
 	return e
 }
 
-// Open reads the endpoint's files, and returns a client and the CAs that it trusts. It makes no request.
+// Open reads the endpoint's files, and returns a client and the CAs that it trusts, which are none if it uses the
+// system's roots. It makes no request.
 func (s *Server) Open(e Endpoint, network pinned.Network) (Client, []*x509.Certificate, error) {
-	e.URL, e.Variable, e.DefaultPort = cmp.Or(e.URL, s.defaultURL), string(s.AddressVariable), "443"
-	if e.ForceTLS {
-		e.URL = strings.TrimPrefix(e.URL, "http://")
-	} else if s == Consul && !strings.Contains(e.URL, "://") {
-		e.URL = "http://" + e.URL
-	}
-	conn, cas, err := e.Open(network)
+	conn, cas, err := s.connect(e, network)
 	if err != nil {
 		return Client{}, nil, err
 	}
@@ -109,8 +101,7 @@ func (s *Server) Open(e Endpoint, network pinned.Network) (Client, []*x509.Certi
 	return c, cas, nil
 }
 
-// Open returns a connection, and the CAs that it trusts. Those are none if it uses the system's roots.
-func (e Endpoint) Open(network pinned.Network) (*pinned.Client, []*x509.Certificate, error) {
+func (s *Server) connect(e Endpoint, network pinned.Network) (*pinned.Client, []*x509.Certificate, error) {
 	cas, err := e.authorities()
 	if err != nil {
 		return nil, nil, err
@@ -128,16 +119,20 @@ func (e Endpoint) Open(network pinned.Network) (*pinned.Client, []*x509.Certific
 		}
 		trust.Certificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &pair, nil }
 	}
-	url := e.URL
+	url := cmp.Or(e.URL, s.defaultURL)
+	if e.ForceTLS {
+		url = strings.TrimPrefix(url, "http://")
+	} else if s == Consul && !strings.Contains(url, "://") {
+		url = "http://" + url
+	}
 	if socket, ok := strings.CutPrefix(url, "unix://"); ok {
 		url, network.Dial = "http://localhost", func(ctx context.Context, _, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, "unix", socket)
 		}
 	}
-	address, err := pinned.Address(url, e.DefaultPort)
+	address, err := pinned.Address(url, "443")
 	if err != nil {
-		return nil, nil, fault.New(fault.Usage, "%s %w", setting.Name(e.Variable), err).
-			Next("set it to https://HOST:PORT")
+		return nil, nil, fault.New(fault.Usage, "%s %w", s.AddressVariable, err).Next("set it to https://HOST:PORT")
 	}
 	client := network.Client(address, trust)
 	client.MaxReply = operatorReply

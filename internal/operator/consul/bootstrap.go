@@ -19,13 +19,6 @@ const management = "00000000-0000-0000-0000-000000000001"
 // replacesPrefix starts the description of a token that Issue made.
 const replacesPrefix = "tokenjoin bootstrap token, in place of "
 
-// as returns the same connection with another token.
-func (o *Operator) as(token secret.Value) *Operator {
-	other := *o
-	other.conn = o.conn.As(token)
-	return &other
-}
-
 // Ready implements [bootstrap.Server].
 func (o *Operator) Ready(ctx context.Context) error { return o.conn.Ready(ctx) }
 
@@ -65,7 +58,7 @@ func (*Operator) Reset(done error) string {
 
 // Issue implements [bootstrap.Exchanger].
 func (o *Operator) Issue(ctx context.Context, by secret.Value, accessor string, want secret.Value) error {
-	err := o.as(by).create(ctx, "/v1/acl/token", object{
+	err := create(ctx, o.conn.As(by), "/v1/acl/token", object{
 		"SecretID": want.Reveal(), "Description": replacesPrefix + accessor, "Policies": []object{{"ID": management}},
 	})
 	return gone(err) // another machine has finished the exchange
@@ -83,5 +76,5 @@ func (o *Operator) Replaced(ctx context.Context, token secret.Value) (string, er
 
 // Revoke implements [bootstrap.Exchanger]. For a ticket, see [Operator.RevokeTicket].
 func (o *Operator) Revoke(ctx context.Context, by secret.Value, accessor string) error {
-	return o.as(by).deleteToken(ctx, accessor)
+	return deleteToken(ctx, o.conn.As(by), accessor)
 }

@@ -64,7 +64,7 @@ func (o *Operator) Mint(ctx context.Context, req MintRequest) (*ticket.Ticket, e
 		ctx, cancel := operator.Cleanup(ctx)
 		defer cancel()
 		if left := o.discard(ctx, r); left != nil && !fault.Is(left, fault.Refused) {
-			o.conn.Log.Warn("what this mint made is left for `tokenjoin sweep`: " + left.Error())
+			fault.Warn(o.conn.Log, "what this mint made is left for `tokenjoin sweep`: %v", left)
 		}
 		return nil, err
 	}
@@ -85,16 +85,16 @@ func (o *Operator) issue(ctx context.Context, t *ticket.Ticket, g consulkv.Grant
 	const rule = "key %q { policy = \"write\" }\n"
 	rules := fmt.Sprintf(rule+rule, r.ID.SealedKey(), r.ID.ClaimKey())
 	policy := object{"Name": r.ID.Policy(), "Description": "tokenjoin ticket " + r.Node, "Rules": rules}
-	if err := o.create(ctx, "/v1/acl/policy", policy); err != nil {
+	if err := create(ctx, o.conn, "/v1/acl/policy", policy); err != nil {
 		return err
 	}
-	if err := o.create(ctx, "/v1/acl/token", hashi.ConsulToken{
+	if err := create(ctx, o.conn, "/v1/acl/token", hashi.ConsulToken{
 		AccessorID: r.Agent, SecretID: g.Token, Description: agentDescription + r.Node,
 		NodeIdentities: []hashi.NodeIdentity{{NodeName: r.Node, Datacenter: g.Datacenter}},
 	}); err != nil {
 		return err
 	}
-	err = o.create(ctx, "/v1/acl/token", hashi.ConsulToken{
+	err = create(ctx, o.conn, "/v1/acl/token", hashi.ConsulToken{
 		AccessorID: r.Ticket, SecretID: consulkv.TicketSecret(t).Reveal(), Description: "tokenjoin ticket " + r.Node,
 		Policies: []hashi.PolicyLink{{Name: r.ID.Policy()}}, ExpirationTTL: ttl.String(),
 	})

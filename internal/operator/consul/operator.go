@@ -63,8 +63,8 @@ func (o *Operator) list(ctx context.Context, prefix string) (entries []hashi.KV,
 }
 
 // create makes an ACL object whose id or name we chose, so that finding it there means an earlier try made it.
-func (o *Operator) create(ctx context.Context, path string, in any) error {
-	if err := o.conn.Do(ctx, http.MethodPut, path, in, nil); !errors.Is(err, hashi.ErrExists) {
+func create(ctx context.Context, conn connection.Conn, path string, in any) error {
+	if err := conn.Do(ctx, http.MethodPut, path, in, nil); !errors.Is(err, hashi.ErrExists) {
 		return err
 	}
 	return nil
@@ -78,8 +78,8 @@ func gone(err error) error {
 	return err
 }
 
-func (o *Operator) deleteToken(ctx context.Context, accessor string) error {
-	return gone(o.conn.Do(ctx, http.MethodDelete, "/v1/acl/token/"+url.PathEscape(accessor), nil, nil))
+func deleteToken(ctx context.Context, conn connection.Conn, accessor string) error {
+	return gone(conn.Do(ctx, http.MethodDelete, "/v1/acl/token/"+url.PathEscape(accessor), nil, nil))
 }
 
 func (o *Operator) deletePolicy(ctx context.Context, name string) error {

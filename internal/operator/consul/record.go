@@ -174,7 +174,7 @@ func (o *Operator) end(ctx context.Context, r *record) error {
 }
 
 func (o *Operator) dropTicket(ctx context.Context, r *record) error {
-	if err := o.deleteToken(ctx, r.Ticket); err != nil {
+	if err := deleteToken(ctx, o.conn, r.Ticket); err != nil {
 		return err
 	}
 	return o.deletePolicy(ctx, r.ID.Policy())
@@ -185,7 +185,7 @@ func (o *Operator) discard(ctx context.Context, r *record) error {
 	if err := o.dropTicket(ctx, r); err != nil {
 		return err
 	}
-	if err := o.deleteToken(ctx, r.Agent); err != nil {
+	if err := deleteToken(ctx, o.conn, r.Agent); err != nil {
 		return err
 	}
 	return o.txn(ctx, hashi.KV{Verb: "delete-tree", Key: r.ID.Folder()}, hashi.KV{Verb: "delete", Key: r.key()})

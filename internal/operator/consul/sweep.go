@@ -46,7 +46,7 @@ func (o *Operator) Sweep(ctx context.Context, dryRun bool) ([]operator.Join, err
 	for _, token := range lostLogins(tokens) {
 		r := records.Record{Name: token.AccessorID, State: operator.Orphaned, End: records.Step{
 			What: "delete a login's token, whose reply was lost",
-			Do:   func(ctx context.Context) error { return o.deleteToken(ctx, token.AccessorID) },
+			Do:   func(ctx context.Context) error { return deleteToken(ctx, o.conn, token.AccessorID) },
 		}}
 		if len(token.NodeIdentities) > 0 {
 			r.Name = token.NodeIdentities[0].NodeName
