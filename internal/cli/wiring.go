@@ -55,7 +55,7 @@ func (a *app) targets() target.Set {
 
 		join.Adapt(consul.Target{FS: a.fs, Network: pinned.System()}),
 
-		join.Adapt(vault.Target{FS: a.fs, Network: pinned.System()}),
+		vault.Target{FS: a.fs, Network: pinned.System()},
 
 		join.Adapt(nomad.Target{FS: a.fs, Network: pinned.System()}),
 	}

@@ -157,7 +157,7 @@ func offline(t *testing.T, store journal.Store) *engine.Engine {
 
 		join.Adapt(consul.Target{FS: fs, Network: network}),
 
-		join.Adapt(vault.Target{FS: fs, Network: network}),
+		vault.Target{FS: fs, Network: network},
 
 		join.Adapt(nomad.Target{FS: fs, Network: network}),
 	}}

@@ -36,8 +36,8 @@ type awsCredentials struct {
 
 // signIdentity signs a request that asks STS who we are. Vault is what sends it, so the machine needs no route
 // to AWS. The signature is dated by Vault's clock.
-func (s *session) signIdentity(ctx context.Context) (map[string]any, error) {
-	o := s.options.AWS
+func (c *client) signIdentity(ctx context.Context) (map[string]any, error) {
+	o := c.options.AWS
 	credentials, err := instanceCredentials(ctx, cmp.Or(o.Metadata, imds.LinkLocal))
 	if err != nil {
 		return nil, err
@@ -53,7 +53,7 @@ func (s *session) signIdentity(ctx context.Context) (map[string]any, error) {
 	if o.ServerID != "" {
 		header.Set("X-Vault-AWS-IAM-Server-ID", o.ServerID)
 	}
-	credentials.sign(header, host, cmp.Or(o.Region, "us-east-1"), cmp.Or(s.finder.Client.Seen().Time, time.Now()))
+	credentials.sign(header, host, cmp.Or(o.Region, "us-east-1"), cmp.Or(c.now(), time.Now()))
 	headers, err := json.Marshal(header)
 	encode := base64.StdEncoding.EncodeToString
 	return map[string]any{
@@ -65,10 +65,10 @@ func (s *session) signIdentity(ctx context.Context) (map[string]any, error) {
 	}, err
 }
 
-func instanceCredentials(ctx context.Context, address string) (c awsCredentials, err error) {
+func instanceCredentials(ctx context.Context, address string) (a awsCredentials, err error) {
 	base, err := imds.URL(address)
 	if err != nil {
-		return c, err
+		return a, err
 	}
 	const folder = "meta-data/iam/security-credentials/"
 	ec2 := imds.NewEC2(imds.New(base, metadataLimit))
@@ -78,21 +78,21 @@ func instanceCredentials(ctx context.Context, address string) (c awsCredentials,
 	}
 	switch {
 	case err != nil && !errors.Is(err, imds.ErrNotFound):
-		return c, fault.New(fault.Unreachable, "cannot get the instance's credentials: %w", err).
+		return a, fault.New(fault.Unreachable, "cannot get the instance's credentials: %w", err).
 			Next("check that this is an EC2 instance, and that its metadata service is on")
-	case err != nil || json.Unmarshal(data, &c) != nil || c.AccessKeyID == "":
-		return c, fault.New(fault.NoToken, "%w", ErrNoRole).Next("attach an instance profile, then run again")
+	case err != nil || json.Unmarshal(data, &a) != nil || a.AccessKeyID == "":
+		return a, fault.New(fault.NoToken, "%w", ErrNoRole).Next("attach an instance profile, then run again")
 	}
-	return c, nil
+	return a, nil
 }
 
 // sign adds AWS Signature Version 4 to the headers of the one request that is ever signed here, which is too
 // little to link an SDK for.
-func (c awsCredentials) sign(header http.Header, host, region string, now time.Time) {
+func (a awsCredentials) sign(header http.Header, host, region string, now time.Time) {
 	stamp := now.UTC().Format("20060102T150405Z")
 	header.Set("X-Amz-Date", stamp)
-	if !c.Token.Empty() {
-		header.Set("X-Amz-Security-Token", c.Token.Reveal())
+	if !a.Token.Empty() {
+		header.Set("X-Amz-Security-Token", a.Token.Reveal())
 	}
 	signed := map[string]string{"host": host}
 	for name := range header {
@@ -107,14 +107,15 @@ func (c awsCredentials) sign(header http.Header, host, region string, now time.T
 
 	const algorithm = "AWS4-HMAC-SHA256"
 	scope := []string{stamp[:8], region, "sts", "aws4_request"}
-	toSign := strings.Join([]string{algorithm, stamp, strings.Join(scope, "/"), hexSum(strings.Join(request, "\n"))}, "\n")
-	key := []byte("AWS4" + c.SecretAccessKey.Reveal())
+	digest := hexSum(strings.Join(request, "\n"))
+	toSign := strings.Join([]string{algorithm, stamp, strings.Join(scope, "/"), digest}, "\n")
+	key := []byte("AWS4" + a.SecretAccessKey.Reveal())
 	for _, part := range slices.Concat(scope, []string{toSign}) {
 		mac := hmac.New(sha256.New, key)
 		mac.Write([]byte(part))
 		key = mac.Sum(nil)
 	}
-	header.Set("Authorization", algorithm+" Credential="+c.AccessKeyID+"/"+strings.Join(scope, "/")+
+	header.Set("Authorization", algorithm+" Credential="+a.AccessKeyID+"/"+strings.Join(scope, "/")+
 		", SignedHeaders="+strings.Join(names, ";")+", Signature="+hex.EncodeToString(key))
 }
 

@@ -1,135 +1,101 @@
 package vault
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
-	"net/http"
 	"slices"
 
-	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
-	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
 
-// Complete implements [join.Completer]. Each reply is saved before the next request, because reading from a
+// ErrUselessLogin means that a login works, and Vault does not take the token that it gives.
+var ErrUselessLogin = errors.New("the login gave a token that does not work")
+
+// Complete implements [target.Credential]. Each reply is saved before the next request, because reading from a
 // secrets engine can make a credential too.
-func (s *session) Complete(ctx context.Context, answer *journal.Grant) (bool, error) {
-	m, err := decodeMembership(answer)
-	if err != nil {
-		return false, err
+func (c *credential) Complete(ctx context.Context) (bool, error) {
+	m := c.member
+	if c.aboutToInstall() && c.trustChanged() {
+		m.Route = c.route()
+		return true, c.store(c.grant)
 	}
-	unread := slices.DeleteFunc(s.paths(), func(path string) bool { return m.Secrets[path] != nil })
 	loggedOut := m.Mode == modeAppRole && m.Token == ""
-	if m.Mode == modeKV || len(unread) == 0 && !loggedOut && !m.Untried {
-		return false, nil
+	if m.Mode == modeKV || !loggedOut && !m.Untried && len(c.unread()) == 0 {
+		return false, c.conclude(c.failure)
 	}
-	if err := s.connect(ctx, m); err != nil {
+	if err := c.connect(ctx); err != nil {
 		return false, err
 	}
+	again, err := true, error(nil)
 	if loggedOut {
-		wrapped := hashi.Fields(m.Data)
-		id, _ := wrapped["secret_id"].(string)
-		if uses, told := wrapped["secret_id_num_uses"].(json.Number); told && uses != "1" {
-			m.SecretID, m.SecretAccessor = id, m.secretAccessor()
-		}
-		err = s.loginAppRole(ctx, m, id)
-	} else {
-		err = s.use(ctx, m, unread)
+		err = c.logInByWrappedSecretID(ctx)
+	} else if again, err = c.useToken(ctx); !c.loggedIn && c.loginCures(err) {
+		again, err = true, c.logInAgain(ctx)
+		c.failed, c.failure = nil, nil
 	}
-	if err != nil {
+	return again, cmp.Or(c.store(c.grant), c.conclude(err))
+}
+
+// unread lists the paths that are still to be read with this token, and have not failed in this run.
+func (c *credential) unread() []string {
+	return slices.DeleteFunc(c.paths(), func(path string) bool {
+		return c.member.hasRead(path) || slices.Contains(c.failed, path)
+	})
+}
+
+// useToken reads the next secret that can be read, and reports whether there was one. A secret that cannot be read
+// keeps its last good value, and does not hold up the others.
+func (c *credential) useToken(ctx context.Context) (bool, error) {
+	m, unread := c.member, c.unread()
+	if m.Untried && (len(unread) == 0 || c.renews()) {
+		if err := c.try(ctx, m.Token); err != nil {
+			return false, err
+		}
+		m.Untried = false
+	}
+	next := c.replacement()
+	if c.loginCures(ErrUses) {
+		next = "run again"
+	}
+	if err := checkUses(m.Uses, len(unread), next); err != nil {
 		return false, err
 	}
-	return m.Untried || len(unread) > 0, s.store(m, answer)
+	for _, path := range unread {
+		err := c.read(ctx, path)
+		if err == nil || errors.Is(err, ErrRevoked) {
+			return err == nil, err
+		}
+		c.failed, c.failure = append(c.failed, path), cmp.Or(c.failure, err)
+	}
+	return false, c.failure
 }
 
-// use reads one secret, or with none to read tries the token. If that token will not do, it logs in again once:
-// a renewal could not, since it waits for the join to finish.
-func (s *session) use(ctx context.Context, m *membership, unread []string) error {
-	fresh := freshToken
-	if s.canLogIn(m) {
-		fresh = "run again"
-	}
-	err := checkUses(m.Uses, len(unread), fresh)
-	if len(unread) == 0 {
-		err = s.try(ctx, m, secret.New(m.Token))
-	} else if err == nil {
-		err = s.read(ctx, m, unread[0])
-	}
-	m.Untried = false
-	switch {
-	case !s.canLogIn(m), !errors.Is(err, ErrUses) && !errors.Is(err, ErrRevoked):
-		return err
-	case !s.loggedIn:
-		return s.logInAgain(ctx, m)
-	case errors.Is(err, ErrRevoked):
-		return fault.Of(err).Next("check the role's token_ttl, token_num_uses and token_bound_cidrs, then run again")
+// conclude tells the engine, through the error, what is to become of the grant.
+func (c *credential) conclude(err error) error {
+	switch dead := errors.Is(err, ErrRevoked); {
+	case dead && c.loggedIn: // The grant is not given up, since it can log in again once the role is corrected.
+		return fault.New(fault.Refused, "%w: %s", ErrUselessLogin, err.Error()).
+			Next("check the role's token_ttl, token_num_uses and token_bound_cidrs, then run again")
+	case err != nil && !dead && c.renews() && !c.member.Untried:
+		// The token works, so it is installed however long a secrets engine stays down.
+		return fault.New(fault.Refused, "%w", err).Next("%s", fault.Of(err).Hint)
 	}
 	return err
 }
 
-// Refresh implements [join.Refresher].
-func (s *session) Refresh(ctx context.Context, answer *journal.Grant) error {
-	m, err := decodeMembership(answer)
-	if err != nil {
-		return err
-	}
-	paths := slices.DeleteFunc(s.paths(), func(path string) bool { return slices.Contains(m.Leased, path) })
-	if err := checkUses(m.Uses, len(paths), s.replacement(m)); err != nil {
-		return err
-	}
-	for _, path := range paths {
-		if err := s.connect(ctx, m); err != nil {
-			return err
-		}
-		if err := s.read(ctx, m, path); err != nil {
-			return err
-		}
-	}
-	answer.Data, err = json.Marshal(m)
-	return err
+// renews reports whether the grant is to take over from one with the same rights, which will not last.
+func (c *credential) renews() bool { return c.job.Entry.Renews || c.followsExpiredLogin() }
+
+// aboutToInstall reports whether every file is still to be written. Only then may what they hold change.
+func (c *credential) aboutToInstall() bool {
+	return c.job.Entry.Todo.Install && len(c.job.Entry.Unchanged) == 0
 }
 
-func (s *session) read(ctx context.Context, m *membership, path string) error {
-	a := s.api(m, secret.New(m.Token))
-	full, _, err := a.KVPath(ctx, path)
-	if err != nil {
-		return err
-	}
-	r, err := a.Call(ctx, http.MethodGet, full, nil)
-	const again = ", then run again; no new token is needed while this machine's is valid"
-	switch {
-	case errors.Is(err, hashi.ErrNamespace):
-		return err
-	case errors.Is(err, hashi.ErrUnknownToken):
-		return s.rejected(m, err)
-	case errors.Is(err, hashi.ErrTooLarge):
-		return fault.Of(err).Next("split it into smaller secrets" + again)
-	case errors.Is(err, hashi.ErrDenied):
-		if err := s.try(ctx, m, a.Token); err != nil { // then no policy would help
-			return err
-		}
-		return fault.New(fault.Refused, "cannot read %w", err).Next("add read on %q to one of the policies %v"+again, full, m.Policies)
-	case errors.Is(err, hashi.ErrNotFound):
-		return fault.New(fault.Refused, "there is no secret at %s", full).Next("write it, or correct vault.read" + again)
-	case fault.Is(err, fault.Refused):
-		return fault.New(fault.Refused, "cannot read %w", err).Next("correct what Vault objects to" + again)
-	case err != nil:
-		return err
-	}
-	if m.Counted { // others may have used it, and a read that failed took a use too
-		if err := s.try(ctx, m, a.Token); err != nil {
-			return err
-		}
-		m.Uses = max(m.Uses-1, 0)
-	}
-	if m.Secrets == nil {
-		m.Secrets = map[string]json.RawMessage{}
-	}
-	if r.LeaseID != "" {
-		m.Leased = append(m.Leased, path)
-	}
-	m.Secrets[path], err = json.Marshal(hashi.Fields(r.Data))
-	return err
+// loginCures reports whether the token can be swapped for a new one on the spot. One that is installed and alive is
+// left to a renewal, which revokes it.
+func (c *credential) loginCures(err error) bool {
+	e := c.job.Entry
+	return c.canLogIn() && c.aboutToInstall() && !e.Renews &&
+		(errors.Is(err, ErrRevoked) || errors.Is(err, ErrUses) && len(e.Files) == 0)
 }

@@ -1,35 +1,55 @@
 package vault
 
 import (
+	"cmp"
 	"encoding/json"
 
 	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
+	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/disk"
-	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/target"
 	"github.com/tokenjoin/tokenjoin/internal/guest/targets/credfolder"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 )
 
-// Files implements [join.Session].
-func (s *session) Files(answer *journal.Grant) ([]disk.File, error) {
-	m, err := decodeMembership(answer)
-	if err != nil {
-		return nil, err
+func folder(settings config.Join) string {
+	return cmp.Or(settings.Out, credfolder.Default(settings.Name))
+}
+
+// Orphans implements [target.Target].
+func (t Target) Orphans(joins config.Config) (orphans []target.Orphan, _ error) {
+	for _, out := range credfolder.Marked(t.FS, joins) {
+		if _, isAgent := out.Agent(joins); !isAgent {
+			orphans = append(orphans, out.Orphan())
+		}
 	}
-	files, err := s.files(m, answer.Details["out"])
-	if err == nil && s.Spec.Out != "" {
-		answer.Details["out"] = s.Spec.Out
+	return orphans, nil
+}
+
+func (c *client) openFolder() (*credfolder.Folder, error) {
+	return credfolder.Open(c.FS, c.job.Settings, c.member.Dir, "")
+}
+
+// Files implements [target.Credential].
+func (c *credential) Files() ([]disk.File, error) {
+	files, err := c.files(c.grant.Details["out"])
+	if err == nil && c.job.Settings.Out != "" {
+		c.grant.Details["out"] = c.job.Settings.Out
 	}
 	return files, err
 }
 
-func (s *session) files(m *membership, known string) ([]disk.File, error) {
-	out, err := credfolder.Open(s.FS, s.Spec, m.Dir, "")
+// files takes the folder in which the join is known to have written, if any.
+func (c *client) files(known string) ([]disk.File, error) {
+	m := c.member
+	out, err := c.openFolder()
 	if err != nil {
 		return nil, err
 	}
 	// The CLI has no variable for a token's file, so the token itself is here.
-	env := map[string]string{"VAULT_TOKEN": m.Token, "VAULT_NAMESPACE": m.Namespace, "VAULT_TLS_SERVER_NAME": m.ServerName}
+	env := map[string]string{
+		"VAULT_TOKEN": m.Token, "VAULT_NAMESPACE": m.Namespace, "VAULT_TLS_SERVER_NAME": m.ServerName,
+	}
 	if len(m.Addresses) > 0 {
 		env["VAULT_ADDR"] = pinned.URL(m.Addresses[0])
 	}
@@ -51,4 +71,40 @@ func (s *session) files(m *membership, known string) ([]disk.File, error) {
 		return nil, err
 	}
 	return files, out.CheckOurs(known, files)
+}
+
+// Values implements [target.Credential]. A secret that was never read is left out, so that no template takes it for
+// an empty one.
+func (c *credential) Values() (map[string]any, error) {
+	m := c.member
+	values := map[string]any{"ca": m.Bundle}
+	if len(m.Addresses) > 0 {
+		values["url"] = pinned.URL(m.Addresses[0])
+	}
+	if m.Mode == modeKV {
+		values["data"] = hashi.Fields(m.Data)
+		return values, nil
+	}
+	secrets := map[string]any{}
+	for name, path := range c.options.Read {
+		if m.Secrets[path] != nil {
+			secrets[name] = hashi.Fields(m.Secrets[path])
+		}
+	}
+	values["token"], values["secrets"] = m.Token, secrets
+	return values, nil
+}
+
+// Remove implements [target.Credential].
+func (c *credential) Remove(inUse func(path string) bool) ([]string, error) {
+	out, err := c.openFolder()
+	if err != nil {
+		return nil, err
+	}
+	m := c.member
+	out.Unused = map[string]bool{
+		credfolder.DropIn: true, credfolder.CAFile: m.Bundle == "",
+		credfolder.TokenFile: m.Mode == modeKV, credfolder.DataFile: m.Mode != modeKV,
+	}
+	return out.Clear(inUse, c.job.Entry.Files...)
 }

@@ -3,29 +3,77 @@ package vault
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
+	"maps"
 	"net/http"
+	"slices"
 
 	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/guest/targets/tickets"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
 
-func (s *session) loginAsMachine(ctx context.Context, m *membership) error {
-	if m.Mode == modeAWS {
-		return s.login(ctx, m, "auth/"+cmp.Or(hashi.Trim(s.options.AWS.Mount), modeAWS), s.signed)
+func (c *client) canLogIn() bool {
+	m, o := c.member, c.options
+	return m.SecretID != "" || m.Mode == modeAWS && o.AWS.Role != "" || m.Mode == modeJWT && o.JWT.File != ""
+}
+
+// followsExpiredLogin reports whether the job is a login that `join` makes because the last one's token has expired.
+func (c *client) followsExpiredLogin() bool {
+	return c.job.Entry.Token == "" && c.job.Current != nil && c.job.Current.Grant.Expired()
+}
+
+// logInAgain is for a membership that canLogIn accepts.
+func (c *client) logInAgain(ctx context.Context) error {
+	switch c.member.Mode {
+	case modeAWS:
+		signed, err := c.signIdentity(ctx)
+		if err != nil {
+			return err
+		}
+		return c.logInByAWS(ctx, signed)
+	case modeJWT:
+		jwt, err := tickets.ReadJWT(c.FS, nil, c.options.JWT.File)
+		if err != nil {
+			return err
+		}
+		return c.logInByJWT(ctx, jwt)
 	}
-	return s.login(ctx, m, "auth/"+cmp.Or(hashi.Trim(s.options.JWT.Mount), modeJWT), map[string]any{"role": s.options.JWT.Role, "jwt": s.spend.Reveal()})
+	return c.logInByAppRole(ctx, c.member.SecretID)
 }
 
-func (s *session) loginAppRole(ctx context.Context, m *membership, secretID string) error {
-	roleID := cmp.Or(s.options.RoleID, m.Wrapping.RoleID) // the config's may have been corrected since the unwrap
-	return s.login(ctx, m, m.Wrapping.AppRoleMount(), map[string]any{"role_id": roleID, "secret_id": secretID})
+func (c *client) logInByAWS(ctx context.Context, signed map[string]any) error {
+	return c.logIn(ctx, "auth/"+cmp.Or(hashi.Trim(c.options.AWS.Mount), modeAWS), signed)
 }
 
-// login makes a new token each time. One whose reply is lost is held by nobody, and lapses by itself.
-func (s *session) login(ctx context.Context, m *membership, mount string, body map[string]any) error {
-	r, err := s.api(m, secret.Value{}).Call(ctx, http.MethodPost, mount+"/login", body)
+func (c *client) logInByJWT(ctx context.Context, jwt secret.Value) error {
+	o := c.options.JWT
+	body := map[string]any{"role": o.Role, "jwt": jwt.Reveal()}
+	return c.logIn(ctx, "auth/"+cmp.Or(hashi.Trim(o.Mount), modeJWT), body)
+}
+
+func (c *client) logInByWrappedSecretID(ctx context.Context) error {
+	m := c.member
+	wrapped := hashi.Fields(m.Data)
+	id, _ := wrapped["secret_id"].(string)
+	if uses, told := wrapped["secret_id_num_uses"].(json.Number); told && uses != "1" {
+		m.SecretID, m.SecretAccessor = id, m.secretAccessor()
+	}
+	return c.logInByAppRole(ctx, id)
+}
+
+func (c *client) logInByAppRole(ctx context.Context, secretID string) error {
+	wrapping := c.member.Wrapping
+	roleID := cmp.Or(c.options.RoleID, wrapping.RoleID) // the config's may have been corrected since the unwrap
+	return c.logIn(ctx, wrapping.AppRoleMount(), map[string]any{"role_id": roleID, "secret_id": secretID})
+}
+
+// logIn makes a new token each time. One whose reply is lost is held by nobody, and lapses by itself.
+func (c *client) logIn(ctx context.Context, mount string, body map[string]any) error {
+	m := c.member
+	r, err := c.as("").Call(ctx, http.MethodPost, mount+"/login", body)
 	switch {
 	case errors.Is(err, hashi.ErrUpstream):
 		return fault.New(fault.Unreachable, "Vault cannot reach AWS: %w", err).
@@ -35,10 +83,13 @@ func (s *session) login(ctx context.Context, m *membership, mount string, body m
 	case err != nil:
 		return err
 	case r.Auth == nil || r.Auth.ClientToken == "":
-		return fault.New(fault.Refused, "%s/login gave no token", mount).Next("turn off MFA for that mount; nobody is there to answer it")
+		return fault.New(fault.Refused, "%s/login gave no token", mount).
+			Next("turn off MFA for that mount; nobody is there to answer it")
 	}
-	s.adopt(m, r)
-	s.loggedIn = true
+	// The secrets stay until the new token has read them, but for those that the config has dropped.
+	maps.DeleteFunc(m.Secrets, func(path string, _ json.RawMessage) bool { return !slices.Contains(c.paths(), path) })
+	m.adopt(r, c.now())
+	c.loggedIn = true
 	return nil
 }
 
@@ -56,7 +107,8 @@ func loginHint(mode string, err error) string {
 		return "if vault.role_id is set, check it; or else the secret id has expired or is used up, " +
 			"perhaps by a login of ours whose reply was lost; " + mintAnother
 	case mode == modeAWS:
-		return "check the role's bound_iam_principal_arn, and that vault.aws.server_id and vault.aws.region match the mount's config"
+		return "check the role's bound_iam_principal_arn, " +
+			"and that vault.aws.server_id and vault.aws.region match the mount's config"
 	}
 	return "check that the JWT is fresh, and that the role's bound claims and audiences match it"
 }

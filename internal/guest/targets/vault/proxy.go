@@ -7,7 +7,6 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
 
 // ErrProxy means that Vault would see a proxy's token in place of ours.
@@ -15,10 +14,10 @@ var ErrProxy = errors.New("a proxy there puts a token of its own on every reques
 
 // checkProxy finds a Vault Agent or Vault Proxy with use_auto_auth_token = "force". Behind one, an unwrap fails as
 // if the token were spent, and a renewal or a revocation hits the proxy's token.
-func (s *session) checkProxy(ctx context.Context, m *membership) error {
+func (c *client) checkProxy(ctx context.Context) error {
 	// Vault itself rarely shows a mount to nobody, so its audit log is spared the bad token that comes next.
-	for _, token := range []secret.Value{{}, secret.New("tokenjoin-proxy-check")} {
-		r, err := s.api(m, token).Call(ctx, http.MethodGet, hashi.MountsPath, nil)
+	for _, token := range []string{"", "tokenjoin-proxy-check"} {
+		r, err := c.as(token).Call(ctx, http.MethodGet, hashi.MountsPath, nil)
 		if fault.IsTemporary(err) {
 			return err
 		} else if err != nil {
@@ -28,19 +27,19 @@ func (s *session) checkProxy(ctx context.Context, m *membership) error {
 			return nil
 		}
 	}
-	return s.proxied()
+	return c.proxied()
 }
 
-func (s *session) proxied() error {
-	return fault.New(fault.Usage, "%s: %w", s.finder.Client.Address, ErrProxy).
+func (c *client) proxied() error {
+	return fault.New(fault.Usage, "%s: %w", c.finder.Client.Address, ErrProxy).
 		Next(`give Vault's own address with --address, or change the proxy's use_auto_auth_token ` +
 			`from "force" to true; no new token is needed`)
 }
 
 // connectAsSelf is for requests that act on the token which they carry.
-func (s *session) connectAsSelf(ctx context.Context, m *membership) error {
-	if err := s.connect(ctx, m); err != nil {
+func (c *client) connectAsSelf(ctx context.Context) error {
+	if err := c.connect(ctx); err != nil {
 		return err
 	}
-	return s.checkProxy(ctx, m)
+	return c.checkProxy(ctx)
 }

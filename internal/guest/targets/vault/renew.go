@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -13,71 +12,103 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
-	"github.com/tokenjoin/tokenjoin/internal/guest/targets/tickets"
-	"github.com/tokenjoin/tokenjoin/internal/join"
-	"github.com/tokenjoin/tokenjoin/internal/secret"
+	"github.com/tokenjoin/tokenjoin/internal/guest/once"
+	"github.com/tokenjoin/tokenjoin/internal/guest/target"
 )
-
-// ErrRevoked means that Vault no longer takes the token.
-var ErrRevoked = errors.New("the Vault token has expired or was revoked")
 
 // rounding is how far two reckonings of one expiry can differ, since Vault counts whole seconds.
 const rounding = 3 * time.Second
 
-// Term implements [join.Renewer].
-func (*session) Term(attempt *journal.Attempt) (join.Term, error) {
-	m, err := decodeMembership(attempt.Answer)
-	switch {
-	case err != nil:
-		return join.Term{}, err
-	case m.Mode == modeKV:
-		return join.Term{Never: "it was given data, and no token"}, nil
-	case m.Expires.IsZero():
-		return join.Term{Never: "the token does not expire"}, nil
+// Due implements [target.Credential]. A new CA or server name is due at once, for the sake of the files.
+func (c *credential) Due() (time.Time, error) {
+	if c.trustChanged() {
+		return time.Now(), nil
 	}
-	return join.Term{Due: m.Lease.Due()}, nil
+	return c.member.due()
 }
 
-// Propose implements [join.Renewer]. There is no claim: asking for more time is safe to repeat, and so is a login.
-func (s *session) Propose(ctx context.Context, answer *journal.Grant, _ bool) (_ json.RawMessage, err error) {
-	if s.member, err = decodeMembership(answer); err != nil {
+func (m *membership) due() (time.Time, error) {
+	switch {
+	case m.Mode == modeKV:
+		return time.Time{}, target.NotRenewable("it was given data, and no token")
+	case m.Expires.IsZero():
+		return time.Time{}, target.NotRenewable("the token does not expire")
+	}
+	return m.Lease.Due(), nil
+}
+
+// renewal asks for more time, or else logs in again. Both are safe to repeat, so it has no claim.
+type renewal struct {
+	*client
+	grant *journal.Grant
+	// trustOnly is set when the token is left alone, and the new grant differs in its CA or server name.
+	trustOnly bool
+}
+
+// Renew implements [target.Credential].
+func (c *credential) Renew(ctx context.Context, force bool) (target.Exchange, error) {
+	m, err := decode(c.grant)
+	if err != nil {
 		return nil, err
 	}
-	return nil, s.connectAsSelf(ctx, s.member)
+	due, never := m.due()
+	r := &renewal{grant: c.grant.Clone(), trustOnly: never != nil || c.trustChanged() && !force && time.Until(due) > 0}
+	if r.client, err = c.newClient(c.job, m); err != nil {
+		return nil, err
+	}
+	r.configured = c.configured
+	if err := r.connectAsSelf(ctx); err != nil {
+		r.Close()
+		return nil, err
+	}
+	return r, nil
 }
 
-// Renew implements [join.Renewer].
-func (s *session) Renew(ctx context.Context, answer *journal.Grant) (join.Renewal, error) {
-	m, was := s.member, s.member.Expires
-	renewed := *answer
-	renewed.Details = maps.Clone(answer.Details)
-	renewal := join.Renewal{Answer: &renewed}
-	switch end := s.extend(ctx, m); {
+// Claim implements [once.Exchange].
+func (*renewal) Claim() (json.RawMessage, error) { return nil, nil }
+
+// Recover implements [once.Exchange].
+func (*renewal) Recover(context.Context) (*journal.Grant, error) { return nil, once.ErrUnspent }
+
+// Credential implements [target.Exchange]. The engine is left to load it, as this job is that of the old grant.
+func (*renewal) Credential(*journal.Grant) (target.Credential, error) {
+	return nil, errors.ErrUnsupported
+}
+
+// Redeem implements [once.Exchange].
+func (r *renewal) Redeem(ctx context.Context) (*journal.Grant, error) {
+	if r.trustOnly {
+		return r.grant, nil
+	}
+	was := r.member.Expires
+	end := r.extend(ctx)
+	switch {
 	case end == nil:
 	case !fault.Is(end, fault.Refused):
-		return join.Renewal{}, end
-	case s.canLogIn(m):
-		renewal.Reissued, renewal.Overlaps, renewed.Notes = true, !errors.Is(end, ErrRevoked), nil
-		if err := s.logInAgain(ctx, m); err != nil {
-			return join.Renewal{}, err
+		return nil, end
+	case r.canLogIn():
+		if err := r.logInAgain(ctx); err != nil {
+			return nil, err
 		}
-		return renewal, s.store(m, &renewed)
-	case m.Expires.Sub(was).Abs() < rounding:
-		return join.Renewal{Last: end}, nil
+		return r.grant, r.store(r.grant)
+	case r.member.Expires.Sub(was).Abs() >= rounding: // it got some time, which is its last
+	case r.trustChanged():
+		return r.grant, end
 	default:
-		renewal.Last = end
+		return nil, end
 	}
-	if err := s.store(m, &renewed); err != nil {
-		return join.Renewal{}, err
+	if err := r.refresh(ctx); err != nil {
+		r.job.Log.Warn("the secrets could not be read again: " + err.Error())
 	}
-	if err := s.Refresh(ctx, &renewed); err != nil {
-		s.Log.Warn("the secrets could not be read again: " + err.Error())
+	if err := r.store(r.grant); err != nil {
+		return nil, err
 	}
-	return renewal, nil
+	return r.grant, end
 }
 
-// extend asks for more time. A refusal says why this token has no future.
-func (s *session) extend(ctx context.Context, m *membership) error {
+// extend asks for more time. A refusal says why this token cannot last.
+func (r *renewal) extend(ctx context.Context) error {
+	m := r.member
 	ends := func(cause error) error {
 		return fault.New(fault.Refused, "%w, and ends at %s", cause, m.Expires.UTC().Format(time.RFC3339)).
 			Next("join with a fresh token before then; one from a token role with a period can be renewed for ever")
@@ -85,52 +116,31 @@ func (s *session) extend(ctx context.Context, m *membership) error {
 	if m.Counted { // asking would use it up
 		return ends(hashi.ErrNotRenewable)
 	}
-	r, err := s.api(m, secret.New(m.Token)).Call(ctx, http.MethodPost, "auth/token/renew-self", nil)
-	switch now := s.finder.Client.Seen().Time; {
-	case errors.Is(err, hashi.ErrUnknownToken), errors.Is(err, hashi.ErrDenied) && now.After(m.Expires):
+	reply, err := r.as(m.Token).Call(ctx, http.MethodPost, "auth/token/renew-self", nil)
+	switch {
+	case errors.Is(err, hashi.ErrUnknownToken), errors.Is(err, hashi.ErrDenied) && r.now().After(m.Expires):
 		return fault.New(fault.Refused, "%w", ErrRevoked).Next(freshToken)
-	case errors.Is(err, hashi.ErrNotRenewable):
+	case errors.Is(err, hashi.ErrNotRenewable), err == nil && reply.Auth == nil:
 		return ends(hashi.ErrNotRenewable)
 	case errors.Is(err, hashi.ErrMaxTTL):
 		return ends(hashi.ErrMaxTTL)
 	case fault.Is(err, fault.Refused):
 		return fault.New(fault.Refused, "cannot renew the Vault token: %w", err).
-			Next("it needs update on auth/token/renew-self, as the policy default gives, and a role that is unchanged; or join with a fresh token")
+			Next("it needs update on auth/token/renew-self, as the policy default gives, " +
+				"and a role that is unchanged; or join with a fresh token")
 	case err != nil:
 		return err
-	case r.Auth == nil:
-		return ends(hashi.ErrNotRenewable)
 	}
 	lease, was := m.Lease, m.Expires
-	s.date(m, r)
-	// A period that is longer than the mount allows gets the same warning, on every renewal.
-	warned := slices.ContainsFunc(r.Warnings, func(w string) bool { return strings.HasPrefix(w, "TTL of") && strings.Contains(w, "max_ttl") })
+	m.setLease(reply, r.now())
+	// A period that is longer than the mount allows gets a similar warning, on every renewal.
+	warned := slices.ContainsFunc(reply.Warnings, func(warning string) bool {
+		return strings.HasPrefix(warning, "TTL of") && strings.Contains(warning, "max_ttl")
+	})
 	// There is no warning for a renewal in the same second as the last, as when that one's reply was lost.
 	if stuck := m.Lease.For < lease.For && m.Expires.Sub(was).Abs() < rounding; warned || stuck {
 		m.Lease = lease // so that it stays due, and is reported until somebody acts
 		return ends(hashi.ErrMaxTTL)
 	}
 	return nil
-}
-
-func (s *session) canLogIn(m *membership) bool {
-	o := s.options
-	return m.SecretID != "" || m.Mode == modeAWS && o.AWS.Role != "" || m.Mode == modeJWT && o.JWT.File != ""
-}
-
-// logInAgain forgets the secrets, whose leases end with the old token, so that they are read with the new.
-func (s *session) logInAgain(ctx context.Context, m *membership) (err error) {
-	m.Secrets, m.Leased = nil, nil
-	switch m.Mode {
-	case modeAWS:
-		s.signed, err = s.signIdentity(ctx)
-	case modeJWT:
-		s.spend, err = tickets.ReadJWT(s.FS, nil, s.options.JWT.File)
-	default:
-		return s.loginAppRole(ctx, m, m.SecretID)
-	}
-	if err != nil {
-		return err
-	}
-	return s.loginAsMachine(ctx, m)
 }

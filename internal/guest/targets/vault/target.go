@@ -14,8 +14,9 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/guest/imds"
+	"github.com/tokenjoin/tokenjoin/internal/guest/target"
+	"github.com/tokenjoin/tokenjoin/internal/guest/targets/credfolder"
 	"github.com/tokenjoin/tokenjoin/internal/guest/targets/tickets"
-	"github.com/tokenjoin/tokenjoin/internal/join"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 	"github.com/tokenjoin/tokenjoin/internal/ticket"
@@ -41,7 +42,7 @@ type Target struct {
 // Options is a join's `vault:` section.
 type Options struct {
 	Namespace string `json:"namespace,omitempty" yaml:"namespace"`
-	// CAFile and ServerName prove the server when no ticket does.
+	// CAFile and ServerName prove the server, in the place of what a ticket says.
 	CAFile     string `json:"ca_file,omitempty"     yaml:"ca_file"`
 	ServerName string `json:"server_name,omitempty" yaml:"server_name"`
 	// CreationPath is the request that must have made the wrapping token.
@@ -75,7 +76,8 @@ func (o *Options) Validate() error {
 		return errors.New("a join logs in by aws or by jwt, not both")
 	case o.AWS != none.AWS && o.AWS.Role == "", o.JWT != none.JWT && o.JWT.Role == "":
 		return errors.New("a login needs a role")
-	case strings.ContainsAny(o.Namespace+o.AWS.ServerID, "\r\n\x00"), strings.Trim(o.AWS.Region, "abcdefghijklmnopqrstuvwxyz0123456789-") != "":
+	case strings.ContainsAny(o.Namespace+o.AWS.ServerID, "\r\n\x00"),
+		strings.Trim(o.AWS.Region, "abcdefghijklmnopqrstuvwxyz0123456789-") != "":
 		return errors.New("namespace, aws.server_id and aws.region must be plain names")
 	}
 	if _, err := imds.URL(o.AWS.Metadata); err != nil && o.AWS.Metadata != "" {
@@ -89,26 +91,28 @@ func (o *Options) Validate() error {
 	return nil
 }
 
-// Kind implements [join.Target].
+// Kind implements [target.Target].
 func (Target) Kind() string { return kind }
 
-// NewOptions implements [join.Target].
+// NewOptions implements [target.Target].
 func (Target) NewOptions() config.Options { return new(Options) }
 
-// Parse implements [join.Target].
-func (Target) Parse(text secret.Value) (*join.Token, error) {
+// Parse implements [target.Target].
+func (Target) Parse(text secret.Value) (*target.Token, error) {
 	if isBare(text) {
 		// The shortest has 24 characters after its prefix.
 		if _, body, _ := strings.Cut(text.Reveal(), "."); len(body) < 24 {
 			return nil, fault.New(fault.Usage, "the Vault token is truncated").Next("copy the whole token again")
 		}
-		return &join.Token{Kind: kind, Text: text, Details: map[string]string{"type": "bare"}, Addresses: []string{}}, nil
+		details := map[string]string{"type": "bare"}
+		return &target.Token{Kind: kind, Text: text, Details: details, Addresses: []string{}}, nil
 	}
 	t, w, err := parseTicket(text)
 	if err != nil {
 		return nil, err
 	}
-	return tickets.Token(t, map[string]string{"type": w.Holds(), "creation_path": w.CreationPath, "namespace": t.Realm}), nil
+	details := map[string]string{"type": w.Holds(), "creation_path": w.CreationPath, "namespace": t.Realm}
+	return tickets.Token(t, details), nil
 }
 
 // isBare knows Vault's tokens by their prefix, which was the shorter one before 1.10.
@@ -118,20 +122,15 @@ func isBare(text secret.Value) bool {
 
 func parseTicket(text secret.Value) (t *ticket.Ticket, w ticket.VaultExtra, err error) {
 	if t, err = tickets.Parse(kind, text); err == nil && (t.Mode != "" || json.Unmarshal(t.Extra, &w) != nil) {
-		err = fault.New(fault.Usage, "this kind of Vault ticket was minted by a newer tokenjoin").Next("upgrade tokenjoin on this machine")
+		err = fault.New(fault.Usage, "this kind of Vault ticket was minted by a newer tokenjoin").
+			Next("upgrade tokenjoin on this machine")
 	}
 	return t, w, err
 }
 
-// Tokenless implements [join.Target].
-func (Target) Tokenless(spec config.Join) bool {
+// Plan implements [target.Target].
+func (Target) Plan(settings config.Join) target.Plan {
 	var o Options
-	return spec.Target == kind && spec.DecodeOptions(&o) == nil && (o.AWS.Role != "" || o.JWT.File != "")
-}
-
-// Open implements [join.Target].
-func (t Target) Open(job join.Job) (join.Session, error) {
-	s := &session{Target: t, Job: job}
-	s.finder = hashi.Vault.Finder(t.Network, job.Spec.Addresses)
-	return s, job.Spec.DecodeOptions(&s.options)
+	logsIn := settings.Target == kind && settings.DecodeOptions(&o) == nil && (o.AWS.Role != "" || o.JWT.File != "")
+	return target.Plan{Files: credfolder.Paths(folder(settings)), Tokenless: logsIn}
 }

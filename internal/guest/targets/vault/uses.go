@@ -3,22 +3,21 @@ package vault
 import (
 	"context"
 	"errors"
-	"maps"
+	"fmt"
 	"net/http"
-	"slices"
 
 	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/secret"
+	"github.com/tokenjoin/tokenjoin/internal/guest/target"
 )
 
-// ErrUses means that the reads of a join would leave its token dead.
-var ErrUses = errors.New("vault.read would use up the token")
-
-// paths lists what the join reads, each path once.
-func (s *session) paths() []string {
-	return slices.Compact(slices.Sorted(maps.Values(s.options.Read)))
-}
+// Why a token will not do.
+var (
+	// ErrUses means that the reads of a join would leave its token dead.
+	ErrUses = errors.New("vault.read would use up the token")
+	// ErrRevoked is [target.ErrRevoked] for a Vault token.
+	ErrRevoked = fmt.Errorf("%w: the Vault token has expired or was revoked", target.ErrRevoked)
+)
 
 // checkUses fails unless a token has a use left after so many reads. Zero uses is no known limit.
 func checkUses(uses, reads int, fresh string) error {
@@ -30,12 +29,12 @@ func checkUses(uses, reads int, fresh string) error {
 }
 
 // try asks whether Vault takes a token, at no cost to the token.
-func (s *session) try(ctx context.Context, m *membership, token secret.Value) error {
-	_, err := s.api(m, token).Call(ctx, http.MethodGet, hashi.MountsPath, nil)
+func (c *client) try(ctx context.Context, token string) error {
+	_, err := c.as(token).Call(ctx, http.MethodGet, hashi.MountsPath, nil)
 	if errors.Is(err, hashi.ErrDenied) {
 		// A proxy may close the path to everyone, which says nothing of the token.
-		if _, closed := s.api(m, secret.Value{}).Call(ctx, http.MethodGet, hashi.MountsPath, nil); closed == nil {
-			return s.rejected(m, err)
+		if _, closed := c.as("").Call(ctx, http.MethodGet, hashi.MountsPath, nil); closed == nil {
+			return c.rejected(err)
 		}
 	}
 	if fault.IsTemporary(err) {
@@ -45,16 +44,16 @@ func (s *session) try(ctx context.Context, m *membership, token secret.Value) er
 }
 
 // replacement is the step that gets a joined machine a new token.
-func (s *session) replacement(m *membership) string {
-	if s.canLogIn(m) {
+func (c *client) replacement() string {
+	if c.canLogIn() {
 		return "log in again with `tokenjoin renew --force`"
 	}
 	return freshToken
 }
 
 // rejected is for a token that Vault no longer takes.
-func (s *session) rejected(m *membership, cause error) error {
-	next := s.replacement(m)
+func (c *client) rejected(cause error) error {
+	next := c.replacement()
 	if errors.Is(cause, hashi.ErrUnknownToken) {
 		return fault.New(fault.Refused, "%w, or is used up", ErrRevoked).Next("%s", next)
 	}
