@@ -51,7 +51,7 @@ func (a *app) engine(f *guestFlags) *engine.Engine {
 // targets is the table of every target.
 func (a *app) targets() target.Set {
 	return target.Set{
-		join.Adapt(lxd.Target{FS: a.fs, Network: pinned.System(), Getenv: os.Getenv}),
+		lxd.Target{FS: a.fs, Network: pinned.System(), Getenv: os.Getenv},
 
 		join.Adapt(consul.Target{FS: a.fs, Network: pinned.System()}),
 

@@ -24,7 +24,6 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/guest/target"
 	"github.com/tokenjoin/tokenjoin/internal/guest/targets/lxd"
-	"github.com/tokenjoin/tokenjoin/internal/join"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 )
 
@@ -67,7 +66,7 @@ func lxdTarget(w *world, p *process, fs *disk.FS) target.Target {
 		go w.serveLXD(p, server)
 		return client, nil
 	}
-	return join.Adapt(lxd.Target{FS: fs, Network: pinned.Network{Dial: dial}, Getenv: func(string) string { return "" }})
+	return lxd.Target{FS: fs, Network: pinned.Network{Dial: dial}, Getenv: func(string) string { return "" }}
 }
 
 // serveLXD resets the connection of a request that gets no reply.

@@ -153,7 +153,7 @@ func offline(t *testing.T, store journal.Store) *engine.Engine {
 	t.Setenv("PATH", "")
 	fs, network := store.FS, pinned.Network{Dial: func(context.Context, string, string) (net.Conn, error) { return nil, syscall.ENETUNREACH }}
 	guest := &discover.Guest{FS: fs, Journal: store, Log: slog.New(slog.DiscardHandler), Targets: target.Set{
-		join.Adapt(lxd.Target{FS: fs, Network: network, Getenv: func(string) string { return "" }}),
+		lxd.Target{FS: fs, Network: network, Getenv: func(string) string { return "" }},
 
 		join.Adapt(consul.Target{FS: fs, Network: network}),
 

@@ -1,16 +1,16 @@
 package lxd
 
 import (
+	"cmp"
 	"context"
-	"crypto/ecdh"
-	"crypto/rand"
 	"crypto/tls"
 	"net/http"
 	"slices"
-	"sync"
 	"sync/atomic"
+	"time"
 
 	lxdapi "github.com/tokenjoin/tokenjoin/internal/api/lxd"
+	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 )
 
@@ -36,13 +36,10 @@ type link struct {
 	cert *tls.Certificate
 	// wantsCA is set by a handshake in which the server named issuers, none of them cert's.
 	wantsCA atomic.Bool
+	// projects waits for the reply to askProjects, and stopAsking ends that request.
+	projects   func() ([]string, error)
+	stopAsking func()
 }
-
-// warmUp has Go build its table for P-384, the curve of LXD's certificates. Left until the handshake needs it,
-// that is the longest single step on this side, so it starts as soon as a token has been seen.
-var warmUp = sync.OnceFunc(func() {
-	go ecdh.P384().GenerateKey(rand.Reader) //nolint:errcheck // The key is of no use.
-})
 
 // connect races the addresses. With an empty pair it presents no certificate.
 func (t Target) connect(ctx context.Context, addresses []string, fingerprint string, pair keyPair) (*link, error) {
@@ -60,6 +57,17 @@ func (t Target) connect(ctx context.Context, addresses []string, fingerprint str
 		return nil, err
 	}
 	return l, nil
+}
+
+// close drops the connections of a link, which may be nil.
+func (l *link) close() {
+	if l == nil {
+		return
+	}
+	if l.stopAsking != nil {
+		l.stopAsking()
+	}
+	l.race.Close()
 }
 
 func (l *link) certificate(request *tls.CertificateRequestInfo) (*tls.Certificate, error) {
@@ -98,3 +106,11 @@ func (l *link) incus() bool {
 
 // failure classifies an error that says nothing of the token.
 func (l *link) failure(err error) error { return pinned.Failure(l.Address, err) }
+
+func (l *link) revoked() error {
+	return fault.New(fault.Refused, "%s: %w", l.Address, ErrNotTrusted).
+		Next("it has expired or was removed on the host; mint a token and join again")
+}
+
+// now is the time by the server's clock, which is the one that judges certificates, or by ours if it gave none.
+func (l *link) now() time.Time { return cmp.Or(l.Seen().Time, time.Now()) }

@@ -23,10 +23,10 @@ type folder struct {
 }
 
 // folder finds the output folder. usual is where an earlier run put it, which outlasts a change of $HOME.
-func (s *session) folder(usual string) (*folder, error) {
-	f := &folder{fs: s.FS, dir: cmp.Or(s.Spec.Out, usual), remote: s.options.Remote}
+func (j *job) folder(usual string) (*folder, error) {
+	f := &folder{fs: j.FS, dir: cmp.Or(j.Settings.Out, usual), remote: j.options.Remote}
 	if f.remote == "" {
-		f.remote = s.Spec.Name
+		f.remote = j.Settings.Name
 		if f.remote == config.DefaultJoin {
 			f.remote = "host"
 		} else if isBuiltIn(f.remote) {
@@ -35,14 +35,14 @@ func (s *session) folder(usual string) (*folder, error) {
 	}
 	var account machine.Account
 	var err error
-	if s.Spec.Owner != "" {
-		if account, err = machine.LookupAccount(s.Spec.Owner); err != nil {
+	if j.Settings.Owner != "" {
+		if account, err = machine.LookupAccount(j.Settings.Owner); err != nil {
 			return nil, err
 		}
 		f.owner = &account.Owner
 	}
 	if f.dir == "" {
-		f.dir, err = lxcconfig.Dir(s.Getenv, account.Home, f.owner != nil && f.owner.UID != os.Geteuid())
+		f.dir, err = lxcconfig.Dir(j.Getenv, account.Home, f.owner != nil && f.owner.UID != os.Geteuid())
 	}
 	return f, err
 }

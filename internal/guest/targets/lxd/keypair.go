@@ -11,10 +11,13 @@ import (
 	"encoding/pem"
 	"errors"
 	"os"
+	"slices"
 	"time"
 
+	lxdapi "github.com/tokenjoin/tokenjoin/internal/api/lxd"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/lxcconfig"
+	"github.com/tokenjoin/tokenjoin/internal/pinned"
 )
 
 // ErrUnfitCertificate means that the server would burn the token and then reject the client's certificate.
@@ -25,9 +28,6 @@ type keyPair struct {
 	Cert string `json:"cert"`
 	Key  string `json:"key"`
 }
-
-// thisYear is a year that has certainly begun, for a clock that says 1970.
-const thisYear = 2026
 
 const validYears = 10
 
@@ -42,7 +42,7 @@ func newKeyPair(now time.Time) (keyPair, error) {
 	template := &x509.Certificate{
 		Subject:               pkix.Name{Organization: []string{"tokenjoin"}, CommonName: "tokenjoin@" + host},
 		NotBefore:             time.Unix(0, 0),
-		NotAfter:              now.AddDate(validYears+max(0, thisYear-now.Year()), 0, 0),
+		NotAfter:              now.AddDate(validYears, 0, 0),
 		KeyUsage:              x509.KeyUsageDigitalSignature,
 		ExtKeyUsage:           []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 		BasicConstraintsValid: true,
@@ -90,3 +90,21 @@ func fit(cert *x509.Certificate, serverTime time.Time, wantsCA bool) error {
 }
 
 func stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }
+
+// overlaps reports whether k is at least half of other, as after an install that was cut short.
+func (k keyPair) overlaps(other keyPair) bool { return k.Key == other.Key || k.Cert == other.Cert }
+
+// fingerprint is "" for a pair with no certificate.
+func (k keyPair) fingerprint() string {
+	cert, err := lxdapi.ParseCertificate(k.Cert)
+	if err != nil {
+		return ""
+	}
+	return pinned.Fingerprint(cert)
+}
+
+// homemade reports whether tokenjoin made the pair, as opposed to finding it.
+func (k keyPair) homemade() bool {
+	pair, err := k.parse()
+	return err == nil && slices.Contains(pair.Leaf.Subject.Organization, "tokenjoin")
+}

@@ -7,43 +7,31 @@ import (
 	lxdapi "github.com/tokenjoin/tokenjoin/internal/api/lxd"
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/disk"
-	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/guest/target"
 	"github.com/tokenjoin/tokenjoin/internal/lxcconfig"
 )
 
-// SharesKey implements [join.KeySharer].
-func (Target) SharesKey() {}
-
 // folderOf is where a join with these settings would write, or nil if it could not.
-func (t Target) folderOf(spec config.Join) *folder {
-	if spec.Target != kind {
-		spec.Options = nil
+func (t Target) folderOf(settings config.Join) *folder {
+	if settings.Target != kind {
+		settings.Options = nil
 	}
-	s, err := t.open(join.Job{Spec: spec})
+	j, err := t.newJob(target.Job{Settings: settings})
 	if err != nil {
 		return nil
 	}
-	f, err := s.folder("")
+	f, err := j.folder("")
 	if err != nil {
 		return nil
 	}
 	return f
 }
 
-// OwnFiles implements [join.Locator].
-func (t Target) OwnFiles(spec config.Join) []string {
-	f := t.folderOf(spec)
-	if f == nil {
-		return nil
-	}
-	return []string{f.path(lxcconfig.KeyFile), f.path(lxcconfig.CertFile), f.path(f.serverCertFile()), f.path(lxcconfig.ConfigFile)}
-}
-
-// Orphans implements [join.Locator]. Only a key pair shows who made it, and the remotes hold no secret.
-func (t Target) Orphans(joins config.Config) (orphans []join.Orphan, _ error) {
+// Orphans implements [target.Target]. Only a key pair shows who made it, and the remotes hold no secret.
+func (t Target) Orphans(joins config.Config) (orphans []target.Orphan, _ error) {
 	var dirs []string
-	for _, spec := range append(config.Config{{Name: config.DefaultJoin}}, joins...) {
-		if f := t.folderOf(spec); f != nil {
+	for _, settings := range append(config.Config{{Name: config.DefaultJoin}}, joins...) {
+		if f := t.folderOf(settings); f != nil {
 			dirs = append(dirs, f.dir)
 		}
 	}
@@ -62,7 +50,7 @@ func (t Target) Orphans(joins config.Config) (orphans []join.Orphan, _ error) {
 		alone := err == nil && t.FS.Missing(f.path(lxcconfig.KeyFile))
 		if pair.homemade() || alone && slices.Contains(cert.Subject.Organization, "tokenjoin") {
 			proof := disk.File{Path: f.path(lxcconfig.CertFile), Data: []byte(pair.Cert), Mode: 0o644}
-			orphans = append(orphans, join.Orphan{Files: []string{f.path(lxcconfig.KeyFile)}, Proof: proof})
+			orphans = append(orphans, target.Orphan{Files: []string{f.path(lxcconfig.KeyFile)}, Proof: proof})
 		}
 	}
 	return orphans, nil

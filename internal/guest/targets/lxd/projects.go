@@ -12,55 +12,50 @@ import (
 	"sync"
 
 	lxdapi "github.com/tokenjoin/tokenjoin/internal/api/lxd"
-	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 )
 
 // askProjects starts asking which projects the certificate may use. The reply comes while the files are being
 // synced, and is almost always that they need no change.
-func (s *session) askProjects(ctx context.Context) {
-	if s.projects != nil {
+func (l *link) askProjects(ctx context.Context) {
+	if l.projects != nil {
 		return
 	}
 	// The request outlives the step that starts it. Whoever waits for it sets the limit.
-	ctx, s.stopAsking = context.WithCancel(context.WithoutCancel(ctx))
-	c := s.link.Client
-	s.projects = sync.OnceValues(func() (names []string, err error) {
+	ctx, l.stopAsking = context.WithCancel(context.WithoutCancel(ctx))
+	c := l.Client
+	l.projects = sync.OnceValues(func() (names []string, err error) {
 		err = lxdapi.Query(ctx, c, http.MethodGet, "/1.0/projects", nil, &names)
 		for i, link := range names {
 			names[i], _ = url.PathUnescape(lxdapi.LastName(link)) // the server escaped it
 		}
 		return names, err
 	})
-	go s.projects() //nolint:errcheck // It is kept for visibleProjects.
+	go l.projects() //nolint:errcheck // It is kept for visibleProjects.
 }
 
-func (s *session) visibleProjects(ctx context.Context) ([]string, error) {
-	s.askProjects(ctx)
-	defer context.AfterFunc(ctx, s.stopAsking)()
-	names, err := s.projects()
+func (l *link) visibleProjects(ctx context.Context) ([]string, error) {
+	l.askProjects(ctx)
+	defer context.AfterFunc(ctx, l.stopAsking)()
+	names, err := l.projects()
 	if err != nil && !lxdapi.Denied(err) {
-		return nil, s.link.failure(err)
+		return nil, l.failure(err)
 	}
 	return slices.Sorted(slices.Values(names)), nil
 }
 
-// settleProject keeps a restricted client from landing in a project that it may not use.
-func (s *session) settleProject(ctx context.Context, answer *journal.Grant) error {
-	m, err := s.rejoin(ctx, answer)
+// finalizeProject keeps a restricted client from landing in a project that it may not use.
+func (c *credential) finalizeProject(ctx context.Context) error {
+	usable, err := c.link.visibleProjects(ctx)
 	if err != nil {
 		return err
 	}
-	usable, err := s.visibleProjects(ctx)
-	if err != nil {
-		return err
+	project, note := chooseProject(c.options.Project, usable)
+	if note != "" && !slices.Contains(c.grant.Notes, note) {
+		c.grant.Notes = append(c.grant.Notes, note)
 	}
-	project, note := chooseProject(s.options.Project, usable)
-	if note != "" && !slices.Contains(answer.Notes, note) {
-		answer.Notes = append(answer.Notes, note)
-	}
-	if project != m.Project {
-		m.Project = project
-		answer.Data, err = json.Marshal(m)
+	if project != c.member.Project {
+		c.member.Project = project
+		c.grant.Data, err = json.Marshal(c.member)
 	}
 	return err
 }

@@ -12,7 +12,6 @@ import (
 
 	lxdapi "github.com/tokenjoin/tokenjoin/internal/api/lxd"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
@@ -38,15 +37,6 @@ const (
 
 	mintAnother = "mint another on the host, with `tokenjoin mint lxd` or `lxc config trust add --name NAME`"
 )
-
-// Redeem implements [join.Session].
-func (s *session) Redeem(ctx context.Context) (*journal.Grant, error) {
-	s.stale = true
-	if err := s.link.offer(ctx, s.token); err != nil {
-		return nil, err
-	}
-	return s.answer(ctx)
-}
 
 // offer sends the token to one member at a time until one knows it. It moves on only after a clear "no".
 func (l *link) offer(ctx context.Context, t *lxdapi.Token) error {

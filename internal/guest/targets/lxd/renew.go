@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/base64"
 	"encoding/json"
-	"maps"
 	"net/http"
 	"strings"
 	"time"
@@ -13,137 +12,144 @@ import (
 	lxdapi "github.com/tokenjoin/tokenjoin/internal/api/lxd"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
-	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/guest/once"
+	"github.com/tokenjoin/tokenjoin/internal/guest/target"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 )
 
 // halfway is when a certificate of ours is due. Its start, in 1970, says nothing of its age.
 func halfway(expires time.Time) time.Time { return expires.AddDate(-validYears/2, 0, 0) }
 
-// Term implements [join.Renewer].
-func (s *session) Term(attempt *journal.Attempt) (join.Term, error) {
-	m, out, err := s.installed(attempt.Answer)
+// Due implements [target.Credential].
+func (c *credential) Due() (time.Time, error) {
+	m := c.member
+	out, err := c.folder(m.Dir)
 	if err != nil {
-		return join.Term{}, err
+		return time.Time{}, err
 	}
 	there, err := out.keyPair()
 	switch {
 	case err != nil:
-		return join.Term{}, err
+		return time.Time{}, err
 	case !m.homemade():
-		return join.Term{Never: "tokenjoin did not make the key pair, and leaves it to whoever did"}, nil
+		return time.Time{}, target.NotRenewable("tokenjoin did not make the key pair, and leaves it to whoever did")
 	case cmp.Or(there.Key, m.Key) != m.Key || cmp.Or(there.Cert, m.Cert) != m.Cert:
-		return join.Term{Never: "the key pair in " + out.dir + " is no longer the one that joined"}, nil
+		return time.Time{}, target.NotRenewable("the key pair in " + out.dir + " is no longer the one that joined")
 	}
-	return join.Term{Due: halfway(attempt.Answer.Expires)}, nil
+	return halfway(c.grant.Expires), nil
 }
 
-func (s *session) installed(answer *journal.Grant) (*membership, *folder, error) {
-	m, err := decodeMembership(answer.Data)
+// renewal trades a trusted key pair for a new one, which is its claim.
+type renewal struct {
+	old  *credential
+	pair keyPair
+	// link presents the new pair.
+	link *link
+	// sent is set if a request for that pair may have reached the server.
+	sent bool
+}
+
+// Renew implements [target.Credential].
+func (c *credential) Renew(ctx context.Context, force bool) (_ target.Exchange, err error) {
+	r := &renewal{old: c, sent: c.Claim != nil}
+	shared := c.checkUnshared()
+	if shared != nil && !r.sent {
+		return nil, shared
+	}
+	if err := c.reconnect(ctx); err != nil {
+		return nil, err
+	}
+	switch trusted := c.link.trusted(); {
+	case !force && c.link.now().Before(halfway(c.grant.Expires)):
+		err = target.ErrNotDue
+	case trusted && shared != nil:
+		err = shared
+	case !r.sent && !trusted:
+		err = c.link.revoked()
+	case !r.sent:
+		r.pair, err = newKeyPair(c.link.now())
+	case json.Unmarshal(c.Claim, &r.pair) != nil:
+		err = fault.New(fault.Local, "the journal's next key pair %w", journal.ErrDamaged).
+			Next("join with a fresh token")
+	}
 	if err != nil {
-		return nil, nil, err
-	}
-	out, err := s.folder(m.Dir)
-	return m, out, err
-}
-
-// Propose implements [join.Renewer]. The claim is the next key pair.
-func (s *session) Propose(ctx context.Context, answer *journal.Grant, force bool) (_ json.RawMessage, err error) {
-	if s.member, s.out, err = s.installed(answer); err != nil {
 		return nil, err
 	}
-	if s.Claim == nil {
-		if err := s.checkUnshared(); err != nil {
-			return nil, err
-		}
-	}
-	if _, err := s.rejoin(ctx, answer); err != nil {
+	if r.link, err = c.connect(ctx, []string{c.link.Address}, c.member.Fingerprint, r.pair); err != nil {
 		return nil, err
 	}
-	now := cmp.Or(s.link.Seen().Time, time.Now())
-	switch {
-	case !force && now.Before(halfway(answer.Expires)):
-		return nil, join.ErrNotDue
-	case s.Claim != nil:
-		return s.Claim, nil
-	case !s.link.trusted():
-		return nil, s.revoked()
-	}
-	pair, err := newKeyPair(now)
-	if err == nil {
-		s.Claim, err = json.Marshal(pair)
-	}
-	return s.Claim, err
-}
-
-func (s *session) revoked() error {
-	return fault.New(fault.Refused, "%s: %w", s.link.Address, ErrNotTrusted).Next("it has expired or was removed on the host; mint a token and join again")
+	return r, nil
 }
 
 // checkUnshared refuses to replace a pair that some other server may know, and could not be told of.
-func (s *session) checkUnshared() error {
-	users, err := s.out.otherRemotes(s.member.Fingerprint)
+func (c *credential) checkUnshared() error {
+	out, err := c.folder(c.member.Dir)
 	if err != nil {
 		return err
 	}
-	for _, k := range s.sharers(s.member.keyPair) {
-		users = append(users, "the join "+k.Join)
+	users, err := out.otherRemotes(c.member.Fingerprint)
+	for _, p := range c.sharers(out, c.member.keyPair) {
+		users = append(users, "the join "+p.Join)
 	}
-	if len(users) == 0 {
-		return nil
+	if err != nil || len(users) == 0 {
+		return err
 	}
-	return fault.New(fault.Usage, "the key pair in %s is also used by %s, which a new pair would lock out", s.out.dir, strings.Join(users, " and ")).
+	return fault.New(fault.Usage, "the key pair in %s is also used by %s, which a new pair would lock out",
+		out.dir, strings.Join(users, " and ")).
 		Next("nothing was changed; to be renewed, a join needs an `out` folder with no other server in it")
 }
 
-// Renew implements [join.Renewer]. Whatever became of a request, the server is asked which pair it trusts.
-func (s *session) Renew(ctx context.Context, answer *journal.Grant) (join.Renewal, error) {
-	m, old := *s.member, s.link
-	if json.Unmarshal(s.Claim, &m.keyPair) != nil {
-		return join.Renewal{}, fault.New(fault.Local, "the journal's next key pair %w", journal.ErrDamaged).Next("join with a fresh token")
+// Claim implements [once.Exchange].
+func (r *renewal) Claim() (json.RawMessage, error) { return json.Marshal(r.pair) }
+
+// Recover implements [once.Exchange].
+func (r *renewal) Recover(ctx context.Context) (*journal.Grant, error) {
+	if !r.sent {
+		return nil, once.ErrUnspent
 	}
-	next, err := s.connect(ctx, []string{old.Address}, m.Fingerprint, m.keyPair)
-	if err != nil {
-		return join.Renewal{}, err
+	if err := r.link.refresh(ctx); err != nil || !r.link.trusted() {
+		return nil, cmp.Or(err, once.ErrUnspent)
 	}
-	defer next.race.Close()
-	if old.trusted() {
-		if err := s.checkUnshared(); err != nil {
-			return join.Renewal{}, err
-		}
-	}
-	overlaps := old.trusted()
-	if !next.trusted() {
-		if overlaps, err = s.introduceNext(ctx, next, m.Cert); err != nil {
-			return join.Renewal{}, err
-		}
-	}
-	m.Replaces = pinned.Fingerprint(old.cert.Leaf)
-	renewed := *answer
-	renewed.Details, renewed.Expires = maps.Clone(answer.Details), next.cert.Leaf.NotAfter
-	renewed.Details["certificate"] = pinned.Fingerprint(next.cert.Leaf)
-	renewed.Data, err = json.Marshal(m)
-	return join.Renewal{Answer: &renewed, Reissued: true, Overlaps: overlaps}, err
+	return r.grant()
 }
 
-// introduceNext has the server trust the next pair. If it can be trusted beside the old one, the folder never
-// holds a pair that the server does not know. A restricted client may only swap one for the other.
-func (s *session) introduceNext(ctx context.Context, next *link, cert string) (beside bool, err error) {
-	old, failure := s.link, s.revoked()
-	if old.trusted() {
-		if err := old.addBeside(ctx, next); err != nil || next.trusted() {
-			return true, err
-		}
-		if failure = old.swap(ctx, cert); failure == nil {
-			return false, nil
+// Redeem implements [once.Exchange]. If the new pair can be trusted beside the old one, the folder never holds a pair
+// that the server does not know. A restricted client may only swap one for the other.
+func (r *renewal) Redeem(ctx context.Context) (*journal.Grant, error) {
+	old := r.old.link
+	if r.sent = true; !old.trusted() {
+		return nil, old.revoked()
+	}
+	if err := old.addBeside(ctx, r.link); err != nil {
+		return nil, err
+	}
+	if !r.link.trusted() {
+		// Only the reply may have been lost, and then lxc is locked out until the new pair is written.
+		if err := old.swap(ctx, r.pair.Cert); err != nil && (r.link.refresh(ctx) != nil || !r.link.trusted()) {
+			return nil, err
 		}
 	}
-	// An earlier request of ours may have only now got through.
-	if err := next.refresh(ctx); err != nil || next.trusted() {
-		return true, err
-	}
-	return false, failure
+	return r.grant()
 }
+
+func (r *renewal) grant() (_ *journal.Grant, err error) {
+	m, grant := *r.old.member, r.old.grant.Clone()
+	m.keyPair, m.Replaces = r.pair, m.fingerprint()
+	grant.Details["certificate"], grant.Expires = r.pair.fingerprint(), r.link.cert.Leaf.NotAfter
+	grant.Data, err = json.Marshal(m)
+	return grant, err
+}
+
+// Details implements [target.Exchange].
+func (*renewal) Details() map[string]string { return nil }
+
+// Credential implements [target.Exchange].
+func (r *renewal) Credential(grant *journal.Grant) (target.Credential, error) {
+	return r.old.Load(r.old.Job, grant)
+}
+
+// Close implements [target.Exchange].
+func (r *renewal) Close() { r.link.close() }
 
 // addBeside copies this client's entry for the next certificate, if the server lets it.
 func (l *link) addBeside(ctx context.Context, next *link) error {

@@ -8,7 +8,7 @@ import (
 	lxdapi "github.com/tokenjoin/tokenjoin/internal/api/lxd"
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/disk"
-	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/guest/target"
 	"github.com/tokenjoin/tokenjoin/internal/lxcconfig"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
@@ -55,53 +55,57 @@ func isBuiltIn(remote string) bool {
 	return false
 }
 
-// Kind implements [join.Target].
+// Kind implements [target.Target].
 func (Target) Kind() string { return kind }
 
-// NewOptions implements [join.Target].
+// NewOptions implements [target.Target].
 func (Target) NewOptions() config.Options { return new(Options) }
 
-// Tokenless implements [join.Target]. A key pair that the image supplies may be trusted already.
-func (t Target) Tokenless(spec config.Join) bool {
-	if spec.Target != kind && len(spec.Addresses) == 0 {
-		return false
-	}
-	s, err := t.open(join.Job{Spec: spec})
-	if err != nil {
-		return false
-	}
-	f, err := s.folder("")
-	return err == nil && !t.FS.Missing(f.path(lxcconfig.KeyFile))
-}
-
-// Open implements [join.Target].
-func (t Target) Open(job join.Job) (join.Session, error) { return t.open(job) }
-
-func (t Target) open(job join.Job) (*session, error) {
-	s := &session{Target: t, Job: job}
-	if err := job.Spec.DecodeOptions(&s.options); err != nil {
-		return nil, err
-	}
-	if job.Token == nil {
-		return s, nil
-	}
-	var err error
-	s.token, err = lxdapi.DecodeToken(job.Token.Text)
-	return s, err
-}
-
-// Parse implements [join.Target].
-func (Target) Parse(text secret.Value) (*join.Token, error) {
+// Parse implements [target.Target].
+func (Target) Parse(text secret.Value) (*target.Token, error) {
 	t, err := lxdapi.DecodeToken(text)
 	if errors.Is(err, lxdapi.ErrNotAToken) {
-		return nil, join.ErrOtherKind
+		return nil, target.ErrOtherKind
 	} else if err != nil {
 		return nil, err
 	}
-	warmUp()
 	details := map[string]string{"name": t.Fields.ClientName, "fingerprint": t.Fingerprint, "type": "certificate"}
 	if t.Identity() {
 		details["type"] = "identity"
 	}
-	return &join.Token{Kind: kind, Text: t.Text, Details: details, Addresses: t.Addresses, Expires: t.Fields.ExpiresAt}, nil
+	return &target.Token{Kind: kind, Text: t.Text, Details: details, Addresses: t.Addresses, Expires: t.Fields.ExpiresAt}, nil
+}
+
+// Plan implements [target.Target]. A key pair that the image supplies may be trusted already, with no token.
+func (t Target) Plan(settings config.Join) target.Plan {
+	plan := target.Plan{SharesKey: true}
+	if f := t.folderOf(settings); f != nil {
+		key := f.path(lxcconfig.KeyFile)
+		plan.Files = []string{key, f.path(lxcconfig.CertFile), f.path(f.serverCertFile()), f.path(lxcconfig.ConfigFile)}
+		plan.Tokenless = (settings.Target == kind || len(settings.Addresses) > 0) && !t.FS.Missing(key)
+	}
+	return plan
+}
+
+// job is a [target.Job] with its options and its token decoded.
+type job struct {
+	Target
+	target.Job
+	options Options
+	token   *lxdapi.Token
+	// decoded holds those of Others that have been needed so far, by index. One that is damaged is nil.
+	decoded map[int]*membership
+}
+
+func (t Target) newJob(given target.Job) (*job, error) {
+	j := &job{Target: t, Job: given, decoded: map[int]*membership{}}
+	err := given.Settings.DecodeOptions(&j.options)
+	if err == nil && given.Token != nil {
+		j.token, err = lxdapi.DecodeToken(given.Token.Text)
+	}
+	return j, err
+}
+
+func (j *job) addresses(m *membership) []string {
+	return pinned.Addresses(lxdapi.DefaultPort, j.Settings.Addresses, m.Addresses)
 }

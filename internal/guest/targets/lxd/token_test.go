@@ -19,7 +19,6 @@ import (
 	lxdapi "github.com/tokenjoin/tokenjoin/internal/api/lxd"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/guest/target"
-	"github.com/tokenjoin/tokenjoin/internal/join"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
 
@@ -41,8 +40,8 @@ func minted(name string, addresses ...string) string {
 	return fields.String()
 }
 
-func parsePasted(text string) (*join.Token, error) {
-	return target.Set{join.Adapt(Target{})}.Parse(secret.New(text))
+func parsePasted(text string) (*target.Token, error) {
+	return target.Set{Target{}}.Parse(secret.New(text))
 }
 
 func TestEveryWayOfPastingGivesTheSameToken(t *testing.T) {
@@ -82,7 +81,7 @@ func TestEveryTruncationIsRefusedWithoutAnEcho(t *testing.T) {
 		for n := 1; n < len(whole); n++ {
 			for _, part := range []string{whole[:n], whole[n:]} {
 				_, err := parsePasted(part)
-				if !fault.Is(err, fault.Usage) || !errors.Is(err, lxdapi.ErrTruncated) && !errors.Is(err, join.ErrNotAToken) {
+				if !fault.Is(err, fault.Usage) || !errors.Is(err, lxdapi.ErrTruncated) && !errors.Is(err, target.ErrNotAToken) {
 					t.Fatalf("%q gives %v", part, err)
 				}
 				if said := err.Error() + fault.Of(err).Hint; strings.Contains(said, tokenSecret[:6]) || len(part) >= 8 && strings.Contains(said, part[:8]) {
@@ -98,7 +97,7 @@ func TestTextThatIsNotOneClientToken(t *testing.T) {
 	cases := map[string]error{
 		encode(`{"server_name":"n2","secret":"s"}`):                   lxdapi.ErrMemberToken,
 		encode(`{"client_name":"a","secret":"s","fingerprint":"ab"}`): lxdapi.ErrTruncated,
-		"eyJhIjoxfQ.eyJhIjoxfQ.c2ln":                                  join.ErrNotAToken,
+		"eyJhIjoxfQ.eyJhIjoxfQ.c2ln":                                  target.ErrNotAToken,
 	}
 	for _, name := range []string{"a", "ab", "abc"} { // one for each length of padding
 		for _, extra := range []string{"\n" + minted("b"), " thanks", ";"} {

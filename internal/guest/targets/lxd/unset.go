@@ -14,21 +14,20 @@ import (
 
 	lxdapi "github.com/tokenjoin/tokenjoin/internal/api/lxd"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/join"
+	"github.com/tokenjoin/tokenjoin/internal/guest/source"
 	"github.com/tokenjoin/tokenjoin/internal/retry"
 )
 
 // editTries is how often an edit may lose to another before the engine is left to try later.
 const editTries = 20
 
-// UnsetInstanceKey implements [join.Unsetter].
-func (s *session) UnsetInstanceKey(ctx context.Context, self join.Instance, e join.Erasure) error {
-	m, err := s.rejoin(ctx, e.Answer)
-	if err != nil {
+// UnsetInstanceKey implements [source.Host].
+func (c *credential) UnsetInstanceKey(ctx context.Context, self source.Instance, e source.Erasure) error {
+	if err := c.reconnect(ctx); err != nil {
 		return err
 	}
-	self.Incus = self.Incus || m.Incus
-	inst, err := s.findSelf(ctx, self, m.Project, e)
+	self.Incus = self.Incus || c.member.Incus
+	inst, err := c.findSelf(ctx, self, e)
 	if err != nil {
 		return err
 	} else if inst == nil {
@@ -42,39 +41,40 @@ func (s *session) UnsetInstanceKey(ctx context.Context, self join.Instance, e jo
 		}
 		if try > 0 {
 			// The reading must be fresh, or the edit loses again to whatever came during the pause.
-			if inst, err = lxdapi.ReadInstance(ctx, s.link.Client, inst.Project, self.Name); err != nil {
-				return s.link.failure(err)
+			if inst, err = lxdapi.ReadInstance(ctx, c.link.Client, inst.Project, self.Name); err != nil {
+				return c.link.failure(err)
 			} else if !e.Spent(inst.Config[e.Key]) {
 				break
 			}
 		}
-		if failure = inst.Set(ctx, s.link.Client, e.Key, ""); lxdapi.Status(failure) == http.StatusForbidden {
+		if failure = inst.Set(ctx, c.link.Client, e.Key, ""); lxdapi.Status(failure) == http.StatusForbidden {
 			return self.ReadOnly("this certificate may not edit the instance", e.Key, inst.Project)
 		}
-		if inst, err = lxdapi.ReadInstance(ctx, s.link.Client, inst.Project, self.Name); err != nil {
-			return s.link.failure(err)
+		if inst, err = lxdapi.ReadInstance(ctx, c.link.Client, inst.Project, self.Name); err != nil {
+			return c.link.failure(err)
 		}
 	}
 	if e.Spent(inst.ExpandedConfig[e.Key]) {
-		return s.inProfile(ctx, self, inst, e)
+		return c.inProfile(ctx, self, inst, e)
 	}
 	return nil
 }
 
 // findSelf looks through the projects, since a guest is not told its own and names repeat across them. It
 // returns nil if this certificate cannot see the instance.
-func (s *session) findSelf(ctx context.Context, self join.Instance, likely string, e join.Erasure) (*lxdapi.Instance, error) {
-	projects, err := s.visibleProjects(ctx)
+func (c *credential) findSelf(ctx context.Context, self source.Instance, e source.Erasure) (*lxdapi.Instance, error) {
+	projects, err := c.link.visibleProjects(ctx)
 	if err != nil {
 		return nil, err
 	}
+	likely := c.member.Project
 	others := slices.DeleteFunc(slices.Clone(projects), func(p string) bool { return p == likely })
 	for _, project := range append([]string{likely}, others...) {
-		inst, err := lxdapi.ReadInstance(ctx, s.link.Client, project, self.Name)
+		inst, err := lxdapi.ReadInstance(ctx, c.link.Client, project, self.Name)
 		if lxdapi.Denied(err) {
 			continue
 		} else if err != nil {
-			return nil, s.link.failure(err)
+			return nil, c.link.failure(err)
 		}
 		// An instance that has no id of its own is given its name for one.
 		if id := inst.Config["volatile.cloud-init.instance-id"]; id == self.ID || id == "" && e.Spent(inst.ExpandedConfig[e.Key]) {
@@ -85,20 +85,20 @@ func (s *session) findSelf(ctx context.Context, self join.Instance, likely strin
 }
 
 // inProfile names the profile that supplies the key. A profile is shared, so it is never edited from a guest.
-func (s *session) inProfile(ctx context.Context, self join.Instance, inst *lxdapi.Instance, e join.Erasure) error {
+func (c *credential) inProfile(ctx context.Context, self source.Instance, inst *lxdapi.Instance, e source.Erasure) error {
 	name := "PROFILE"
 	for _, candidate := range slices.Backward(inst.Profiles) {
 		var profile api.Profile
-		err := lxdapi.Query(ctx, s.link.Client, http.MethodGet, "/1.0/profiles/"+url.PathEscape(candidate)+"?project="+url.QueryEscape(inst.Project), nil, &profile)
+		err := lxdapi.Query(ctx, c.link.Client, http.MethodGet, "/1.0/profiles/"+url.PathEscape(candidate)+"?project="+url.QueryEscape(inst.Project), nil, &profile)
 		if err != nil && !lxdapi.Denied(err) {
-			return s.link.failure(err)
+			return c.link.failure(err)
 		}
 		if err == nil && e.Spent(profile.Config[e.Key]) {
 			name = candidate
 			break
 		}
 	}
-	return &join.ReadOnlyError{
+	return &source.ReadOnlyError{
 		Reason:  fmt.Sprintf("the key comes from the profile %s, which other instances may share", name),
 		Command: self.Command(inst.Project, "profile", "unset", name, e.Key),
 	}

@@ -10,19 +10,8 @@ import (
 	lxdapi "github.com/tokenjoin/tokenjoin/internal/api/lxd"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
-	"github.com/tokenjoin/tokenjoin/internal/join"
-	"github.com/tokenjoin/tokenjoin/internal/pinned"
 	"github.com/tokenjoin/tokenjoin/internal/retry"
 )
-
-// fingerprint is "" for a pair with no certificate.
-func (k keyPair) fingerprint() string {
-	cert, err := lxdapi.ParseCertificate(k.Cert)
-	if err != nil {
-		return ""
-	}
-	return pinned.Fingerprint(cert)
-}
 
 // removal is the command that ends the trust in a pair.
 func (m *membership) removal(pair keyPair, why string) journal.ManualStep {
@@ -35,51 +24,46 @@ func (m *membership) removal(pair keyPair, why string) journal.ManualStep {
 	return journal.ManualStep{What: why, Command: command + pair.fingerprint()}
 }
 
-// held lists the pairs that the server may trust for a membership, and that no other join needs it to.
-func (s *session) held(m *membership) (pairs []keyPair) {
-	if !slices.ContainsFunc(s.sharers(m.keyPair), func(k join.Known) bool { return k.Answer != nil && k.Answer.Details["fingerprint"] == m.Fingerprint }) {
-		pairs = append(pairs, m.keyPair)
-	}
-	var next keyPair
-	if s.Leaving && json.Unmarshal(s.Claim, &next) == nil {
+// held lists the pairs that the server may trust for this credential, and that no other credential needs it to.
+func (c *credential) held(out *folder) []keyPair {
+	pairs := []keyPair{c.member.keyPair}
+	var next keyPair // of a renewal that never finished
+	if json.Unmarshal(c.Claim, &next) == nil && next != pairs[0] {
 		pairs = append(pairs, next)
 	}
-	return pairs
+	return slices.DeleteFunc(pairs, func(pair keyPair) bool {
+		return slices.ContainsFunc(c.peers(out, pair), func(p peer) bool {
+			return p.Grant != nil && p.keyPair == pair && p.Fingerprint == c.member.Fingerprint
+		})
+	})
 }
 
-// Chores implements [join.Leaver].
-func (s *session) Chores(attempt *journal.Attempt) (chores []journal.ManualStep, err error) {
-	m, err := decodeMembership(attempt.Answer.Data)
+// ManualSteps implements [target.Credential].
+func (c *credential) ManualSteps() (steps []journal.ManualStep, _ error) {
+	out, err := c.folder(c.member.Dir)
 	if err != nil {
 		return nil, err
 	}
-	for _, pair := range s.held(m) {
-		chores = append(chores, m.removal(pair, "the server may still trust this certificate"))
+	for _, pair := range c.held(out) {
+		steps = append(steps, c.member.removal(pair, "the server may still trust this certificate"))
 	}
-	return chores, nil
+	return steps, nil
 }
 
-// Revoke implements [join.Revoker].
-func (s *session) Revoke(ctx context.Context, attempt *journal.Attempt) (left []journal.ManualStep, err error) {
-	m, err := decodeMembership(attempt.Answer.Data)
-	if err != nil {
-		return nil, err
-	}
+// Revoke implements [target.Credential].
+func (c *credential) Revoke(ctx context.Context) (left []journal.ManualStep, _ error) {
+	m := c.member
 	// Such a pair may be in every machine of an image.
-	if !m.homemade() && (attempt.Token == "" || m.Spare) {
-		return []journal.ManualStep{m.removal(m.keyPair, "the server trusted this key pair before the join, and still does")}, nil
+	if !m.homemade() && (c.Entry.Token == "" || m.Spare) {
+		step := m.removal(m.keyPair, "the server trusted this key pair before the join, and still does")
+		return []journal.ManualStep{step}, nil
 	}
-	for _, pair := range s.held(m) {
-		s.Close()
-		if s.link, err = s.connect(ctx, s.addresses(m), m.Fingerprint, pair); err != nil {
-			return nil, err
-		}
-		if pair == m.keyPair && !s.link.trusted() {
-			if err := s.noteRevocation(m); err != nil {
-				return nil, err
-			}
-		}
-		if kept, err := s.link.deleteSelf(ctx); err != nil {
+	out, err := c.folder(m.Dir)
+	if err != nil {
+		return nil, err
+	}
+	for _, pair := range c.held(out) {
+		if kept, err := c.revokePair(ctx, out, pair); err != nil {
 			return nil, err
 		} else if kept {
 			left = append(left, m.removal(pair, "the server does not let this client remove its own certificate"))
@@ -88,11 +72,22 @@ func (s *session) Revoke(ctx context.Context, attempt *journal.Attempt) (left []
 	return left, nil
 }
 
+func (c *credential) revokePair(ctx context.Context, out *folder, pair keyPair) (kept bool, _ error) {
+	l, err := c.dial(ctx, pair)
+	if err != nil {
+		return false, err
+	}
+	defer l.close()
+	if l.trusted() {
+		return l.deleteSelf(ctx)
+	} else if pair == c.member.keyPair {
+		err = c.noteRevocation(out)
+	}
+	return false, err
+}
+
 // deleteSelf reports whether the server keeps our certificate all the same.
 func (l *link) deleteSelf(ctx context.Context) (kept bool, err error) {
-	if !l.trusted() {
-		return false, nil
-	}
 	err = lxdapi.Query(ctx, l.Client, http.MethodDelete, l.certificatePath(), nil, nil)
 	if l.mayBeIdentity(err) {
 		err = lxdapi.Query(ctx, l.Client, http.MethodDelete, l.identityPath(), nil, nil)

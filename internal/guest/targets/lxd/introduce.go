@@ -1,0 +1,106 @@
+package lxd
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/lxcconfig"
+)
+
+// introduce chooses the client's key pair and connects with it.
+func (x *exchange) introduce(ctx context.Context, claimed keyPair) error {
+	pairs, err := x.candidates(claimed)
+	if err != nil {
+		return err
+	}
+	for _, pair := range pairs {
+		if err := x.present(ctx, pair); err != nil || x.link.trusted() {
+			return err
+		}
+	}
+	if len(pairs) == 0 {
+		err = x.presentNew(ctx)
+	} else if x.token != nil {
+		err = x.avoidRevoked(ctx, claimed)
+	}
+	if err != nil || x.link.trusted() {
+		return err
+	} else if x.token == nil {
+		return x.untrusted()
+	}
+	return fit(x.link.cert.Leaf, x.link.Seen().Time, x.link.wantsCA.Load())
+}
+
+// avoidRevoked presents another pair, if the one presented last is not to be offered again.
+func (x *exchange) avoidRevoked(ctx context.Context, claimed keyPair) error {
+	if replace, err := x.mustReplace(x.member.keyPair); err != nil || !replace {
+		return err
+	}
+	// An earlier run has made the successor, and its request may yet get through.
+	if trusted, used := x.history(claimed); claimed.homemade() && !trusted && !used {
+		return x.present(ctx, claimed)
+	}
+	return x.presentNew(ctx)
+}
+
+func (x *exchange) presentNew(ctx context.Context) error {
+	x.member.Sole = true
+	pair, err := newKeyPair(time.Now())
+	if err == nil {
+		err = x.present(ctx, pair)
+	}
+	if err != nil {
+		return err
+	}
+	// The handshake needs a certificate before the server has told its time. If our clock was wrong, make another.
+	if now := x.link.now(); time.Since(now).Abs() > 24*time.Hour {
+		if pair, err = newKeyPair(now); err == nil {
+			err = x.present(ctx, pair)
+		}
+	}
+	return err
+}
+
+func (x *exchange) untrusted() error {
+	return fault.New(fault.NoToken, "no token found, and %w", ErrNotTrusted).
+		Next("mint a token, or add %s on the host with `lxc config trust add`", x.out.path(lxcconfig.CertFile))
+}
+
+func (x *exchange) present(ctx context.Context, pair keyPair) (err error) {
+	x.Close()
+	x.member.keyPair = pair
+	x.link, err = x.connect(ctx, x.member.Addresses, x.member.Fingerprint, pair)
+	return err
+}
+
+// candidates lists the pairs that the server may trust already. If it trusts none, the last is the one to
+// join with. lxc has one pair for all its remotes, so joins that share a folder must agree on it.
+func (x *exchange) candidates(claimed keyPair) ([]keyPair, error) {
+	there, err := x.out.keyPair()
+	if err != nil {
+		return nil, err
+	}
+	var pairs []keyPair
+	add := func(pair keyPair) {
+		if pair != (keyPair{}) && !slices.Contains(pairs, pair) {
+			pairs = append(pairs, pair)
+		}
+	}
+	add(claimed)
+	if _, err := there.parse(); err == nil && (x.token == nil || !x.cloned(x.out, there)) {
+		add(there)
+		return pairs, nil
+	}
+	for _, p := range x.peers(x.out, keyPair{}) {
+		if !p.Cloned && p.dir() == x.out.dir && len(pairs) == 0 {
+			add(p.keyPair)
+		}
+	}
+	if there != (keyPair{}) && !x.cloned(x.out, there) && !slices.ContainsFunc(pairs, there.overlaps) {
+		return nil, fault.New(fault.Local, "%s and %s in %s %w", lxcconfig.CertFile, lxcconfig.KeyFile, x.out.dir, lxcconfig.ErrKeyPair).
+			Next("supply both, matching and with no passphrase, or remove them to have a new pair made")
+	}
+	return pairs, nil
+}
