@@ -53,10 +53,10 @@ func (a *app) targets() target.Set {
 	return target.Set{
 		lxd.Target{FS: a.fs, Network: pinned.System(), Getenv: os.Getenv},
 
-		join.Adapt(consul.Target{FS: a.fs, Network: pinned.System()}),
+		consul.Target{FS: a.fs, Network: pinned.System()},
 
 		vault.Target{FS: a.fs, Network: pinned.System()},
 
-		join.Adapt(nomad.Target{FS: a.fs, Network: pinned.System()}),
+		nomad.Target{FS: a.fs, Network: pinned.System()},
 	}
 }

@@ -154,7 +154,7 @@ func (t *task) revive(ctx context.Context, e *journal.Entry) error {
 	if !fault.Is(dead, fault.Refused) {
 		return dead
 	}
-	if _, err := t.due(e); err == nil && t.renew(ctx, e, true) == nil {
+	if _, err := t.due(e, true); err == nil && t.renew(ctx, e, true) == nil {
 		return t.finish(ctx, t.Record.ActiveOf(e.Type))
 	}
 	return dead

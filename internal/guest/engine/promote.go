@@ -24,6 +24,7 @@ func (t *task) promote(ctx context.Context, e *journal.Entry) error {
 	case errors.Is(err, target.ErrRevoked) && (old != nil || e.Token == ""):
 		if t.Record.Retire(e); old != nil && e.Grant.RedeemedByAgent {
 			old.Todo.Install, old.Todo.Render, old.Todo.Activate = true, true, true
+			return cmp.Or(t.save(), worse(t.finish(ctx, old), err)) // the agent is out of its cluster until then
 		}
 		return cmp.Or(t.save(), err)
 	case e.Renews && fault.Is(err, fault.Refused):

@@ -103,12 +103,12 @@ func (t *task) renewOne(ctx context.Context, kind journal.Type, how Renewing) (u
 }
 
 func (t *task) mustRenew(e *journal.Entry, how Renewing) bool {
-	due, err := t.due(e)
+	due, err := t.due(e, how.Force)
 	return err == nil && (how.Force || !time.Now().Before(due)) && !slices.Contains(t.turn.Renewed, e.Type)
 }
 
 // due returns when a credential is to be renewed, or why it cannot be.
-func (t *task) due(e *journal.Entry) (time.Time, error) {
+func (t *task) due(e *journal.Entry, force bool) (time.Time, error) {
 	if t.Origin(e) == machine.Copy {
 		return time.Time{}, target.NotRenewable("the identity is that of the machine that this one was copied from")
 	}
@@ -117,6 +117,9 @@ func (t *task) due(e *journal.Entry) (time.Time, error) {
 		return time.Time{}, err
 	}
 	due, err := c.Due()
+	if force && errors.Is(err, target.ErrNeverDue) {
+		err = nil
+	}
 	if err == nil && t.Cloned(e) {
 		err = fault.New(fault.Local, "%w", ErrMaybeCopy).Next("if it is the machine that joined, run "+
 			"`tokenjoin renew --adopt %s`; if it is a copy, give it a fresh token", t.Name)
@@ -126,7 +129,7 @@ func (t *task) due(e *journal.Entry) (time.Time, error) {
 
 // describeRenewal completes a credential's report, and returns its failure.
 func (t *task) describeRenewal(r *report.Report, e *journal.Entry, how Renewing, failure error) error {
-	due, never := t.due(e)
+	due, never := t.due(e, how.Force)
 	switch r.Due = due; {
 	case slices.Contains(t.turn.Renewed, e.Type):
 		r.Renewal = report.Renewed

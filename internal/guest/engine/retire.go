@@ -60,6 +60,18 @@ func (t *task) retire(ctx context.Context, e *journal.Entry) error {
 	return nil
 }
 
+// takeBack undoes what was handed to an agent before e, since the agent reads its state only when it is activated.
+func (t *task) takeBack(_ context.Context, e *journal.Entry) error {
+	for _, old := range t.replacedBy(e) {
+		if old.Grant.RedeemedByAgent && e.Todo.Activate {
+			if err := t.remove(old, target.Replaced); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 // identified fails if this machine could be a copy without knowing it.
 func (t *task) identified() error {
 	if t.Inventory.Partial {

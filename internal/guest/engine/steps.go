@@ -37,6 +37,7 @@ var putToUse = []step{
 	{(*task).finalize, installed},
 	{(*task).render, installed},
 	{(*task).erase, finalized}, // finalizing may need the token
+	{(*task).takeBack, installed},
 	{(*task).activate, rendered},
 	{(*task).retire, activated}, // until then a program may be using the old credential
 }

@@ -155,11 +155,11 @@ func offline(t *testing.T, store journal.Store) *engine.Engine {
 	guest := &discover.Guest{FS: fs, Journal: store, Log: slog.New(slog.DiscardHandler), Targets: target.Set{
 		lxd.Target{FS: fs, Network: network, Getenv: func(string) string { return "" }},
 
-		join.Adapt(consul.Target{FS: fs, Network: network}),
+		consul.Target{FS: fs, Network: network},
 
 		vault.Target{FS: fs, Network: network},
 
-		join.Adapt(nomad.Target{FS: fs, Network: network}),
+		nomad.Target{FS: fs, Network: network},
 	}}
 	return &engine.Engine{Guest: guest, Activator: inert{}}
 }

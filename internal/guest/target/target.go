@@ -27,6 +27,8 @@ var (
 	ErrNotDue = errors.New("this machine's clock is ahead of the server's, by which nothing is due")
 	// ErrNotRenewable is matched by what [NotRenewable] returns.
 	ErrNotRenewable = errors.New("the credential cannot be renewed")
+	// ErrNeverDue is that for a credential which does not expire, but which a forced renewal replaces.
+	ErrNeverDue = NotRenewable("the token does not expire")
 )
 
 // NotRenewable says why a credential is never renewed.

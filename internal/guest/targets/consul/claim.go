@@ -20,36 +20,27 @@ var (
 
 const mintAnother = "mint another with `tokenjoin mint consul --node %s`"
 
-func (s *session) entry() consulkv.Entry { return consulkv.Open(s.finder.Client, s.ticket) }
+func (l link) entry() consulkv.Entry { return consulkv.Open(l.finder.Client, l.ticket) }
 
-func (s *session) claimTicket(ctx context.Context) (*journal.Grant, error) {
-	s.sent = true
-	return s.accept(s.entry().Claim(ctx, s.claim.ID))
-}
-
-func (s *session) askTicket(ctx context.Context) (*journal.Grant, error) {
-	return s.accept(s.entry().Recover(ctx, s.claim.ID))
-}
-
-func (s *session) accept(g *consulkv.Grant, err error) (*journal.Grant, error) {
+func (x *exchange) accept(g *consulkv.Grant, err error) (*journal.Grant, error) {
 	if g == nil {
-		return nil, s.refusal(err)
+		return nil, x.refusal(err)
 	}
-	s.member.Grant = *g
-	return s.answer()
+	x.member.Grant = *g
+	return x.grant()
 }
 
 // refusal says what to do about a claim that failed.
-func (s *session) refusal(err error) error {
-	switch name := s.ticket.Name; {
+func (x *exchange) refusal(err error) error {
+	switch name := x.ticket.Name; {
 	case errors.Is(err, consulkv.ErrTampered):
 		return fault.New(fault.Refused, "%w", err).
 			Next("somebody else has had this ticket: delete the node's agent token, then "+mintAnother, name)
 	case errors.Is(err, consulkv.ErrSpent):
 		const stolen = "; if no machine of yours claimed it, it was stolen, and the node's agent token must be deleted"
 		return fault.New(fault.Refused, "%w", err).Next(mintAnother+stolen, name)
-	case errors.Is(err, hashi.ErrUnknownToken) && s.expired():
-		return fault.New(fault.Refused, "%w, at %s", ErrExpired, s.ticket.Expires.Format(time.RFC3339)).
+	case errors.Is(err, hashi.ErrUnknownToken) && x.expired():
+		return fault.New(fault.Refused, "%w, at %s", ErrExpired, x.ticket.Expires.Format(time.RFC3339)).
 			Next(mintAnother, name)
 	case errors.Is(err, hashi.ErrUnknownToken), errors.Is(err, consulkv.ErrCancelled):
 		return fault.New(fault.Refused, "%w", ErrUnknown).Next(mintAnother, name)
@@ -60,18 +51,19 @@ func (s *session) refusal(err error) error {
 }
 
 // expired goes by the clock of the server's last answer, which counts whole seconds.
-func (s *session) expired() bool {
-	return !s.ticket.Expires.IsZero() && !s.finder.Client.Seen().Time.Before(s.ticket.Expires)
+func (x *exchange) expired() bool {
+	return !x.ticket.Expires.IsZero() && !x.finder.Client.Seen().Time.Before(x.ticket.Expires)
 }
 
 // dropEntry leaves the ticket nothing to read but its own claim, which is the operator's receipt.
-func (s *session) dropEntry(ctx context.Context, m *membership, answer *journal.Grant) error {
-	if s.ticket == nil {
-		answer.Notes = append(answer.Notes, "the ticket was gone before its entry could be deleted; it can be read until the ticket expires")
+func (c *credential) dropEntry(ctx context.Context) error {
+	if c.ticket == nil {
+		c.grant.Notes = append(c.grant.Notes,
+			"the ticket was gone before its entry could be deleted; it can be read until the ticket expires")
 		return nil
 	}
-	if err := s.connect(ctx, m); err != nil {
+	if err := c.connect(ctx); err != nil {
 		return err
 	}
-	return s.entry().Delete(ctx)
+	return c.entry().Delete(ctx)
 }

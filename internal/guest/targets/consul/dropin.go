@@ -12,13 +12,14 @@ type object = map[string]any
 func (f *folder) dropIn(m *membership, tlsBlock bool) object {
 	c := object{}
 	for key, value := range map[string]string{
-		"node_name": m.Node, "node_id": m.NodeID, "datacenter": m.Datacenter, "domain": m.Domain, "encrypt": m.GossipKey,
+		"node_name": m.Node, "node_id": m.NodeID, "datacenter": m.Datacenter,
+		"domain": m.Domain, "encrypt": m.GossipKey,
 	} {
 		if value != "" {
 			c[key] = value
 		}
 	}
-	if f.dataDir != f.user["data_dir"].Value {
+	if f.dataDir != f.user.Settings["data_dir"].Value {
 		c["data_dir"] = f.dataDir
 	}
 	if m.Mode == modeAutoConfig {

@@ -7,7 +7,6 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 	"github.com/tokenjoin/tokenjoin/internal/guest/targets/credfolder"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
@@ -21,22 +20,22 @@ const (
 type folder struct {
 	*credfolder.Folder
 	// user is what the user's own files there set.
-	user    map[string]credfolder.Setting
+	user    credfolder.Config
 	dataDir string
 }
 
-func (s *session) folder(m *membership) (f *folder, err error) {
+func (l link) folder() (f *folder, err error) {
 	f = new(folder)
-	if f.Folder, err = credfolder.Open(s.FS, s.Spec, m.Dir, kind); err != nil {
+	if f.Folder, err = credfolder.Open(l.fs, l.job.Settings, l.member.Dir, kind); err != nil {
 		return nil, err
 	}
-	if f.user, err = f.Settings(); err != nil {
+	if f.user, err = f.Config(); err != nil {
 		return nil, err
 	}
-	f.dataDir = cmp.Or(s.options.DataDir, f.user["data_dir"].Value)
+	f.dataDir = cmp.Or(l.options.DataDir, f.user.Settings["data_dir"].Value, l.member.DataDirs.Latest())
 	if f.dataDir == "" {
 		// HashiCorp's packages make the first, and Debian's the second.
-		if f.dataDir = "/opt/consul"; s.FS.Missing(f.dataDir) {
+		if f.dataDir = "/opt/consul"; l.fs.Missing(f.dataDir) {
 			f.dataDir = "/var/lib/consul"
 		}
 	}
@@ -73,31 +72,29 @@ func (f *folder) files(m *membership, dropIn, known string) ([]disk.File, error)
 	return files, cmp.Or(err, f.CheckOurs(known, files))
 }
 
-// Files implements [join.Session].
-func (s *session) Files(answer *journal.Grant) ([]disk.File, error) {
-	m, err := decodeMembership(answer)
+// Files implements [target.Credential].
+func (c *credential) Files() ([]disk.File, error) {
+	out, err := c.folder()
 	if err != nil {
 		return nil, err
 	}
-	out, err := s.folder(m)
+	m := *c.member
+	if len(c.options.Join) > 0 {
+		m.Join = c.options.Join
+	}
+	dropIn, err := json.MarshalIndent(out.dropIn(&m, c.hasTLSBlock()), "", "  ")
 	if err != nil {
 		return nil, err
 	}
-	if len(s.options.Join) > 0 {
-		m.Join = s.options.Join
-	}
-	dropIn, err := json.MarshalIndent(out.dropIn(m, s.hasTLSBlock()), "", "  ")
+	files, err := out.files(&m, string(dropIn)+"\n", c.grant.Details["out"])
 	if err != nil {
 		return nil, err
 	}
-	files, err := out.files(m, string(dropIn)+"\n", answer.Details["out"])
-	if err != nil {
-		return nil, err
+	if c.grant.Details["out"], c.grant.Units = out.Dir, nil; out.Dir == defaultDir {
+		c.grant.Units = []string{"consul.service"}
 	}
-	if answer.Details["out"], answer.Units = out.Dir, nil; out.Dir == defaultDir {
-		answer.Units = []string{"consul.service"}
-	}
-	return files, nil
+	c.member.DataDirs = m.DataDirs.With(out.dataDir)
+	return files, c.store()
 }
 
 // installedToken reads the token that the agent and the CLI use, not the journal's copy.

@@ -4,12 +4,13 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"path/filepath"
 	"time"
 
-	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/guest/targets/credfolder"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/targets/handoff"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 	"github.com/tokenjoin/tokenjoin/internal/ticket"
@@ -18,12 +19,8 @@ import (
 // ErrAgentWaiting means that the agent has not got its config from the servers yet.
 var ErrAgentWaiting = errors.New("the Consul agent has not saved its configuration yet")
 
-const (
-	// persistedFile is where the agent keeps what the servers told it.
-	persistedFile = "auto-config.json"
-	// previous marks an older one, which is kept until the agent has a new one.
-	previous = ".previous"
-)
+// persistedFile is where the agent keeps what the servers told it.
+const persistedFile = "auto-config.json"
 
 const mintIntro = "mint another with `tokenjoin mint consul --auto-config --signing-key FILE --node %s`"
 
@@ -32,23 +29,7 @@ func describeIntro(m *membership, t *ticket.Ticket) error {
 	if json.Unmarshal(t.Extra, &extra) != nil || m.Bundle == "" {
 		return fault.New(fault.Usage, "the consul %w", ticket.ErrDamaged).Next(mintIntro, t.Name)
 	}
-	m.CA, m.Join, m.Domain = m.Bundle, extra.Join, extra.Domain
-	return nil
-}
-
-// checkIntro proves the cluster and asks it the time, where the ticket says how to reach its API. The agent
-// would only log a wrong CA or an expired JWT, and try again for ever.
-func (s *session) checkIntro(ctx context.Context, m *membership) error {
-	if s.ticket == nil || len(m.Addresses)+len(s.Spec.Addresses) == 0 {
-		return nil
-	}
-	s.Close()
-	if err := s.connect(ctx, m); err != nil {
-		return err
-	}
-	if s.expired() {
-		return fault.New(fault.Refused, "%w, at %s", ErrExpired, s.ticket.Expires.Format(time.RFC3339)).Next(mintIntro, m.Node)
-	}
+	m.CA, m.Join, m.Domain, m.IntroExpires = m.Bundle, extra.Join, extra.Domain, t.Expires
 	return nil
 }
 
@@ -80,54 +61,74 @@ func (f *folder) checkCertificate(m *membership, now time.Time) error {
 	var saved struct{ Certificate struct{ CertPEM string } }
 	_ = json.Unmarshal(data, &saved) // servers without a Connect CA issue none
 	if certs, _ := pinned.Certificates(saved.Certificate.CertPEM); len(certs) > 0 && now.After(certs[0].NotAfter) {
-		return fault.New(fault.Refused, "the agent's certificate expired at %s", certs[0].NotAfter.Format(time.RFC3339)).Next(mintIntro, m.Node)
+		return fault.New(fault.Refused, "the agent's certificate expired at %s", certs[0].NotAfter.Format(time.RFC3339)).
+			Next(mintIntro, m.Node)
 	}
 	return nil
 }
 
-// introduce hands the JWT to the agent. An agent that has saved a config never asks again, so an older one
-// is moved aside, once: the JWT's file being there says that it was.
-func (s *session) introduce(out *folder) error {
-	intro := out.Secret(introFile, s.ticket.Secret.Reveal())
-	if there, err := s.FS.ReadIfPresent(intro.Path, len(intro.Data)); err == nil && string(there) == string(intro.Data) {
-		return nil
+// agent returns the files through which the agent takes a JWT. t may be nil.
+func (f *folder) agent(t *ticket.Ticket) handoff.Agent {
+	a := handoff.Agent{FS: f.FS, Token: f.Secret(introFile, ""), State: []string{f.persistedPath()}}
+	if t != nil {
+		a.Token.Data = []byte(t.Secret.Reveal())
 	}
-	old, _, err := out.persisted()
-	if err != nil {
-		return err
+	a.Joined = func() (bool, error) {
+		data, _, err := f.persisted()
+		return data != nil, err
 	}
-	if old != nil {
-		if _, err := s.FS.Write(disk.File{Path: out.persistedPath() + previous, Data: old, Mode: 0o600, Owner: out.Owner}); err != nil {
-			return err
-		}
-		if err := s.FS.Remove(out.persistedPath()); err != nil {
-			return err
-		}
-	}
-	_, err = s.FS.Write(intro)
-	return err
+	return a
 }
 
-// awaitAgent removes the JWT once the agent can do without it.
-func (s *session) awaitAgent(ctx context.Context, m *membership) error {
-	out, err := s.folder(m)
+// checkIntro proves the cluster and asks it the time, where its API is known. The agent would only log a wrong CA or
+// an expired JWT, and try again for ever.
+func (l link) checkIntro(ctx context.Context) error {
+	m, expires := l.member, l.member.IntroExpires
+	if !l.hasAPI() {
+		return nil
+	} else if l.ticket != nil {
+		expires = l.ticket.Expires
+	}
+	l.Close()
+	if err := l.finder.Connect(ctx, m.Addresses, m.Trust()); err != nil {
+		return err
+	}
+	return handoff.Expired(expires, l.finder.Client, fmt.Sprintf(mintIntro, m.Node))
+}
+
+// introduce hands the JWT to the agent, which would never ask again while it has a saved config.
+func (x *exchange) introduce() (*journal.Grant, error) {
+	out, err := x.folder()
+	if err == nil {
+		err = out.agent(x.ticket).Hand(true)
+	}
 	if err != nil {
+		return nil, err
+	}
+	return x.grant()
+}
+
+// accessorLimit bounds a question that the join can do without.
+const accessorLimit = 2 * time.Second
+
+// awaitAgent waits until the agent has saved its config, and notes which token it got, for an operator to delete.
+func (c *credential) awaitAgent(ctx context.Context) error {
+	out, err := c.folder()
+	if err != nil || !c.job.Entry.Todo.Finalize {
 		return err
 	}
-	saved, err := credfolder.AwaitAgent(ctx, 50*time.Millisecond, func() (bool, error) {
-		data, _, err := out.persisted()
-		return data != nil, err
-	}, func() error { return s.checkIntro(ctx, m) })
-	if err != nil {
-		return err
-	} else if !saved {
-		return fault.New(fault.Unreachable, "%w in %s", ErrAgentWaiting, out.persistedPath()).
-			Next("start the agent and read its log; the servers need the stanza from " +
-				"`tokenjoin mint consul --auto-config --signing-key FILE --print-server-config`")
-	}
-	// The agent does not sync the file, and without it a power cut would need the JWT again.
-	if err := s.FS.Sync(out.persistedPath()); err != nil {
+	waiting := fault.New(fault.Unreachable, "%w in %s", ErrAgentWaiting, out.persistedPath()).
+		Next("start the agent and read its log; the servers need the stanza from " +
+			"`tokenjoin mint consul --auto-config --signing-key FILE --print-server-config`")
+	if err := out.agent(c.ticket).Await(ctx, func() error { return c.checkIntro(ctx) }, waiting); err != nil {
 		return err
 	}
-	return errors.Join(s.FS.Remove(out.persistedPath()+previous), s.FS.Remove(out.Path(introFile)))
+	if _, token, _ := out.persisted(); c.hasAPI() && !token.Empty() {
+		ctx, cancel := context.WithTimeout(ctx, accessorLimit)
+		defer cancel()
+		self, _ := c.lookUp(ctx, token) // without it the operator is told to look for the token
+		c.member.Accessor = self.AccessorID
+	}
+	c.member.IntroExpires = time.Time{}
+	return c.store()
 }

@@ -4,50 +4,103 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"path/filepath"
 
 	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/target"
+	"github.com/tokenjoin/tokenjoin/internal/guest/targets/credfolder"
 	"github.com/tokenjoin/tokenjoin/internal/quote"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
 
-// Chores implements [join.Leaver].
-func (s *session) Chores(attempt *journal.Attempt) ([]journal.ManualStep, error) {
-	m, err := decodeMembership(attempt.Answer)
-	if err != nil {
-		return nil, err
+// ManualSteps implements [target.Credential].
+func (c *credential) ManualSteps() ([]journal.ManualStep, error) {
+	m := c.member
+	if c.job.Ending == target.Replaced && !m.IntroExpires.IsZero() {
+		return nil, nil // the agent never got a token
 	}
-	token := journal.ManualStep{What: "the agent's token is still valid", Command: "consul acl token delete -id " + quote.Shell(m.Accessor)}
+	token := journal.ManualStep{
+		What: "the agent's token is still valid", Command: "consul acl token delete -id " + quote.Shell(m.Accessor),
+	}
+	if c.job.Ending == target.Replaced {
+		token.What = "the agent's earlier token is still valid"
+	}
 	if m.Accessor == "" {
-		token = journal.ManualStep{What: "the agent's token is still valid; delete the one with the node identity " + m.Node, Command: "consul acl token list"}
+		token.What, token.Command = token.What+"; delete the one with the node identity "+m.Node, "consul acl token list"
 	}
-	return append([]journal.ManualStep{token}, s.nodeChores(m)...), nil
+	return append([]journal.ManualStep{token}, c.nodeSteps()...), nil
 }
 
-func (s *session) nodeChores(m *membership) []journal.ManualStep {
-	if !s.Leaving || m.Node == "" {
+// nodeSteps are none while the agent goes on with another token.
+func (c *credential) nodeSteps() []journal.ManualStep {
+	if c.job.Ending != target.Left || c.member.Node == "" {
 		return nil
 	}
-	return []journal.ManualStep{{What: "once its agent is stopped, the node may still be listed", Command: "consul force-leave -prune " + quote.Shell(m.Node)}}
+	return []journal.ManualStep{{
+		What:    "once its agent is stopped, the node may still be listed",
+		Command: "consul force-leave -prune " + quote.Shell(c.member.Node),
+	}}
 }
 
-// Revoke implements [join.Revoker]. Only a token that a login made can end itself.
-func (s *session) Revoke(ctx context.Context, attempt *journal.Attempt) ([]journal.ManualStep, error) {
-	m, err := decodeMembership(attempt.Answer)
-	if err != nil || m.Mode != modeLogin {
-		return s.Chores(attempt)
+// Revoke implements [target.Credential]. Only a token that a login made can end itself.
+func (c *credential) Revoke(ctx context.Context) ([]journal.ManualStep, error) {
+	token := secret.New(c.member.Token)
+	if c.member.Mode == modeTicket && c.job.Ending == target.Replaced {
+		// A token is often replaced because it was deleted.
+		if _, err := c.lookUp(ctx, token); errors.Is(err, target.ErrRevoked) {
+			return nil, nil
+		}
 	}
-	if err := s.connect(ctx, m); err != nil {
+	if c.member.Mode != modeLogin {
+		return c.ManualSteps()
+	}
+	if err := c.connect(ctx); err != nil {
 		return nil, err
 	}
-	a := hashi.Consul.Client(s.finder.Client, secret.New(m.Token), m.Datacenter)
-	switch err := a.Recheck(ctx, a.Do(ctx, http.MethodPost, "/v1/acl/logout", nil, nil)); {
+	api := c.api(token)
+	switch err := api.Recheck(ctx, api.Do(ctx, http.MethodPost, "/v1/acl/logout", nil, nil)); {
 	case err == nil, errors.Is(err, hashi.ErrUnknownToken):
-		return s.nodeChores(m), nil
+		return c.nodeSteps(), nil
 	case fault.Is(err, fault.Refused):
-		return s.Chores(attempt)
+		return c.ManualSteps()
 	default:
 		return nil, err
 	}
+}
+
+// Remove implements [target.Credential].
+func (c *credential) Remove(inUse func(string) bool) (removed []string, err error) {
+	out, err := c.folder()
+	if err != nil {
+		return nil, err
+	}
+	m, byAgent := c.member, c.member.Mode == modeAutoConfig
+	var state []string
+	switch next := c.job.Current; {
+	case c.job.Ending != target.Replaced:
+		state = out.state(m.DataDirs, byAgent)
+	case byAgent && next != nil && !next.Grant.RedeemedByAgent:
+		state = out.agent(nil).Paths() // the agent has no more use for its saved config, which holds the old token
+	case byAgent:
+		if removed, err = out.agent(nil).TakeBack(); err != nil {
+			return removed, err
+		}
+	}
+	out.Unused = map[string]bool{credfolder.DataFile: true, credfolder.CAFile: m.CA == "", credfolder.TokenFile: byAgent}
+	cleared, err := out.Clear(inUse, append(state, c.job.Entry.Files...)...)
+	return append(removed, cleared...), err
+}
+
+// state lists the agent's own files that must not get into an image, in its data folder and in earlier ones. The agent
+// keeps a copy of the gossip key, and machines that shared its id would keep each other out of the catalog.
+func (f *folder) state(earlier credfolder.DataDirs, autoConfig bool) (paths []string) {
+	for _, dir := range earlier.With(f.dataDir) {
+		paths = append(paths, filepath.Join(dir, "node-id"), filepath.Join(dir, "serf", "local.keyring"))
+		if autoConfig {
+			paths = append(paths, (&folder{Folder: f.Folder, dataDir: dir}).agent(nil).Paths()...)
+		}
+	}
+	return paths
 }

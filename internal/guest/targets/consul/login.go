@@ -10,35 +10,37 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/source"
 	"github.com/tokenjoin/tokenjoin/internal/guest/targets/tickets"
-	"github.com/tokenjoin/tokenjoin/internal/join"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 	"github.com/tokenjoin/tokenjoin/internal/ticket/store/consulkv"
 )
 
 // describeLogin takes from the config what a ticket would have carried.
-func (s *session) describeLogin(m *membership) (err error) {
-	o := s.options
+func (x *exchange) describeLogin() (err error) {
+	m, o := x.member, x.options
 	switch {
 	case o.Login.Method != "":
-	case s.Token == nil:
-		return fault.New(fault.NoToken, "no token found: the ticket was taken away before the join had finished").Next("supply it again, or mint another")
+	case x.job.Token == nil:
+		return fault.New(fault.NoToken, "no token found: the ticket was taken away before the join had finished").
+			Next("supply it again, or mint another")
 	default:
-		return fault.New(fault.Usage, "the token is a bare JWT, and the join names no auth method").Next("set consul.login.method")
+		return fault.New(fault.Usage, "the token is a bare JWT, and the join names no auth method").
+			Next("set consul.login.method")
 	}
-	if s.jwt, err = tickets.ReadJWT(s.FS, s.Token, o.Login.JWTFile); err != nil {
+	if x.jwt, err = tickets.ReadJWT(x.fs, x.job.Token, o.Login.JWTFile); err != nil {
 		return err
 	}
 	m.Mode, m.Node, m.Datacenter, m.AutoEncrypt = modeLogin, o.Node, o.Datacenter, o.AutoEncrypt
 	if o.Datacenter != "" {
 		m.ServerName = hashi.ConsulServerName(o.Datacenter, "")
 	}
-	if err := m.TrustFile(s.FS, o.CAFile); err != nil {
+	if err := m.TrustFile(x.fs, o.CAFile); err != nil {
 		return err
 	}
 	m.CA = m.Bundle
 	if o.GossipKeyFile != "" {
-		data, err := s.FS.Read(o.GossipKeyFile, join.MaxToken)
+		data, err := x.fs.Read(o.GossipKeyFile, source.MaxToken)
 		if err != nil {
 			return err
 		}
@@ -50,9 +52,9 @@ func (s *session) describeLogin(m *membership) (err error) {
 
 // login makes a new token each time. Nobody can ask for the last one again, so each is marked, and `sweep`
 // deletes those whose reply was lost.
-func (s *session) login(ctx context.Context) (*journal.Grant, error) {
-	m := s.member
-	anonymous := hashi.Consul.Client(s.finder.Client, secret.Value{}, m.Datacenter)
+func (x *exchange) login(ctx context.Context) (*journal.Grant, error) {
+	m := x.member
+	anonymous := x.api(secret.Value{})
 	// Whatever can fail comes before the login.
 	var peers []string
 	if err := anonymous.Do(ctx, http.MethodGet, "/v1/status/peers", nil, &peers); err != nil {
@@ -60,17 +62,20 @@ func (s *session) login(ctx context.Context) (*journal.Grant, error) {
 	}
 	var token hashi.ConsulToken
 	err := anonymous.Do(ctx, http.MethodPost, "/v1/acl/login", map[string]any{
-		"AuthMethod": s.options.Login.Method, "BearerToken": s.jwt.Reveal(),
-		"Meta": map[string]string{consulkv.LoginClaimKey: s.claim.ID, consulkv.LoginAttemptKey: strconv.Itoa(s.claim.Attempt)},
+		"AuthMethod": x.options.Login.Method, "BearerToken": x.jwt.Reveal(),
+		"Meta": map[string]string{
+			consulkv.LoginClaimKey: x.claim.ID, consulkv.LoginAttemptKey: strconv.Itoa(x.claim.Attempt),
+		},
 	}, &token)
 	if fault.Is(err, fault.Refused) && !errors.Is(err, hashi.ErrNoACLs) {
 		return nil, fault.New(fault.Refused, "the login was refused: %w", err).
-			Next("check that the JWT is fresh, that the auth method %q accepts it, and that one of its binding rules matches", s.options.Login.Method)
+			Next("check that the JWT is fresh, that the auth method %q accepts it, "+
+				"and that one of its binding rules matches", x.options.Login.Method)
 	} else if err != nil {
 		return nil, err
 	}
-	if err := s.adopt(token); err != nil {
-		_ = hashi.Consul.Client(s.finder.Client, secret.New(token.SecretID), m.Datacenter).Do(ctx, http.MethodPost, "/v1/acl/logout", nil, nil)
+	if err := x.adopt(token); err != nil {
+		_ = x.api(secret.New(token.SecretID)).Do(ctx, http.MethodPost, "/v1/acl/logout", nil, nil)
 		return nil, err
 	}
 	for _, peer := range peers {
@@ -78,27 +83,27 @@ func (s *session) login(ctx context.Context) (*journal.Grant, error) {
 			m.Join = append(m.Join, net.JoinHostPort(host, gossipPort))
 		}
 	}
-	if now := s.finder.Client.Seen().Time; !token.ExpirationTime.IsZero() && !now.IsZero() {
+	if now := x.finder.Client.Seen().Time; !token.ExpirationTime.IsZero() && !now.IsZero() {
 		m.Lease = journal.NewLease(token.ExpirationTime.Sub(now))
 	}
-	answer, err := s.answer()
-	answer.Expires = token.ExpirationTime
+	grant, err := x.grant()
+	grant.Expires = token.ExpirationTime
 	if len(token.NodeIdentities) == 0 {
-		answer.Notes = []string{"the login gave no node identity; the agent can register only if the token's roles allow it"}
+		grant.Notes = []string{"the login gave no node identity; the agent can register only if the token's roles allow it"}
 	}
-	return answer, err
+	return grant, err
 }
 
 // adopt takes the node's name from the token, where a binding rule has put it there.
-func (s *session) adopt(token hashi.ConsulToken) error {
-	m := s.member
+func (x *exchange) adopt(token hashi.ConsulToken) error {
+	m := x.member
 	m.Token, m.Accessor = token.SecretID, token.AccessorID
 	if len(token.NodeIdentities) > 0 {
 		m.Node, m.Datacenter = token.NodeIdentities[0].NodeName, token.NodeIdentities[0].Datacenter
 	}
-	out, err := s.folder(m)
+	out, err := x.folder()
 	if err != nil {
 		return err
 	}
-	return s.checkNames(m, out)
+	return x.checkNames(out)
 }

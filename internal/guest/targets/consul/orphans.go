@@ -1,21 +1,13 @@
 package consul
 
 import (
-	"cmp"
-	"path/filepath"
-
 	"github.com/tokenjoin/tokenjoin/internal/config"
+	"github.com/tokenjoin/tokenjoin/internal/guest/target"
 	"github.com/tokenjoin/tokenjoin/internal/guest/targets/credfolder"
-	"github.com/tokenjoin/tokenjoin/internal/join"
 )
 
-// OwnFiles implements [join.Locator].
-func (Target) OwnFiles(spec config.Join) []string {
-	return credfolder.Paths(cmp.Or(spec.Out, defaultDir))
-}
-
-// Orphans implements [join.Locator]. The agent's identity goes with the files, as in [session.Reset].
-func (t Target) Orphans(joins config.Config) (orphans []join.Orphan, _ error) {
+// Orphans implements [target.Target]. The agent's identity goes with the files, as in [credential.Remove].
+func (t Target) Orphans(joins config.Config) (orphans []target.Orphan, _ error) {
 	for _, marked := range credfolder.Marked(t.FS, joins, defaultDir) {
 		agent, ok := marked.Agent(joins)
 		if !ok && marked.Dir == defaultDir {
@@ -24,17 +16,13 @@ func (t Target) Orphans(joins config.Config) (orphans []join.Orphan, _ error) {
 		if !ok || agent.Client != nil {
 			continue
 		}
-		s := &session{Target: t, Job: join.Job{Spec: agent.Spec}}
-		s.options.DataDir = agent.DataDir
-		out, err := s.folder(&membership{})
+		l := link{fs: t.FS, job: target.Job{Settings: agent.Spec}, member: new(membership)}
+		l.options.DataDir = agent.DataDir
+		out, err := l.folder()
 		if err != nil {
 			return orphans, err
 		}
-		paths := []string{filepath.Join(out.dataDir, "node-id"), filepath.Join(out.dataDir, "serf", "local.keyring")}
-		if agent.AutoConfig != nil {
-			paths = append(paths, out.persistedPath(), out.persistedPath()+previous, out.Path(introFile))
-		}
-		orphans = append(orphans, marked.Orphan(paths...))
+		orphans = append(orphans, marked.Orphan(out.state(nil, agent.AutoConfig != nil)...))
 	}
 	return orphans, nil
 }

@@ -6,14 +6,13 @@ import (
 	"cmp"
 	"errors"
 	"path/filepath"
-	"strings"
 
-	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/guest/target"
+	"github.com/tokenjoin/tokenjoin/internal/guest/targets/credfolder"
 	"github.com/tokenjoin/tokenjoin/internal/guest/targets/tickets"
-	"github.com/tokenjoin/tokenjoin/internal/join"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 	"github.com/tokenjoin/tokenjoin/internal/ticket"
@@ -70,16 +69,16 @@ func (o *Options) Validate() error {
 	return nil
 }
 
-// Kind implements [join.Target].
+// Kind implements [target.Target].
 func (Target) Kind() string { return kind }
 
-// NewOptions implements [join.Target].
+// NewOptions implements [target.Target].
 func (Target) NewOptions() config.Options { return new(Options) }
 
-// Parse implements [join.Target].
-func (Target) Parse(text secret.Value) (*join.Token, error) {
+// Parse implements [target.Target].
+func (Target) Parse(text secret.Value) (*target.Token, error) {
 	t, err := parseTicket(text)
-	if errors.Is(err, join.ErrOtherKind) {
+	if errors.Is(err, target.ErrOtherKind) {
 		return tickets.ParseJWT(text)
 	} else if err != nil {
 		return nil, err
@@ -90,30 +89,19 @@ func (Target) Parse(text secret.Value) (*join.Token, error) {
 func parseTicket(text secret.Value) (*ticket.Ticket, error) {
 	t, err := tickets.Parse(kind, text)
 	if err == nil && modeOf(t) != modeTicket && modeOf(t) != modeAutoConfig {
-		return nil, fault.New(fault.Usage, "this kind of Consul ticket was minted by a newer tokenjoin").Next("upgrade tokenjoin on this machine")
+		return nil, fault.New(fault.Usage, "this kind of Consul ticket was minted by a newer tokenjoin").
+			Next("upgrade tokenjoin on this machine")
 	}
 	return t, err
 }
 
 func modeOf(t *ticket.Ticket) string { return cmp.Or(t.Mode, modeTicket) }
 
-// Tokenless implements [join.Target].
-func (Target) Tokenless(spec config.Join) bool {
+// Plan implements [target.Target].
+func (Target) Plan(settings config.Join) target.Plan {
 	var o Options
-	return spec.Target == kind && spec.DecodeOptions(&o) == nil && o.Login.JWTFile != ""
-}
-
-// Open implements [join.Target].
-func (t Target) Open(job join.Job) (join.Session, error) {
-	s := &session{Target: t, Job: job}
-	s.finder = hashi.Consul.Finder(t.Network, job.Spec.Addresses)
-	if err := job.Spec.DecodeOptions(&s.options); err != nil {
-		return nil, err
+	return target.Plan{
+		Files:     credfolder.Paths(cmp.Or(settings.Out, defaultDir)),
+		Tokenless: settings.Target == kind && settings.DecodeOptions(&o) == nil && o.Login.JWTFile != "",
 	}
-	if job.Token == nil || !strings.HasPrefix(job.Token.Text.Reveal(), ticket.Prefix) {
-		return s, nil
-	}
-	var err error
-	s.ticket, err = parseTicket(job.Token.Text)
-	return s, err
 }

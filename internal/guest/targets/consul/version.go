@@ -12,8 +12,8 @@ import (
 
 // hasTLSBlock reports whether the agent is 1.12 or newer. When in doubt the answer is no: newer agents take the
 // old keys with a warning, and older ones refuse the new.
-func (s *session) hasTLSBlock() bool {
-	text := s.options.Version
+func (l link) hasTLSBlock() bool {
+	text := l.options.Version
 	if text == "" {
 		text = installedVersion()
 	}
@@ -27,7 +27,8 @@ func installedVersion() string {
 		return ""
 	}
 	// Starting the agent's binary takes longer than the whole join. One built with a Go this old predates 1.12.
-	if info, err := buildinfo.ReadFile(path); err == nil && version.IsValid(info.GoVersion) && version.Compare(info.GoVersion, "go1.17") < 0 {
+	info, err := buildinfo.ReadFile(path)
+	if err == nil && version.IsValid(info.GoVersion) && version.Compare(info.GoVersion, "go1.17") < 0 {
 		return ""
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)

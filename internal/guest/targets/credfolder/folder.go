@@ -118,7 +118,8 @@ func (f *Folder) CheckOurs(known string, files []disk.File) error {
 	}
 	for _, file := range files {
 		if info, err := f.FS.Stat(file.Path); err == nil && info.Regular() {
-			return fault.New(fault.Local, "%s %w", file.Path, ErrNotOurs).Next("move it away, or choose another folder with `out`")
+			return fault.New(fault.Local, "%s %w", file.Path, ErrNotOurs).
+				Next("move it away, or choose another folder with `out`")
 		}
 	}
 	return nil
@@ -129,7 +130,8 @@ func (f *Folder) Token() (secret.Value, error) {
 	data, err := f.FS.ReadIfPresent(f.Path(TokenFile), config.MaxSize)
 	token := secret.New(paste.Token(string(data)))
 	if err == nil && token.Empty() {
-		err = fault.New(fault.Local, "there is no token in %s", f.Path(TokenFile)).Next("remove that file, and run `tokenjoin` to restore it")
+		err = fault.New(fault.Local, "there is no token in %s", f.Path(TokenFile)).
+			Next("remove that file, and run `tokenjoin` to restore it")
 	}
 	return token, err
 }

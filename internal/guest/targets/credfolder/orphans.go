@@ -48,7 +48,8 @@ func Marked(fs *disk.FS, joins config.Config, usual ...string) (folders []*Folde
 // Orphan describes a marked folder, with more files that go with it. The drop-in follows those, as it leads to them.
 func (f *Folder) Orphan(more ...string) target.Orphan {
 	own := Paths(f.Dir)
-	return target.Orphan{Join: f.join, Files: slices.Concat(more, own[:len(own)-1]), Proof: f.Secret(EnvFile, f.mark())}
+	files := slices.Concat(more, own[:len(own)-1])
+	return target.Orphan{Join: f.join, Files: files, Proof: f.Secret(EnvFile, f.mark())}
 }
 
 // Agent describes the agent that a marked folder configures.

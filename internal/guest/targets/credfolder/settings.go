@@ -2,8 +2,12 @@ package credfolder
 
 import (
 	"encoding/json"
+	"log/slog"
 	"path/filepath"
-	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/hcl"
 
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/paste"
@@ -12,44 +16,66 @@ import (
 // Setting is a value from one of the user's own config files.
 type Setting struct{ Value, File string }
 
-// Settings reads the top-level text settings of an agent's own files, with which a drop-in must agree. Later
-// files win, as they do in the agent.
-func (f *Folder) Settings() (map[string]Setting, error) {
+// Config is what an agent's own files say, with which a drop-in must agree.
+type Config struct {
+	// Settings are the top-level ones that hold text. Later files win, as they do in the agent.
+	Settings map[string]Setting
+	// Malformed are the files that could not be parsed.
+	Malformed []string
+}
+
+// Config reads the agent's own files in the folder.
+func (f *Folder) Config() (Config, error) {
 	names, err := f.FS.List(f.Dir)
-	settings := map[string]Setting{}
+	c := Config{Settings: map[string]Setting{}}
 	for _, name := range names {
-		if ext := filepath.Ext(name); name == DropIn || ext != ".json" && ext != ".hcl" {
+		ext := filepath.Ext(name)
+		if name == DropIn || ext != ".json" && ext != ".hcl" {
 			continue
 		}
-		data, _ := f.FS.Read(f.Path(name), config.MaxSize) // what is wrong with it is for the agent to say
-		values := map[string]any{}
-		if text := paste.Text(data); json.Unmarshal([]byte(text), &values) != nil {
-			values = topLevel(text)
+		data, _ := f.FS.Read(f.Path(name), config.MaxSize) // what cannot be read sets nothing
+		values, ok := parse(ext, paste.Text(data))
+		if !ok {
+			c.Malformed = append(c.Malformed, f.Path(name))
 		}
 		for key, value := range values {
 			if text, ok := value.(string); ok {
-				settings[key] = Setting{text, f.Path(name)}
+				c.Settings[strings.ToLower(key)] = Setting{text, f.Path(name)}
 			}
 		}
 	}
-	return settings, err
+	return c, err
 }
 
-// topLevel finds the `key = "text"` lines of HCL that are in no block and no comment.
-func topLevel(hcl string) map[string]any {
-	const text = `"(?:[^"\\\n]|\\.)*"`
-	lexer := regexp.MustCompile(`(?s:/\*.*?\*/)|(?:#|//).*|"?(\w+)"?\s*=\s*(` + text + `)|` + text + `|[{}]`)
-	values, depth := map[string]any{}, 0
-	for _, match := range lexer.FindAllStringSubmatch(hcl, -1) {
-		var value string
-		switch {
-		case match[0] == "{":
-			depth++
-		case match[0] == "}":
-			depth--
-		case depth == 0 && json.Unmarshal([]byte(match[2]), &value) == nil:
-			values[match[1]] = value
-		}
+// Warn names the files whose settings are not known. It leaves out the parser's message, which may quote a secret.
+func (c Config) Warn(log *slog.Logger) {
+	for _, path := range c.Malformed {
+		log.Warn(path + " is not valid HCL or JSON, so its settings are not heeded; check it with the agent's `validate`")
 	}
-	return values
+}
+
+func parse(ext, text string) (values map[string]any, ok bool) {
+	defer func() { _ = recover() }() // the HCL library panics on some escapes and numbers
+	if ext == ".json" && json.Unmarshal([]byte(text), &values) == nil {
+		return values, true
+	}
+	ok = hcl.Decode(&values, text) == nil
+	return values, ok
+}
+
+// DataDirs are the data folders that an agent has been given, with the latest last. A grant keeps them, so that the
+// agent keeps its state when its config moves, and so that none is forgotten when the join ends.
+type DataDirs []string
+
+// Latest is empty if there is none.
+func (d DataDirs) Latest() string {
+	if len(d) == 0 {
+		return ""
+	}
+	return d[len(d)-1]
+}
+
+// With returns the folders with dir as the latest.
+func (d DataDirs) With(dir string) DataDirs {
+	return append(slices.DeleteFunc(slices.Clone(d), func(other string) bool { return other == dir }), dir)
 }

@@ -1,95 +1,149 @@
 package nomad
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"net/http"
-	"slices"
-	"time"
+	"encoding/json"
+	"strings"
 
 	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/once"
+	"github.com/tokenjoin/tokenjoin/internal/guest/target"
 	"github.com/tokenjoin/tokenjoin/internal/guest/targets/credfolder"
-	"github.com/tokenjoin/tokenjoin/internal/pinned"
-	"github.com/tokenjoin/tokenjoin/internal/quote"
-	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
 
-// Errors that callers and tests tell apart.
-var (
-	ErrSpent = errors.New("the server does not know the one-time token: " +
-		"it is spent, was cancelled, or has expired")
-	ErrLost         = errors.New("the one-time token is spent and its answer is lost: this machine was interrupted while it exchanged it, or else someone else has exchanged it")
-	ErrOtherCluster = errors.New("the ticket was minted by another Nomad cluster")
-	ErrManagement   = errors.New("the one-time token was made with a management token, and yields that very token")
-)
-
-// exchange is the one request that spends a one-time token. It returns when the ACL token expires.
-func (s *session) exchange(ctx context.Context, m *membership) (expires time.Time, err error) {
-	var out struct{ Token hashi.NomadToken }
-	err = s.api(m, secret.Value{}).
-		Do(ctx, http.MethodPost, "/v1/acl/token/onetime/exchange", map[string]string{"OneTimeSecretID": s.ticket.Secret.Reveal()}, &out)
-	switch {
-	case errors.Is(err, hashi.ErrDenied):
-		return expires, s.unknown(ctx, m)
-	case err != nil:
-		return expires, err
-	case out.Token.Management():
-		return expires, fault.New(fault.Refused, "%w; it was not stored", ErrManagement).
-			Next("replace that management token, since anyone who saw the one-time token could have had it, and " + mintAnother)
-	case out.Token.SecretID.Empty():
-		return expires, pinned.Failure(s.finder.Client.Address, errors.New("its answer holds no token"))
-	// Until its next garbage collection, Nomad hands out even a token that has expired.
-	case out.Token.ExpirationTime != nil && !s.finder.Client.Seen().Time.Before(*out.Token.ExpirationTime):
-		return expires, fault.New(fault.Refused, "%w, at %s", ErrExpired, out.Token.ExpirationTime.Format(time.RFC3339)).Next(mintAnother)
-	}
-	m.Token, m.Accessor, m.Policies = out.Token.SecretID.Reveal(), out.Token.AccessorID, out.Token.Policies
-	if s.ticket.Mode == modeReceipt {
-		m.Receipt = &s.extra.Receipt
-		m.Policies = slices.DeleteFunc(m.Policies, func(name string) bool { return name == m.Receipt.ID.Policy() })
-	}
-	if out.Token.ExpirationTime != nil {
-		expires = *out.Token.ExpirationTime
-	}
-	return expires, nil
+// claim is all that can be known of an earlier attempt, since Nomad does not say who exchanged a token.
+type claim struct {
+	// Doubt is set once an attempt has ended with no clear answer.
+	Doubt bool `json:"doubt"`
 }
 
-// unknown explains a one-time token that the server does not know.
-func (s *session) unknown(ctx context.Context, m *membership) error {
-	revoke := "delete the ACL token that it stood for"
-	if s.extra.Accessor != "" {
-		revoke = "run `nomad acl token delete " + quote.Shell(s.extra.Accessor) + "`"
+// exchange spends a one-time token, or hands an introduction token to the agent.
+type exchange struct {
+	link
+	claim claim
+	// copied is set when the agent's state is that of the machine that this one was copied from.
+	copied bool
+}
+
+// Begin implements [target.Target].
+func (t Target) Begin(ctx context.Context, job target.Job) (target.Exchange, error) {
+	l, err := t.link(job, new(membership))
+	x := &exchange{link: l}
+	if err == nil {
+		err = x.prepare(ctx)
 	}
-	if s.claim.Doubt {
-		return fault.New(fault.Refused, "%w", ErrLost).Next("%s, and %s", revoke, mintAnother)
-	} else if err := s.expired(); err != nil {
+	if err != nil {
+		x.Close()
+		return nil, err
+	}
+	if job.Resumed {
+		_ = json.Unmarshal(job.Claim, &x.claim) // there may be none
+		x.claim.Doubt = x.claim.Doubt || !job.Refused
+	}
+	return x, nil
+}
+
+func (x *exchange) prepare(ctx context.Context) error {
+	t, m, settings := x.ticket, x.member, x.job.Settings
+	if t == nil {
+		return fault.New(fault.NoToken, "no token found: it was taken away before the join had finished").
+			Next("supply it again, or mint another")
+	}
+	m.Route, m.Mode, m.Region = t.Route(), shownMode(t), cmp.Or(t.Realm, x.options.Region)
+	m.Dir = cmp.Or(settings.Out, credfolder.Default(settings.Name))
+	if err := m.TrustFile(x.fs, x.options.CAFile); err != nil {
 		return err
 	}
-	keys, _ := s.api(m, secret.Value{}).SigningKeys(ctx) // then the cluster cannot be told
-	if s.extra.Key != "" && len(keys) > 0 && !slices.Contains(keys, s.extra.Key) {
-		return fault.New(fault.Refused, "%w than the one at %s", ErrOtherCluster, s.finder.Client.Address).
-			Next("give that cluster's address with --address, or mint a ticket with this one")
+	if m.Mode != modeClient {
+		credfolder.WarnUnused(x.job.Log, "an ACL token, only on a client", map[string]bool{
+			"nomad.node": x.options.Node != "", "nomad.data_dir": x.options.DataDir != "",
+			"nomad.servers": len(x.options.Servers) > 0,
+		})
+	} else if err := x.describeClient(); err != nil {
+		return err
 	}
-	return fault.New(fault.Refused, "%w", ErrSpent).
-		Next("%s; unless it was cancelled, has expired or was spent by a machine of yours, it was stolen: %s",
-			mintAnother, revoke)
-}
-
-func (s *session) verifyToken(ctx context.Context, m *membership) error {
-	out, err := credfolder.Open(s.FS, s.Spec, m.Dir, "")
+	if err := agree("region", m.Region, x.options.Region, "nomad.region"); err != nil {
+		return err
+	}
+	m.ServerName = cmp.Or(m.ServerName, hashi.NomadServerName(m.Region))
+	out, err := x.folder()
 	if err != nil {
 		return err
 	}
-	token, err := out.Token()
+	drafts, err := x.files(out, credfolder.Known(x.job))
 	if err != nil {
 		return err
+	} else if m.Mode != modeClient {
+		x.job.Reserve(drafts...)
+		return x.connect(ctx)
 	}
-	if err := s.connect(ctx, m); err != nil {
+	x.job.Reserve(append(drafts, out.agent(nil).Token)...)
+	if err := x.checkIntro(ctx); err != nil {
 		return err
 	}
-	err = s.api(m, token).Do(ctx, http.MethodGet, "/v1/acl/token/self", nil, nil)
-	if errors.Is(err, hashi.ErrDenied) || errors.Is(err, hashi.ErrNotFound) {
-		return fault.New(fault.Refused, "Nomad no longer accepts this machine's token").Next(mintAnother)
+	return x.admit(ctx, out)
+}
+
+// agree refuses to make this machine something that its own settings say it is not.
+func agree(what, got, want, where string) error {
+	if got == "" || want == "" || got == want {
+		return nil
 	}
-	return err
+	return fault.New(fault.Usage, "wrong %s: the token is for %q, but %s is %q", what, got, where, want).
+		Next("mint one for %q, or correct that setting", want)
+}
+
+// Claim implements [once.Exchange].
+func (x *exchange) Claim() (json.RawMessage, error) { return json.Marshal(x.claim) }
+
+// Recover implements [once.Exchange]. Nomad has no question about a one-time token but the exchange itself, which
+// cannot succeed twice.
+func (x *exchange) Recover(context.Context) (*journal.Grant, error) {
+	if x.member.Mode == modeClient {
+		return nil, once.ErrUnspent
+	}
+	return nil, once.ErrUnknowable
+}
+
+// Redeem implements [once.Exchange].
+func (x *exchange) Redeem(ctx context.Context) (grant *journal.Grant, err error) {
+	m := x.member
+	grant = &journal.Grant{RedeemedByAgent: m.Mode == modeClient}
+	if grant.RedeemedByAgent {
+		err = x.introduce()
+	} else {
+		grant.Expires, err = x.spendOneTime(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	m.Addresses = x.finder.Answered(m.Addresses)
+	if c := x.finder.Client; c != nil {
+		chain := c.Seen().Chain
+		m.ByAddress = len(chain) > 0 && chain[0].VerifyHostname(m.ServerName) != nil
+	}
+	grant.Details = x.Details()
+	grant.Data, err = json.Marshal(m)
+	return grant, err
+}
+
+// Details implements [target.Exchange].
+func (x *exchange) Details() map[string]string {
+	m := x.member
+	details := map[string]string{
+		"type": m.Mode, "region": m.Region, "node": m.Node, "node_pool": m.Pool,
+		"accessor": m.Accessor, "policies": strings.Join(m.Policies, ","),
+	}
+	if x.finder.Client != nil {
+		details["address"] = x.finder.Client.Address
+	}
+	return credfolder.Details(m.Dir, details)
+}
+
+// Credential implements [target.Exchange].
+func (x *exchange) Credential(grant *journal.Grant) (target.Credential, error) {
+	return &credential{link: x.link, grant: grant}, nil
 }

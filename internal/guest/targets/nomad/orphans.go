@@ -1,20 +1,13 @@
 package nomad
 
 import (
-	"cmp"
-
 	"github.com/tokenjoin/tokenjoin/internal/config"
+	"github.com/tokenjoin/tokenjoin/internal/guest/target"
 	"github.com/tokenjoin/tokenjoin/internal/guest/targets/credfolder"
-	"github.com/tokenjoin/tokenjoin/internal/join"
 )
 
-// OwnFiles implements [join.Locator]. Only the token tells whether they go to the agent's folder instead.
-func (Target) OwnFiles(spec config.Join) []string {
-	return credfolder.Paths(cmp.Or(spec.Out, credfolder.Default(spec.Name)))
-}
-
-// Orphans implements [join.Locator]. A client's identity goes with the files, as in [session.Reset].
-func (t Target) Orphans(joins config.Config) (orphans []join.Orphan, _ error) {
+// Orphans implements [target.Target]. A client's identity goes with the files, as in [credential.Remove].
+func (t Target) Orphans(joins config.Config) (orphans []target.Orphan, _ error) {
 	for _, marked := range credfolder.Marked(t.FS, joins, agentDir) {
 		found, ok := marked.Agent(joins)
 		if !ok && marked.Dir == agentDir {
@@ -23,17 +16,13 @@ func (t Target) Orphans(joins config.Config) (orphans []join.Orphan, _ error) {
 		if found.Client == nil {
 			continue
 		}
-		s := &session{Target: t, Job: join.Job{Spec: found.Spec}}
-		s.options.DataDir = found.DataDir
-		a, err := s.agent(&membership{Mode: modeClient})
+		l := link{fs: t.FS, job: target.Job{Settings: found.Spec}, member: new(membership)}
+		l.options.DataDir = found.DataDir
+		out, err := l.folder()
 		if err != nil {
 			return orphans, err
 		}
-		paths := []string{a.own(introFile)}
-		for _, name := range []string{stateFile, idFile, secretFile} {
-			paths = append(paths, a.own(name), a.own(name+previous))
-		}
-		orphans = append(orphans, marked.Orphan(paths...))
+		orphans = append(orphans, marked.Orphan(out.state(nil)...))
 	}
 	return orphans, nil
 }

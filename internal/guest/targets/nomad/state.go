@@ -1,77 +1,81 @@
 package nomad
 
 import (
-	"bytes"
-	"fmt"
-	"path/filepath"
+	"cmp"
+	"errors"
+	"os"
+	"runtime/debug"
 
-	"github.com/tokenjoin/tokenjoin/internal/disk"
-	"github.com/tokenjoin/tokenjoin/internal/secret"
-	"github.com/tokenjoin/tokenjoin/internal/ticket"
+	"github.com/vmihailenco/msgpack/v5"
+	"go.etcd.io/bbolt"
+	"golang.org/x/sys/unix"
+
+	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/guest/targets/handoff"
 )
 
-// The files in the client's own folder.
-const (
-	introFile  = "intro_token.jwt"
-	stateFile  = "state.db"
-	idFile     = "client-id"
-	secretFile = "secret-id"
-	previous   = ".previous"
-
-	maxState = 256 << 20
-)
+// ErrState means that the agent's database cannot be parsed.
+var ErrState = errors.New("is not a Nomad client's database, or was being written")
 
 // nodeState is what the agent has saved of its node, in two writes. It needs both to do without an introduction.
-type nodeState struct {
-	identity   secret.Value
-	registered bool
-}
+//
+// No API tells this. The agent's /v1/agent/health is good as soon as it has a server's address, its identity endpoint
+// takes an ACL token, the servers know a node before their reply has reached it, and a stopped agent answers nothing.
+type nodeState struct{ registered, hasIdentity bool }
 
-// readState searches the agent's database as bytes, since the agent holds it locked. Its values are
-// MessagePack, in which a JWT stands as it is. Freed pages keep older identities, so the newest counts.
-func readState(db []byte) nodeState {
-	const isTrue, longString = "\xc3", 0xda
-	state := nodeState{registered: bytes.Contains(db, []byte("HasRegistered"+isTrue))}
-	var newest ticket.NomadClaims
-	for _, after := range bytes.Split(db, []byte("SignedIdentity"))[1:] {
-		if len(after) < 3 || after[0] != longString {
-			continue
-		}
-		jwt := string(after[3:min(3+int(after[1])<<8+int(after[2]), len(after))])
-		if c := ticket.ReadNomadClaims(jwt); c.NodeID != "" && c.Issued > newest.Issued {
-			newest, state.identity = c, secret.New(jwt)
-		}
+func (f *folder) nodeState() (state nodeState, err error) {
+	data, err := f.FS.ReadIfPresent(f.own(stateFile), handoff.MaxState)
+	if err != nil || len(data) == 0 {
+		return state, err
 	}
-	return state
+	if state, err = readState(data); err != nil {
+		return nodeState{}, fault.New(fault.Local, "%s %w: %w", f.own(stateFile), ErrState, err).
+			Next("run again; if it stays so, %s", f.forgetting()).Retry()
+	}
+	return state, nil
 }
 
-func (a *agent) own(name string) string { return filepath.Join(a.dataDir, "client", name) }
-
-func (a *agent) state() (nodeState, error) {
-	db, err := a.FS.ReadIfPresent(a.own(stateFile), maxState)
-	return readState(db), err
+// readState opens a copy of the database in memory, since the agent holds the file locked.
+func readState(data []byte) (state nodeState, err error) {
+	// bbolt maps the file, and trusts it. A copy that was made during a write may be torn.
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if recover() != nil {
+			err = errors.New("its pages do not fit together")
+		}
+	}()
+	fd, err := unix.MemfdCreate(stateFile, unix.MFD_CLOEXEC)
+	if err != nil {
+		return state, err
+	}
+	file := os.NewFile(uintptr(fd), stateFile)
+	defer file.Close()
+	if _, err := file.Write(data); err != nil {
+		return state, err
+	}
+	open := func(string, int, os.FileMode) (*os.File, error) { return file, nil }
+	db, err := bbolt.Open(stateFile, 0, &bbolt.Options{ReadOnly: true, OpenFile: open})
+	if err != nil {
+		return state, err
+	}
+	defer db.Close()
+	var saved struct {
+		HasRegistered  bool
+		SignedIdentity string
+	}
+	err = db.View(func(tx *bbolt.Tx) error {
+		return cmp.Or(decode(tx, "node", "node_registration", &saved),
+			decode(tx, "node_identity", "node_identity_state", &saved))
+	})
+	return nodeState{saved.HasRegistered, saved.SignedIdentity != ""}, err
 }
 
-// setAside makes the agent a new node when it next starts, and keeps the old one until that has registered.
-func (a *agent) setAside() error {
-	for _, name := range []string{stateFile, idFile, secretFile} {
-		data, err := a.FS.ReadIfPresent(a.own(name), maxState)
-		if err != nil {
-			return err
-		} else if data == nil {
-			continue
-		}
-		if _, err := a.FS.Write(disk.File{Path: a.own(name + previous), Data: data, Mode: 0o600, Owner: a.Owner}); err != nil {
-			return err
-		}
-		if err := a.FS.Remove(a.own(name)); err != nil {
-			return err
+// decode leaves into as it is if the database lacks the key.
+func decode(tx *bbolt.Tx, bucket, key string, into any) error {
+	if b := tx.Bucket([]byte(bucket)); b != nil {
+		if value := b.Get([]byte(key)); value != nil {
+			return msgpack.Unmarshal(value, into)
 		}
 	}
 	return nil
-}
-
-// forgetting says how the user does the same.
-func (a *agent) forgetting() string {
-	return fmt.Sprintf("stop the agent and its tasks, remove %s, %s and %s from %s", stateFile, idFile, secretFile, a.own(""))
 }

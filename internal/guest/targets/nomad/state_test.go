@@ -1,38 +1,73 @@
 package nomad
 
 import (
-	"encoding/base64"
-	"fmt"
-	"strings"
+	"os"
+	"path/filepath"
+	"slices"
 	"testing"
+
+	"go.etcd.io/bbolt"
 )
 
-func identityIssued(at int) (jwt, record string) {
-	jwt = "e30." + base64.RawURLEncoding.EncodeToString(fmt.Appendf(nil, `{"nomad_node_id":"n","iat":%d}`, at)) + "." + strings.Repeat("s", 342)
-	return jwt, "\x81\xaeSignedIdentity\xda" + string([]byte{byte(len(jwt) >> 8), byte(len(jwt))}) + jwt
+// database returns a client's state.db after each of the writes, which are a bucket, a key and a value.
+func database(t *testing.T, writes ...[3]string) []byte {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), stateFile)
+	db, err := bbolt.Open(path, 0o600, &bbolt.Options{NoSync: true})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer db.Close()
+	for _, write := range writes {
+		if err := db.Update(func(tx *bbolt.Tx) error {
+			bucket, err := tx.CreateBucketIfNotExists([]byte(write[0]))
+			if err != nil {
+				return err
+			}
+			return bucket.Put([]byte(write[1]), []byte(write[2]))
+		}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	data, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return data
 }
 
-func TestReadStateFindsTheNewestIdentity(t *testing.T) {
-	_, old := identityIssued(1)
-	want, renewed := identityIssued(2)
-	for _, db := range []string{old + renewed, renewed + "\x00" + old, renewed + old[:20]} {
-		if state := readState([]byte(db)); state.identity.Reveal() != want || state.registered {
-			t.Errorf("wrong state from %q", db)
+var (
+	registered   = [3]string{"node", "node_registration", "\x81\xadHasRegistered\xc3"}
+	unregistered = [3]string{"node", "node_registration", "\x81\xadHasRegistered\xc2"}
+	identity     = [3]string{"node_identity", "node_identity_state", "\x81\xaeSignedIdentity\xa5a.b.c"}
+)
+
+func TestReadState(t *testing.T) {
+	for name, c := range map[string]struct {
+		writes [][3]string
+		want   nodeState
+	}{
+		"new":                      {nil, nodeState{}},
+		"between the two writes":   {[][3]string{identity}, nodeState{hasIdentity: true}},
+		"registered":               {[][3]string{identity, registered}, nodeState{true, true}},
+		"turned away since":        {[][3]string{identity, registered, unregistered}, nodeState{hasIdentity: true}},
+		"the same bytes elsewhere": {[][3]string{{"nodemeta", "meta", registered[2] + identity[2]}}, nodeState{}},
+	} {
+		if got, err := readState(database(t, c.writes...)); err != nil || got != c.want {
+			t.Errorf("%s: got %+v and %v, want %+v", name, got, err, c.want)
 		}
 	}
 }
 
-func TestReadStateOfATornFile(t *testing.T) {
-	_, record := identityIssued(1)
-	for end := range strings.LastIndex(record, ".") {
-		if !readState([]byte(record[:end])).identity.Empty() {
-			t.Errorf("an identity in the first %d bytes", end)
+func TestReadStateOfADamagedFile(t *testing.T) {
+	data, page := database(t, identity, registered), os.Getpagesize()
+	for name, damaged := range map[string][]byte{
+		"text":        []byte("not a database"),
+		"cut short":   data[:2*page],
+		"pages blank": slices.Concat(data[:2*page], make([]byte, len(data)-2*page)),
+	} {
+		if state, err := readState(damaged); err == nil {
+			t.Errorf("%s: got %+v", name, state)
 		}
-	}
-}
-
-func TestReadStateTellsWhetherTheAgentHasRegistered(t *testing.T) {
-	if !readState([]byte("\x81\xadHasRegistered\xc3")).registered || readState([]byte("\x81\xadHasRegistered\xc2")).registered {
-		t.Error("true and false are mixed up")
 	}
 }

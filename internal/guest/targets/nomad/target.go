@@ -3,18 +3,19 @@
 package nomad
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/guest/target"
+	"github.com/tokenjoin/tokenjoin/internal/guest/targets/credfolder"
 	"github.com/tokenjoin/tokenjoin/internal/guest/targets/tickets"
-	"github.com/tokenjoin/tokenjoin/internal/join"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 	"github.com/tokenjoin/tokenjoin/internal/ticket"
@@ -59,7 +60,8 @@ type Options struct {
 
 // Validate implements [config.Options].
 func (o *Options) Validate() error {
-	if slices.ContainsFunc([]string{o.DataDir, o.CAFile, o.CertFile, o.KeyFile}, func(p string) bool { return p != "" && !filepath.IsAbs(p) }) {
+	relative := func(path string) bool { return path != "" && !filepath.IsAbs(path) }
+	if slices.ContainsFunc([]string{o.DataDir, o.CAFile, o.CertFile, o.KeyFile}, relative) {
 		return errors.New("data_dir, ca_file, cert_file and key_file must be absolute paths")
 	}
 	if (o.CertFile == "") != (o.KeyFile == "") {
@@ -68,22 +70,27 @@ func (o *Options) Validate() error {
 	return nil
 }
 
-// Kind implements [join.Target].
+// Kind implements [target.Target].
 func (Target) Kind() string { return kind }
 
-// NewOptions implements [join.Target].
+// NewOptions implements [target.Target].
 func (Target) NewOptions() config.Options { return new(Options) }
 
-// Parse implements [join.Target]. A UUID could be anybody's secret, so it is spent only where the config says so.
-func (Target) Parse(text secret.Value) (*join.Token, error) {
+// Parse implements [target.Target]. A UUID could be anybody's secret, so it is spent only where the config says so.
+func (Target) Parse(text secret.Value) (*target.Token, error) {
 	if text.IsUUID() {
-		return &join.Token{Kind: join.Bare, Text: text, Details: map[string]string{"type": "uuid"}, Addresses: []string{}}, nil
+		details := map[string]string{"type": "uuid"}
+		return &target.Token{Kind: target.Bare, Text: text, Details: details, Addresses: []string{}}, nil
 	}
 	t, _, err := parseTicket(text)
 	if err != nil {
 		return nil, err
 	}
-	return tickets.Token(t, map[string]string{"type": shownMode(t), "name": t.Name, "region": t.Realm}), nil
+	token := tickets.Token(t, map[string]string{"type": shownMode(t), "name": t.Name, "region": t.Realm})
+	if t.Mode == modeClient {
+		token.Role = tickets.NomadClientRole
+	}
+	return token, nil
 }
 
 // extra is the guest's part of a ticket's Extra, in any mode.
@@ -97,13 +104,14 @@ func parseTicket(text secret.Value) (t *ticket.Ticket, e extra, err error) {
 		return t, e, err
 	}
 	if json.Unmarshal(t.Extra, &e) != nil || t.Mode != modeClient && (t.Mode != modeReceipt || !e.ID.Valid()) {
-		err = fault.New(fault.Usage, "this kind of Nomad ticket was minted by a newer tokenjoin").Next("upgrade tokenjoin on this machine")
+		err = fault.New(fault.Usage, "this kind of Nomad ticket was minted by a newer tokenjoin").
+			Next("upgrade tokenjoin on this machine")
 	}
 	return t, e, err
 }
 
 // asTicket gives a bare token the form of a ticket that says nothing else.
-func asTicket(token *join.Token) (*ticket.Ticket, extra, error) {
+func asTicket(token *target.Token) (*ticket.Ticket, extra, error) {
 	if strings.HasPrefix(token.Text.Reveal(), ticket.Prefix) {
 		return parseTicket(token.Text)
 	}
@@ -114,16 +122,7 @@ func asTicket(token *join.Token) (*ticket.Ticket, extra, error) {
 	return t, extra{}, nil
 }
 
-// Tokenless implements [join.Target].
-func (Target) Tokenless(config.Join) bool { return false }
-
-// Open implements [join.Target].
-func (t Target) Open(job join.Job) (join.Session, error) {
-	s := &session{Target: t, Job: job}
-	s.finder = hashi.Nomad.Finder(t.Network, job.Spec.Addresses)
-	err := job.Spec.DecodeOptions(&s.options)
-	if err == nil && job.Token != nil {
-		s.ticket, s.extra, err = asTicket(job.Token)
-	}
-	return s, err
+// Plan implements [target.Target]. Only the token tells whether the files go to the agent's folder instead.
+func (Target) Plan(settings config.Join) target.Plan {
+	return target.Plan{Files: credfolder.Paths(cmp.Or(settings.Out, credfolder.Default(settings.Name)))}
 }

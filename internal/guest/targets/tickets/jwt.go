@@ -18,6 +18,9 @@ import (
 // ErrJWT means that text begins as a JWT and is not one.
 var ErrJWT = errors.New("the JWT is truncated or damaged")
 
+// NomadClientRole tells a Nomad client from an ACL token, so that neither replaces the other.
+const NomadClientRole = "client"
+
 // ParseJWT recognises a bare JWT. Its claims are read only to be shown: the server is what verifies them.
 func ParseJWT(text secret.Value) (*target.Token, error) {
 	parts := strings.Split(text.Reveal(), ".")
@@ -35,6 +38,9 @@ func ParseJWT(text secret.Value) (*target.Token, error) {
 	token := &target.Token{
 		Kind: target.Bare, Text: text, Addresses: []string{},
 		Details: map[string]string{"type": "jwt", "issuer": claims.Issuer, "subject": claims.Subject},
+	}
+	if (ticket.NomadClaims{Subject: claims.Subject}).Introduces() {
+		token.Role = NomadClientRole
 	}
 	if claims.Expiry > 0 && claims.Expiry < 250e9 {
 		token.Expires = time.Unix(int64(claims.Expiry), 0).UTC()
