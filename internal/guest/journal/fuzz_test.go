@@ -28,7 +28,6 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/guest/targets/lxd"
 	"github.com/tokenjoin/tokenjoin/internal/guest/targets/nomad"
 	"github.com/tokenjoin/tokenjoin/internal/guest/targets/vault"
-	"github.com/tokenjoin/tokenjoin/internal/join"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 	"github.com/tokenjoin/tokenjoin/test/scratch"
 )
