@@ -292,7 +292,11 @@ func (c Contract) ReplyLost(t *testing.T) {
 	a := c.Attempt(t, proxy.Address)
 	proxy.DropWhen(func(lab.Moment) bool { return a.Grants(t) > 0 })
 
-	lost := a.Join(t, "--timeout=4s")
+	lost := a.Join(t, "--timeout=2s")
+	// On a busy machine the time can run out before the token is spent.
+	if lost.Exit == ExitUnreached && a.Grants(t) == 0 {
+		lost = a.Join(t, "--timeout=20s")
+	}
 	proxy.DropWhen(nil)
 	if c.LostInWindow(t, a, lost) {
 		return

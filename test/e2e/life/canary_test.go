@@ -72,7 +72,7 @@ func TestCanaryThroughAJoinsLife(t *testing.T) {
 
 		e.aim(t, e.address, strings.Replace(w.children(), "[hook]", "[hook], ['false']", 1))
 		if e.agent != nil {
-			want(e2e.ExitPending, join("--timeout=200ms"))
+			want(e2e.ExitPending, join(e2e.Once))
 			// Until the agent has redeemed it, the token is in the journal's answer.
 			clear(w.state)
 		} else {

@@ -42,7 +42,7 @@ func TestLXDMintRacesWithTheClosingOfTheLedger(t *testing.T) {
 
 // A mint chooses an anchor, a sweep finds that empty, and the sweep's request to delete it arrives after the mint.
 func TestLXDMintLeavesAnAnchorThatIsAboutToGo(t *testing.T) {
-	onOwnHost(t, func(t *testing.T, h e2e.LXDHost) {
+	onOneOwnHost(t, lab.LXD, func(t *testing.T, h e2e.LXDHost) {
 		decided, minted, sweeps := make(chan struct{}), make(chan struct{}), make(chan *lab.Process, 1)
 		release := sync.OnceFunc(func() { close(minted) })
 		defer release()
@@ -64,7 +64,7 @@ func TestLXDMintLeavesAnAnchorThatIsAboutToGo(t *testing.T) {
 }
 
 func TestLXDSweepKilledWhileItClosesTheLedger(t *testing.T) {
-	onOwnHost(t, func(t *testing.T, h e2e.LXDHost) {
+	onOneOwnHost(t, lab.Incus, func(t *testing.T, h e2e.LXDHost) {
 		empty, partly := h.Contents(t), 0
 		var killer lab.Killer
 		for {
@@ -86,7 +86,7 @@ func TestLXDSweepKilledWhileItClosesTheLedger(t *testing.T) {
 }
 
 func TestLXDMintWhoseAnchorIsRefused(t *testing.T) {
-	onOwnHost(t, func(t *testing.T, h e2e.LXDHost) {
+	onOneOwnHost(t, lab.LXD, func(t *testing.T, h e2e.LXDHost) {
 		full := h.Behind(t, func(w http.ResponseWriter, r *http.Request) bool {
 			refused := onImage(http.MethodPost)(r)
 			if refused {

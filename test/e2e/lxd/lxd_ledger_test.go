@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/tokenjoin/tokenjoin/test/e2e"
+	"github.com/tokenjoin/tokenjoin/test/lab"
 )
 
 func onRecord(method string) func(*http.Request) bool {
@@ -18,7 +19,7 @@ func onRecord(method string) func(*http.Request) bool {
 }
 
 func TestLXDMintThatAWholeJoinOvertakes(t *testing.T) {
-	onOwnHost(t, func(t *testing.T, h e2e.LXDHost) {
+	onOneOwnHost(t, lab.LXD, func(t *testing.T, h e2e.LXDHost) {
 		slow := h.Meanwhile(t, onRecord(http.MethodPost), func() { h.JoinAndSweep(t, "web") })
 		if result := slow.RunMint(t, "--name", "web").Expect(t, 0); result.Stdout != "" {
 			t.Error("a name that has joined got another token")
@@ -28,7 +29,7 @@ func TestLXDMintThatAWholeJoinOvertakes(t *testing.T) {
 }
 
 func TestLXDMintWhoseTokenIsSpentBeforeItEnds(t *testing.T) {
-	onOwnHost(t, func(t *testing.T, h e2e.LXDHost) {
+	onOneOwnHost(t, lab.Incus, func(t *testing.T, h e2e.LXDHost) {
 		var noted atomic.Bool
 		afterNoting := func(r *http.Request) bool { return noted.Swap(onRecord(http.MethodPut)(r)) }
 		h.Meanwhile(t, afterNoting, func() { h.JoinAndSweep(t, "web") }).RunMint(t, "--name", "web").Expect(t, 0)
@@ -37,7 +38,7 @@ func TestLXDMintWhoseTokenIsSpentBeforeItEnds(t *testing.T) {
 }
 
 func TestLXDSweepsThatNoteOneClient(t *testing.T) {
-	onOwnHost(t, func(t *testing.T, h e2e.LXDHost) {
+	onOneOwnHost(t, lab.LXD, func(t *testing.T, h e2e.LXDHost) {
 		h.Redeem(t, e2e.NewPair(t), h.Printed(t, "--name", "web"))
 		slow := h.Meanwhile(t, onRecord(http.MethodPut), func() { h.Sweep(t) })
 		if row := slow.Sweep(t)["web"]; row.State != "joined" || row.Action != "" {

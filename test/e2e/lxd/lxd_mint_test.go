@@ -27,6 +27,14 @@ func onOwnHost(t *testing.T, test func(*testing.T, e2e.LXDHost)) {
 	e2e.OnEachFlavor(t, func(t *testing.T, flavor lab.Flavor) { test(t, e2e.HostOf(t, lab.StartServer(t, flavor))) })
 }
 
+// onOneOwnHost is onOwnHost for what tokenjoin decides by itself. The other flavor runs only at full size.
+func onOneOwnHost(t *testing.T, flavor lab.Flavor, test func(*testing.T, e2e.LXDHost)) {
+	t.Parallel()
+	for _, flavor := range lab.Size([]lab.Flavor{flavor}, e2e.Flavors) {
+		t.Run(flavor.Name, func(t *testing.T) { test(t, e2e.HostOf(t, lab.StartServer(t, flavor))) })
+	}
+}
+
 // bootInstance joins from inside an instance.
 func bootInstance(t *testing.T, instance *lab.Instance) *lab.Machine {
 	t.Helper()
@@ -303,7 +311,7 @@ func TestLXDMintDoesNotTakeASlowOneForDead(t *testing.T) {
 }
 
 func TestLXDMintKilledAtEachStep(t *testing.T) {
-	onOwnHost(t, func(t *testing.T, h e2e.LXDHost) {
+	onOneOwnHost(t, lab.LXD, func(t *testing.T, h e2e.LXDHost) {
 		instance := h.NewInstance(t)
 		empty := h.Contents(t)
 		args := func(name, ttl string) []string {
@@ -345,7 +353,7 @@ func TestLXDMintKilledAtEachStep(t *testing.T) {
 }
 
 func TestLXDMintBadInput(t *testing.T) {
-	onOwnHost(t, func(t *testing.T, h e2e.LXDHost) {
+	onOneOwnHost(t, lab.Incus, func(t *testing.T, h e2e.LXDHost) {
 		instance, project := h.NewInstance(t), h.NewProject(t)
 		far, _ := h.Remotely(t)
 		restricted, _ := h.Remotely(t, "default")

@@ -25,7 +25,7 @@ import (
 )
 
 func TestLXDOneOperatorMintsManyAtOnce(t *testing.T) {
-	onOwnHost(t, func(t *testing.T, h e2e.LXDHost) {
+	onOneOwnHost(t, lab.Incus, func(t *testing.T, h e2e.LXDHost) {
 		const names = 8
 		var listings atomic.Int32
 		o := h.Through(t, func(r *http.Request) {
@@ -97,7 +97,7 @@ func TestLXDOperatorOutlivesARestart(t *testing.T) {
 }
 
 func TestLXDMintKeepsOneConnectionToThePinnedServer(t *testing.T) {
-	onOwnHost(t, func(t *testing.T, h e2e.LXDHost) {
+	onOneOwnHost(t, lab.LXD, func(t *testing.T, h e2e.LXDHost) {
 		far, _ := h.Remotely(t)
 		proxy := lab.NewProxy(t, lab.FreeAddress(), h.Address)
 		far.Lxc(t, "remote", "set-url", "far", "https://"+proxy.Address)
@@ -113,7 +113,7 @@ func TestLXDMintKeepsOneConnectionToThePinnedServer(t *testing.T) {
 }
 
 func TestLXDMintTakesNoProxysErrorForASuccess(t *testing.T) {
-	onOwnHost(t, func(t *testing.T, h e2e.LXDHost) {
+	onOneOwnHost(t, lab.Incus, func(t *testing.T, h e2e.LXDHost) {
 		var refused atomic.Bool
 		h.Redeem(t, e2e.NewPair(t), h.Printed(t, "--name", "web"))
 		h.Behind(t, func(w http.ResponseWriter, r *http.Request) bool {
@@ -210,7 +210,7 @@ func TestLXDNamesakeAfterADoubleSpendIsNotOurs(t *testing.T) {
 }
 
 func TestLXDSweepFindsATokenInWhatMintPrinted(t *testing.T) {
-	onOwnHost(t, func(t *testing.T, h e2e.LXDHost) {
+	onOneOwnHost(t, lab.LXD, func(t *testing.T, h e2e.LXDHost) {
 		instance := h.NewInstance(t)
 		printed := func(flag string) string { return h.RunMint(t, "--name", "web", flag).Expect(t, 0).Stdout }
 		report, userData, token := printed("--json"), printed("--cloud-config"), h.Printed(t, "--name", "web")

@@ -17,7 +17,7 @@ import (
 
 // With this many keys, a sweep reads them back in one listing. Three of them do not go as it expects.
 func TestLXDSweepOfManyKeys(t *testing.T) {
-	onOwnHost(t, func(t *testing.T, h e2e.LXDHost) {
+	onOneOwnHost(t, lab.Incus, func(t *testing.T, h e2e.LXDHost) {
 		var all []*lab.Instance
 		for range 20 {
 			all = append(all, h.NewInstance(t))

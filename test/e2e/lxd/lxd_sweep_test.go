@@ -197,7 +197,7 @@ func TestLXDSweepForgetsNoTokenThatExpiresMeanwhile(t *testing.T) {
 }
 
 func TestLXDSweepUnsetsAKeyThatAnotherEditPutsBack(t *testing.T) {
-	onOwnHost(t, func(t *testing.T, h e2e.LXDHost) {
+	onOneOwnHost(t, lab.Incus, func(t *testing.T, h e2e.LXDHost) {
 		instance := h.NewInstance(t)
 		h.MintInto(t, instance, "--ttl=1s")
 		text := instance.Get(t, e2e.TokenKey)

@@ -22,7 +22,10 @@ func TestContract(t *testing.T) {
 			instance.Set(t, e2e.TokenKey, token)
 			return func() bool { return instance.Get(t, e2e.TokenKey) != "" }
 		}
-		t.Run("file", e2e.Contract{Target: target, Deliver: e2e.ByFile}.Run)
+		// A file is read and erased without the server, so one flavor will do.
+		if flavor == lab.LXD || lab.FullSize() {
+			t.Run("file", e2e.Contract{Target: target, Deliver: e2e.ByFile}.Run)
+		}
 		t.Run("key", e2e.Contract{Target: target, Deliver: byKey}.Run)
 	})
 }
