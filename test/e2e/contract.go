@@ -58,7 +58,14 @@ type Contract struct {
 	Deliver delivery
 }
 
-func (c Contract) Run(t *testing.T) {
+// RunForSource is Run for a source, with a target that has had a Run of its own. The cuts of the connection, which
+// are many and do not touch the source, are then made only at full size.
+func (c Contract) RunForSource(t *testing.T) { c.run(t, lab.FullSize()) }
+
+func (c Contract) Run(t *testing.T) { c.run(t, true) }
+
+func (c Contract) run(t *testing.T, withCuts bool) {
+	const cuts = "connection cut at each point"
 	for _, guarantee := range []struct {
 		name string
 		test func(*testing.T)
@@ -67,7 +74,7 @@ func (c Contract) Run(t *testing.T) {
 		{"second run makes no connection", c.SecondRunIsOffline},
 		{"files are durable before the token is erased", c.filesAreDurable},
 		{"killed at each step", c.KilledAtEachStep},
-		{"connection cut at each point", c.CutAtEachPoint},
+		{cuts, c.CutAtEachPoint},
 		{"reply lost and server gone", c.ReplyLost},
 		{"sixteen at once", c.sixteenAtOnce},
 		{"local failures come before spending", c.localFailures},
@@ -78,6 +85,9 @@ func (c Contract) Run(t *testing.T) {
 		{"check spends and writes nothing", c.CheckIsHarmless},
 		{"lost files are restored, and reset removes them", c.restoresAndResets},
 	} {
+		if guarantee.name == cuts && !withCuts {
+			continue
+		}
 		t.Run(guarantee.name, func(t *testing.T) {
 			t.Parallel()
 			guarantee.test(t)

@@ -1,6 +1,6 @@
 //go:build lab
 
-// Package faults_test strikes joins with races, kills, full disks and outages.
+// Package faults_test strikes joins with kills, full disks and outages.
 package faults_test
 
 import (

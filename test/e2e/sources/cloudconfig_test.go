@@ -50,7 +50,7 @@ func byUserData(t *testing.T, m *lab.Machine, token string) func() bool {
 
 func TestCloudConfigContract(t *testing.T) {
 	t.Parallel()
-	e2e.Contract{Target: e2e.ConsulTarget{ConsulCluster: e2e.SharedConsul(t)}, Deliver: byUserData}.Run(t)
+	e2e.Contract{Target: e2e.ConsulTarget{ConsulCluster: e2e.SharedConsul(t)}, Deliver: byUserData}.RunForSource(t)
 }
 
 // bootCloudInit writes the files that cloud-init keeps of user-data and of a metadata key. The whole lab

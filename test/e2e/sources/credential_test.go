@@ -19,7 +19,7 @@ func TestCredentialContract(t *testing.T) {
 		path := lab.WriteFile(t, filepath.Join(m.Dir, "credentials", "tokenjoin.token"), token)
 		m.Env = append(m.Env, "CREDENTIALS_DIRECTORY="+filepath.Dir(path))
 		return func() bool { return e2e.Exists(path) }
-	}}.Run(t)
+	}}.RunForSource(t)
 }
 
 // A credentialStore is one way in which credentials reach a machine.

@@ -109,7 +109,7 @@ func TestMetadataContract(t *testing.T) {
 			record, _ := os.ReadFile(filepath.Join(m.State, "default.json"))
 			return !bytes.Contains(record, []byte(`"read-only"`))
 		}
-	}}.Run(t)
+	}}.RunForSource(t)
 }
 
 func TestMetadataOfEachCloud(t *testing.T) {
