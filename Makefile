@@ -32,7 +32,7 @@ install-provider: provider
 TEST ?= ./...
 # The tests often wait for their servers, so more run at a time than there are cores.
 test: build provider test-setup
-	$(LAB) $(GOTEST) -tags lab -p $$(($$(nproc) + 1)) -parallel 4 -timeout 30m $(TEST)
+	n=$$(($$(nproc) + 1)) && $(LAB) $(GOTEST) -tags lab -p $$n -parallel $$n -timeout 30m $(TEST)
 
 # The tests that need no server.
 test-race:
