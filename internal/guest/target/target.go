@@ -7,6 +7,7 @@ package target
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/config"
@@ -28,7 +29,7 @@ var (
 	// ErrNotRenewable is matched by what [NotRenewable] returns.
 	ErrNotRenewable = errors.New("the credential cannot be renewed")
 	// ErrNeverDue is that for a credential which does not expire, but which a forced renewal replaces.
-	ErrNeverDue = NotRenewable("the token does not expire")
+	ErrNeverDue = fmt.Errorf("%w", NotRenewable("the token does not expire")) // wrapped, to equal no other reason
 )
 
 // NotRenewable says why a credential is never renewed.
