@@ -49,7 +49,6 @@ linters:
             - "!**/internal/operator/**"
             - "!**/internal/cli/**"
             - "!**/internal/provider/**"
-            - "!**/internal/join/**"
           deny: [*guest, *operator]
     nolintlint:
       require-explanation: true
