@@ -54,7 +54,8 @@ func System() Network {
 type Trust struct {
 	// Verify judges the server's chain, leaf first. It runs before the client sends anything of its own.
 	Verify func(chain []*x509.Certificate) error
-	// Names, unless nil, makes the leaf have to be for the host that was dialled or else for one of these.
+	// Names, unless nil, makes the leaf have to be for the host that was dialled or else for one of these. The
+	// first is sent as the server name (SNI), in the place of the host.
 	Names []string
 	// Plain allows an http:// address, which [Address] gives for loopback only.
 	Plain bool
@@ -152,6 +153,9 @@ func (n Network) Client(address string, trust Trust) *Client {
 				return nil
 			},
 		},
+	}
+	if len(trust.Names) > 0 {
+		transport.TLSClientConfig.ServerName = trust.Names[0]
 	}
 	if n.Proxy != nil && !strings.HasPrefix(address, plainPrefix) {
 		proxy, err := n.Proxy(&http.Request{URL: &url.URL{Scheme: "https", Host: address}})

@@ -99,7 +99,8 @@ func TestDroppedRequestIsNotSentAgain(t *testing.T) {
 
 func TestRetryAfterGoesByTheServersClock(t *testing.T) {
 	for header, want := range map[string]time.Duration{
-		"7": 7 * time.Second, "Mon, 01 Jan 2001 00:01:00 GMT": time.Minute, "Sat, 01 Jan 2000 00:00:00 GMT": 0, "-1": 0, "99999999999999": 0,
+		"7": 7 * time.Second, "Mon, 01 Jan 2001 00:01:00 GMT": time.Minute,
+		"Sat, 01 Jan 2000 00:00:00 GMT": 0, "-1": 0, "99999999999999": 0,
 	} {
 		s := serve(t, func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Date", "Mon, 01 Jan 2001 00:00:00 GMT")

@@ -10,7 +10,10 @@ import (
 )
 
 func FuzzAddress(f *testing.F) {
-	for _, seed := range []string{"host", "https://10.0.0.1:8443/", "[fd00::1]:1", "fe80::1%eth0", " http://localhost:80", "http://10.0.0.1", "a@b:1", "http://[::1]", "::%\x10", "::1%a/b"} {
+	for _, seed := range []string{
+		"host", "https://10.0.0.1:8443/", "[fd00::1]:1", "fe80::1%eth0", " http://localhost:80",
+		"http://10.0.0.1", "a@b:1", "http://[::1]", "::%\x10", "::1%a/b",
+	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
@@ -33,7 +36,9 @@ func FuzzAddress(f *testing.F) {
 }
 
 func FuzzRetryAfter(f *testing.F) {
-	for _, seed := range []string{"7", "-1", "2147483647", "99999999999999", "Fri, 31 Dec 9999 23:59:59 GMT", "Sunday, 06-Nov-94 08:49:37 GMT"} {
+	for _, seed := range []string{
+		"7", "-1", "2147483647", "99999999999999", "Fri, 31 Dec 9999 23:59:59 GMT", "Sunday, 06-Nov-94 08:49:37 GMT",
+	} {
 		f.Add(seed, int64(1e9))
 	}
 	f.Fuzz(func(t *testing.T, header string, now int64) {

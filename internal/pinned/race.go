@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"net/url"
 	"strings"
 	"time"
@@ -35,8 +36,10 @@ type Entrant[T any] struct {
 
 // Race probes addresses in order, overlapping those that are slow, and yields them as they answer.
 type Race[T any] struct {
-	probe    Probe[T]
-	clients  []*Client
+	probe   Probe[T]
+	clients []*Client
+	// byHost holds, for a client that sends another server name, one that sends its address's host.
+	byHost   map[*Client]*Client
 	started  int
 	running  int
 	finished chan Entrant[T]
@@ -53,10 +56,17 @@ func NewRace[T any](n Network, addresses []string, trust Trust, probe Probe[T]) 
 		defer cancel()
 		return dial(ctx, network, address)
 	}
-	r := &Race[T]{probe: probe, finished: make(chan Entrant[T], len(addresses))}
+	r := &Race[T]{probe: probe, finished: make(chan Entrant[T], len(addresses)), byHost: map[*Client]*Client{}}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
 	for _, address := range addresses {
-		r.clients = append(r.clients, n.Client(address, trust))
+		c := n.Client(address, trust)
+		r.clients = append(r.clients, c)
+		host, _, _ := net.SplitHostPort(address)
+		if _, err := netip.ParseAddr(host); err != nil && host != "" && len(trust.Names) > 0 && trust.Names[0] != host {
+			named := trust
+			named.Names = append([]string{host}, trust.Names...)
+			r.byHost[c] = n.Client(address, named)
+		}
 	}
 	return r
 }
@@ -91,7 +101,18 @@ func (r *Race[T]) run(c *Client) {
 	ctx, cancel := context.WithTimeout(r.ctx, probeLimit)
 	defer cancel()
 	reply, err := r.probe(ctx, c)
+	// A load balancer may know the server only by its address, and not by a name such as server.dc1.consul.
+	if other := r.byHost[c]; other != nil && err != nil && c.Seen().Chain == nil && !isDial(err) {
+		if again, failure := r.probe(ctx, other); other.Seen().Chain != nil {
+			c, reply, err = other, again, failure
+		}
+	}
 	r.finished <- Entrant[T]{c, reply, err}
+}
+
+func isDial(err error) bool {
+	op, ok := errors.AsType[*net.OpError](err)
+	return ok && op.Op == "dial"
 }
 
 // Silent counts the addresses that have neither answered nor proven to be some other server.
@@ -109,6 +130,9 @@ func (r *Race[T]) Silent() int {
 func (r *Race[T]) Close() {
 	r.cancel()
 	for _, c := range r.clients {
+		c.Hangup()
+	}
+	for _, c := range r.byHost {
 		c.Hangup()
 	}
 }
@@ -163,7 +187,8 @@ func (f failures) Error() string {
 
 // Failure classifies a request to address that got no usable answer.
 func Failure(address string, err error) error {
-	if class := fault.Of(err).Class; (class == fault.Unreachable || class == fault.Unproven) && strings.HasPrefix(err.Error(), address+": ") {
+	classified := fault.Is(err, fault.Unreachable) || fault.Is(err, fault.Unproven)
+	if classified && strings.HasPrefix(err.Error(), address+": ") {
 		return err // a probe has classified it already
 	}
 	if u, ok := errors.AsType[*url.Error](err); ok {
@@ -178,7 +203,8 @@ func Failure(address string, err error) error {
 	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled):
 		err = errors.New("no answer in time")
 	}
-	failure := fault.New(fault.Unreachable, "%s: %w", address, err).Next("check the network and the server, then run again")
+	failure := fault.New(fault.Unreachable, "%s: %w", address, err).
+		Next("check the network and the server, then run again")
 	failure.RetryAfter = fault.Of(err).RetryAfter
 	return failure
 }

@@ -27,7 +27,9 @@ func (s *server) network() pinned.Network {
 
 // scripted races addresses that are the time they take to answer, or else "refused" at once.
 func scripted(addresses ...string) *pinned.Race[time.Time] {
-	return pinned.NewRace(pinned.Network{}, addresses, pinned.Trust{}, func(ctx context.Context, c *pinned.Client) (time.Time, error) {
+	var network pinned.Network
+	var trust pinned.Trust
+	return pinned.NewRace(network, addresses, trust, func(ctx context.Context, c *pinned.Client) (time.Time, error) {
 		began := time.Now()
 		delay, err := time.ParseDuration(c.Address)
 		if err != nil {
