@@ -16,7 +16,8 @@ func FuzzURL(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if u, err := url.Parse(base + "/latest?q"); err != nil || u.Path != "/latest" || u.RawQuery != "q" || u.User != nil || u.Hostname() == "" {
+		u, err := url.Parse(base + "/latest?q")
+		if err != nil || u.Path != "/latest" || u.RawQuery != "q" || u.User != nil || u.Hostname() == "" {
 			t.Fatalf("a path after %q leads to %v (%v)", base, u, err)
 		}
 	})

@@ -120,12 +120,14 @@ func (c *Client) do(ctx context.Context, method, path string, header http.Header
 		return nil, c.silent(err)
 	}
 	if len(body) > MaxReply {
-		return nil, fault.New(fault.Unreachable, "%s%s is over the limit of 4 MiB for a reply", c.base, path).Next(checkAddress)
+		return nil, fault.New(fault.Unreachable, "%s%s is over the limit of 4 MiB for a reply", c.base, path).
+			Next(checkAddress)
 	}
 	return body, nil
 }
 
-const checkAddress = "check that the instance's metadata service is turned on, and `metadata.address` if the config sets it"
+const checkAddress = "check that the instance's metadata service is turned on, " +
+	"and `metadata.address` if the config sets it"
 
 // silent leaves out the HTTP library's own text, which can quote what the service sent.
 func (c *Client) silent(err error) error {
@@ -145,5 +147,6 @@ func (c *Client) refused(path string, status int) error {
 	case http.StatusUnauthorized:
 		return fault.New(fault.Unreachable, "%s%s answered %w", c.base, path, errUnauthorized).Next(checkAddress)
 	}
-	return fault.New(fault.Unreachable, "%s%s answered %d %s", c.base, path, status, http.StatusText(status)).Next(checkAddress)
+	return fault.New(fault.Unreachable, "%s%s answered %d %s", c.base, path, status, http.StatusText(status)).
+		Next(checkAddress)
 }
