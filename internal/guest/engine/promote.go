@@ -27,8 +27,9 @@ func (t *task) promote(ctx context.Context, e *journal.Entry) error {
 			return cmp.Or(t.save(), worse(t.finish(ctx, old), err)) // the agent is out of its cluster until then
 		}
 		return cmp.Or(t.save(), err)
-	case e.Renews && fault.Is(err, fault.Refused):
+	case (e.Renews || e.Token == "" && old != nil && old.Grant.Expired()) && fault.Is(err, fault.Refused):
 		// A renewal has the rights of what it replaces, which would be refused the same and will not last.
+		// The same goes for a login in the place of one that has expired.
 	case err != nil:
 		return err
 	}

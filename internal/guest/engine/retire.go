@@ -86,8 +86,8 @@ func (t *task) ending(e *journal.Entry, why target.Ending) (target.Credential, e
 	return t.load(e, func(job *target.Job) {
 		// The config may say better how to reach the server, but only the entry knows where its files are.
 		settings := e.Settings
-		if job.Settings.Out == settings.Out && job.Settings.Target == settings.Target && e.Todo.Revoke {
-			settings = job.Settings
+		if e.Todo.Revoke && (job.Settings.Target == e.Kind || job.Settings.Target == settings.Target) {
+			settings, settings.Out = job.Settings, e.Settings.Out
 		}
 		settings.Addresses = job.Settings.Addresses
 		settings.Owner = "" // who may be gone by now; a file that is edited keeps its owner
