@@ -11,7 +11,10 @@ import (
 )
 
 // newVaultPKI makes a CA, and a certificate from it for HostIP.
-func newVaultPKI(t T) (ca string, server KeyPair) {
+func newVaultPKI(t T) (ca string, server KeyPair) { return newVaultPKIFor(t, "") }
+
+// newVaultPKIFor makes the certificate for name alone, unless that is empty.
+func newVaultPKIFor(t T, name string) (ca string, server KeyPair) {
 	t.Helper()
 	caKey, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	Must(t, err)
@@ -25,6 +28,9 @@ func newVaultPKI(t T) (ca string, server KeyPair) {
 	leaf := &x509.Certificate{
 		Subject: pkix.Name{CommonName: "vault"}, NotBefore: from, NotAfter: root.NotAfter,
 		IPAddresses: []net.IP{net.ParseIP(HostIP)}, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+	}
+	if name != "" {
+		leaf.IPAddresses, leaf.DNSNames = nil, []string{name}
 	}
 	rootDER, err := x509.CreateCertificate(rand.Reader, root, root, caKey.Public(), caKey)
 	Must(t, err)

@@ -63,7 +63,12 @@ func (c *client) trustChanged() bool {
 }
 
 func (c *client) connect(ctx context.Context) error {
-	return c.finder.Connect(ctx, c.member.Addresses, c.route().Trust())
+	route := c.route()
+	trust := route.Trust()
+	if route.ServerName != "" { // Vault has no usual name, so somebody chose this one, and it holds under any CA
+		trust.Names = []string{route.ServerName}
+	}
+	return c.finder.Connect(ctx, c.member.Addresses, trust)
 }
 
 // as returns the API as the holder of a token sees it. An empty token is nobody.

@@ -27,10 +27,12 @@ func (c *credential) Complete(ctx context.Context) (bool, error) {
 	if err := c.connect(ctx); err != nil {
 		return false, err
 	}
-	again, err := true, error(nil)
 	if loggedOut {
-		err = c.logInByWrappedSecretID(ctx)
-	} else if again, err = c.useToken(ctx); !c.loggedIn && c.loginCures(err) {
+		err := c.logInByWrappedSecretID(ctx)
+		return true, cmp.Or(c.store(c.grant), err)
+	}
+	again, err := c.useToken(ctx)
+	if !c.loggedIn && c.loginCures(err) {
 		again, err = true, c.logInAgain(ctx)
 		c.failed, c.failure = nil, nil
 	}
