@@ -118,7 +118,7 @@ func (t *task) exchange(ctx context.Context, e *journal.Entry) error {
 	if fault.Is(err, fault.Refused) {
 		return once.Refuse(once.Journal{Record: t.Record, Save: t.save}, e, err)
 	} else if err != nil {
-		return t.tokenGone(err)
+		return t.tokenGone(ctx, err)
 	}
 	defer p.close()
 	if e.Token != "" && t.Fresh == nil {
@@ -126,7 +126,7 @@ func (t *task) exchange(ctx context.Context, e *journal.Entry) error {
 	}
 	unrecoverable, err := t.redeem(ctx, e, p)
 	if e.Grant == nil {
-		return t.tokenGone(err)
+		return t.tokenGone(ctx, err)
 	}
 	t.Fresh = nil
 	// A grant that would die with this process is worth waiting for a disk that has failed.
@@ -164,12 +164,23 @@ func (t *task) redeem(ctx context.Context, e *journal.Entry, p prepared) (unreco
 	return unrecoverable, err
 }
 
-// tokenGone lets a machine that is joined stay so when a later token has vanished unspent.
-func (t *task) tokenGone(err error) error {
+// tokenGone lets a machine that is joined stay so when a later token has vanished unspent, and one that can log in
+// without a token do that.
+func (t *task) tokenGone(ctx context.Context, err error) error {
 	attempt := t.Record.Interrupted()
-	if !fault.Is(err, fault.NoToken) || t.Record.Newest() == nil || attempt == nil {
+	if !fault.Is(err, fault.NoToken) || attempt == nil {
+		return err
+	}
+	var login *journal.Entry
+	if _, plan := t.Login(); attempt.Token != "" && !plan.SharesKey {
+		login = t.login()
+	}
+	if t.Record.Newest() == nil && login == nil {
 		return err
 	}
 	attempt.Refusal = "the token was taken away before it was spent"
-	return t.save()
+	if err := t.save(); err != nil || login == nil {
+		return err
+	}
+	return t.exchange(ctx, login)
 }

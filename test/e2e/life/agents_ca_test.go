@@ -33,11 +33,13 @@ type rotatingFront struct {
 	pair            atomic.Pointer[tls.Certificate]
 }
 
-func newRotatingFront(t *testing.T, server, serverCA string) *rotatingFront {
+func newRotatingFront(t *testing.T, server, name, serverCA string) *rotatingFront {
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM([]byte(lab.ReadFile(t, serverCA)))
 	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "https", Host: server})
-	proxy.Transport = &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}}
+	proxy.Transport = &http.Transport{
+		TLSClientConfig: &tls.Config{RootCAs: roots, ServerName: name, MinVersion: tls.VersionTLS12},
+	}
 	f := &rotatingFront{caFile: filepath.Join(lab.Dir(t), "ca.pem")}
 	lab.WriteFile(t, f.caFile, f.rotate(t))
 	front := httptest.NewUnstartedServer(proxy)
@@ -80,7 +82,7 @@ func (f *rotatingFront) wantFollowed(t *testing.T, m *lab.Machine) (ca string) {
 func TestConsulLoginFollowsItsCAFile(t *testing.T) {
 	t.Parallel()
 	c := e2e.SharedConsul(t)
-	f := newRotatingFront(t, c.Servers[0].HTTPS(), c.CAFile)
+	f := newRotatingFront(t, c.Servers[0].HTTPS(), "server."+lab.ConsulDatacenter+".consul", c.CAFile)
 	m, node := lab.NewMachine(t), lab.UniqueName("node")
 	jwt := lab.WriteFile(t, filepath.Join(m.Dir, "jwt"), c.Signer.JWT(t, node, time.Hour))
 	m.GiveConfig(t, fmt.Sprintf(
@@ -102,7 +104,7 @@ func TestConsulLoginFollowsItsCAFile(t *testing.T) {
 func TestConsulTicketFollowsTheCAFile(t *testing.T) {
 	t.Parallel()
 	c := e2e.SharedConsul(t)
-	f := newRotatingFront(t, c.Servers[0].HTTPS(), c.CAFile)
+	f := newRotatingFront(t, c.Servers[0].HTTPS(), "server."+lab.ConsulDatacenter+".consul", c.CAFile)
 	cert, err := x509.ParseCertificate(f.pair.Load().Certificate[0])
 	lab.Must(t, err)
 	k := c.NewTicket(t, "--address", f.address).Parsed
@@ -116,7 +118,7 @@ func TestConsulTicketFollowsTheCAFile(t *testing.T) {
 func TestNomadFollowsItsCAFile(t *testing.T) {
 	t.Parallel()
 	n := e2e.SharedNomadCluster(t)
-	f := newRotatingFront(t, n.Servers[0].HTTPS(), n.CAFile)
+	f := newRotatingFront(t, n.Servers[0].HTTPS(), n.Servers[0].IP, n.CAFile)
 	m, _ := e2e.MachineHolding(t, n.Mint(t, "--policy", n.Policy, "--address", f.address))
 	m.GiveConfig(t, "joins: {default: {nomad: {ca_file: "+f.caFile+"}}}")
 	m.Join(t).Expect(t, 0)

@@ -3,6 +3,8 @@
 package life_test
 
 import (
+	"net/http"
+	"os"
 	"path/filepath"
 	"regexp"
 	"testing"
@@ -40,6 +42,23 @@ func TestRefusedConsulTicketDoesNotBlockTheLogin(t *testing.T) {
 	}
 }
 
+func TestVanishedConsulTicketDoesNotBlockTheLogin(t *testing.T) {
+	t.Parallel()
+	c, path := e2e.SharedConsul(t), filepath.Join(lab.Dir(t), "jwt")
+	front := c.Front(t, func(w http.ResponseWriter, r *http.Request) bool {
+		if r.URL.Path == "/v1/txn" {
+			w.WriteHeader(http.StatusBadGateway)
+		}
+		return r.URL.Path == "/v1/txn"
+	})
+	m := c.NewLogin(t, front, "method: "+c.NewAuthMethod(t, c.Signer)+", jwt_file: "+path)
+	lab.WriteFile(t, path, m.Jwt)
+	file := m.GiveToken(t, c.Mint(t, m.Node, "--address", front))
+	m.Join(t, e2e.Once).Expect(t, e2e.ExitUnreached)
+	lab.Must(t, os.Remove(file))
+	c.WantLoggedIn(t, m, m.Join(t, e2e.Once))
+}
+
 // The machine's clock is put forward, and the server is made to forget the token as it would by then.
 func TestJoinPastTheExpiryOfAConsulLogin(t *testing.T) {
 	t.Parallel()
@@ -50,11 +69,11 @@ func TestJoinPastTheExpiryOfAConsulLogin(t *testing.T) {
 	c.WantLoggedIn(t, m, later.Run(t, m.JoinCommand()).Result)
 
 	methods := regexp.MustCompile(`method: [^,]+`)
-	once := c.NewLogin(t, c.Servers[0].HTTPS(), methods.FindString(lab.ReadFile(t, m.Flags[1])))
-	once.GiveToken(t, once.Jwt)
-	once.Join(t).Expect(t, 0)
-	deleteAgentToken(t, c, e2e.HeldToken(t, once.Machine))
-	later.Run(t, once.JoinCommand()).Result.Expect(t, e2e.ExitRefused)
+	byJWT := c.NewLogin(t, c.Servers[0].HTTPS(), methods.FindString(lab.ReadFile(t, m.Flags[1])))
+	byJWT.GiveToken(t, byJWT.Jwt)
+	byJWT.Join(t).Expect(t, 0)
+	deleteAgentToken(t, c, e2e.HeldToken(t, byJWT.Machine))
+	later.Run(t, byJWT.JoinCommand()).Result.Expect(t, e2e.ExitRefused)
 }
 
 func TestJoinPastTheExpiryOfANomadToken(t *testing.T) {

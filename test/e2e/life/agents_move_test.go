@@ -43,7 +43,8 @@ func TestConsulFolderMoves(t *testing.T) {
 			m.Join(t).Expect(t, 0)
 			wantNowhere(t, old, token, gossipKey)
 			wantNoSteps(t, m)
-			if !e2e.Exists(keyring) || !strings.Contains(lab.ReadFile(t, filepath.Join(m.Out, "tokenjoin.json")), data) {
+			dropIn := lab.ReadFile(t, filepath.Join(m.Out, "tokenjoin.json"))
+			if !e2e.Exists(keyring) || !strings.Contains(dropIn, data) {
 				t.Error("the agent has lost its state")
 			}
 			m.Status(t, "--verify").Expect(t, 0)

@@ -164,7 +164,8 @@ func TestSecondNomadTokenReplacesOnlyIfItWorks(t *testing.T) {
 	m.GiveToken(t, n.Mint(t, "--policy", n.Policy))
 	m.Join(t).Expect(t, 0)
 	doOnlyStep(t, m, n.AdminCommand(t))
-	if m.Status(t, "--verify").Expect(t, 0); n.CallAs(t, first, http.MethodGet, "/v1/jobs", nil).Status == http.StatusOK {
+	m.Status(t, "--verify").Expect(t, 0)
+	if n.CallAs(t, first, http.MethodGet, "/v1/jobs", nil).Status == http.StatusOK {
 		t.Error("the first token still works")
 	}
 }
@@ -178,7 +179,8 @@ func TestSecondTokenOfANomadClient(t *testing.T) {
 	wantSameNode := func(after string) {
 		t.Helper()
 		left, _ := filepath.Glob(w.Own("*.previous"))
-		if wantNoSteps(t, w.Machine); lab.ReadFile(t, w.Own("client-id")) != id || e2e.Exists(w.Intro()) || len(left) > 0 {
+		wantNoSteps(t, w.Machine)
+		if lab.ReadFile(t, w.Own("client-id")) != id || e2e.Exists(w.Intro()) || len(left) > 0 {
 			t.Fatalf("the client's state is not as it was after %s", after)
 		}
 		w.Status(t, "--verify").Expect(t, 0)

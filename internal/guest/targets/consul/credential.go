@@ -165,7 +165,8 @@ func (c *credential) Due() (never time.Time, _ error) {
 	case logsIn:
 		return never, target.ErrNeverDue
 	case expires:
-		return never, target.NotRenewable("the token cannot be extended, and logging in again takes consul.login.jwt_file")
+		return never, target.NotRenewable("the token cannot be extended, " +
+			"and logging in again takes consul.login.jwt_file")
 	}
 	return never, target.NotRenewable("the token does not expire")
 }

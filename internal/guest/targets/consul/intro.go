@@ -61,8 +61,8 @@ func (f *folder) checkCertificate(m *membership, now time.Time) error {
 	var saved struct{ Certificate struct{ CertPEM string } }
 	_ = json.Unmarshal(data, &saved) // servers without a Connect CA issue none
 	if certs, _ := pinned.Certificates(saved.Certificate.CertPEM); len(certs) > 0 && now.After(certs[0].NotAfter) {
-		return fault.New(fault.Refused, "the agent's certificate expired at %s", certs[0].NotAfter.Format(time.RFC3339)).
-			Next(mintIntro, m.Node)
+		when := certs[0].NotAfter.Format(time.RFC3339)
+		return fault.New(fault.Refused, "the agent's certificate expired at %s", when).Next(mintIntro, m.Node)
 	}
 	return nil
 }

@@ -28,7 +28,8 @@ func (c *credential) ManualSteps() ([]journal.ManualStep, error) {
 		token.What = "the agent's earlier token is still valid"
 	}
 	if m.Accessor == "" {
-		token.What, token.Command = token.What+"; delete the one with the node identity "+m.Node, "consul acl token list"
+		token.What += "; delete the one with the node identity " + m.Node
+		token.Command = "consul acl token list"
 	}
 	return append([]journal.ManualStep{token}, c.nodeSteps()...), nil
 }
@@ -88,7 +89,9 @@ func (c *credential) Remove(inUse func(string) bool) (removed []string, err erro
 			return removed, err
 		}
 	}
-	out.Unused = map[string]bool{credfolder.DataFile: true, credfolder.CAFile: m.CA == "", credfolder.TokenFile: byAgent}
+	out.Unused = map[string]bool{
+		credfolder.DataFile: true, credfolder.CAFile: m.CA == "", credfolder.TokenFile: byAgent,
+	}
 	cleared, err := out.Clear(inUse, append(state, c.job.Entry.Files...)...)
 	return append(removed, cleared...), err
 }

@@ -89,7 +89,8 @@ func (x *exchange) login(ctx context.Context) (*journal.Grant, error) {
 	grant, err := x.grant()
 	grant.Expires = token.ExpirationTime
 	if len(token.NodeIdentities) == 0 {
-		grant.Notes = []string{"the login gave no node identity; the agent can register only if the token's roles allow it"}
+		grant.Notes = []string{"the login gave no node identity; " +
+			"the agent can register only if the token's roles allow it"}
 	}
 	return grant, err
 }

@@ -50,7 +50,7 @@ func (f *Folder) Config() (Config, error) {
 // Warn names the files whose settings are not known. It leaves out the parser's message, which may quote a secret.
 func (c Config) Warn(log *slog.Logger) {
 	for _, path := range c.Malformed {
-		log.Warn(path + " is not valid HCL or JSON, so its settings are not heeded; check it with the agent's `validate`")
+		log.Warn(path + " is not valid HCL or JSON, so its settings are not heeded; the agent may refuse it too")
 	}
 }
 

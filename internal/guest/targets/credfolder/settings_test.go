@@ -24,7 +24,9 @@ func TestParseFindsTheTopLevelSettings(t *testing.T) {
 }
 
 func TestParseReportsAMalformedFile(t *testing.T) {
-	for _, text := range []string{`data_dir = /srv/a`, `acl {`, `a = "\777"`, `a = 99999999999999999999`, "a = \"\x00"} {
+	for _, text := range []string{
+		`data_dir = /srv/a`, `acl {`, `a = "\777"`, `a = 99999999999999999999`, "a = \"\x00",
+	} {
 		if values, ok := parse(".hcl", text); ok {
 			t.Errorf("%q: got %v", text, values)
 		}
