@@ -127,6 +127,8 @@ func (i *Instance) serve(w http.ResponseWriter, r *http.Request) {
 	case r.URL.Path == "/1.0/meta-data":
 		fmt.Fprintf(w, "%sinstance-id: %s\nlocal-hostname: %s\n%s", i.server.metaDataHead,
 			cmp.Or(config["volatile.cloud-init.instance-id"], i.Name), i.Name, config["user.meta-data"])
+	case r.URL.Path == "/1.0/devices":
+		i.serveDevices(w)
 	case r.URL.Path == "/1.0/events":
 		i.streamEvents(w, r, config)
 	case isKey && !visibleToGuest(key):
@@ -136,6 +138,24 @@ func (i *Instance) serve(w http.ResponseWriter, r *http.Request) {
 	default:
 		http.Error(w, "not found", http.StatusNotFound)
 	}
+}
+
+// serveDevices fills in each NIC's address from its volatile key, as LXD 5.0.2 to 6.9 and Incus 6.0 do.
+func (i *Instance) serveDevices(w http.ResponseWriter) {
+	var record struct {
+		Config  map[string]string            `json:"config"`
+		Devices map[string]map[string]string `json:"expanded_devices"`
+	}
+	if i.server.call(http.MethodGet, i.Path(), nil, &record) != nil {
+		http.Error(w, "internal server error", http.StatusInternalServerError)
+		return
+	}
+	for name, device := range record.Devices {
+		if made := record.Config["volatile."+name+".hwaddr"]; device["type"] == "nic" && made != "" {
+			device["hwaddr"] = cmp.Or(device["hwaddr"], made)
+		}
+	}
+	writeJSON(w, http.StatusOK, record.Devices)
 }
 
 // streamEvents reports changes to user keys over a websocket or, as the real socket also does, a plain stream.

@@ -41,6 +41,16 @@ func TestWholeLifeOfAJoinLeavesNothing(t *testing.T) {
 	lxcWorks()
 	equal(t, "certificates after renew", trusted(t, name), 1)
 
+	// New user-data gives the instance a new id, but it keeps its MAC address and so is the same machine.
+	const idKey = "volatile.cloud-init.instance-id"
+	id := c.Instance(t).Config[idKey]
+	before = c.Must(t, "cat", lxdKeyFile)
+	c.LXC(t, "config", "set", name, "cloud-init.user-data", "#cloud-config\n{}\n")
+	equal(t, "the instance has a new id", c.Instance(t).Config[idKey] != id, true)
+	c.Must(t, "tokenjoin", "renew", "--force")
+	equal(t, "the key was replaced after the edit", c.Must(t, "cat", lxdKeyFile) != before, true)
+	lxcWorks()
+
 	// LXD 5.0 lets no restricted client delete itself.
 	_, command, _ := strings.Cut(c.Must(t, "tokenjoin", "leave"), "lxc config trust remove ")
 	if command == "" {

@@ -14,6 +14,11 @@ var (
 	ErrBusy   = errors.New("the server cannot do that just now")
 	ErrExists = errors.New("it exists already")
 	ErrGone   = errors.New("it does not exist")
+
+	ErrExpiredToken = errors.New("the token has expired")
+	ErrWrongMember  = errors.New("this cluster member did not mint the token, and has cancelled it, as LXD 5.0 does")
+	ErrUnknownToken = errors.New("the server does not know the token: " +
+		"it is spent, was cancelled, or was lost when the server restarted")
 )
 
 // errorTexts lists the errors that their status alone does not explain. A server joins the phrases of an error with
@@ -32,9 +37,15 @@ var errorTexts = []struct {
 	{ErrBusy, 500, "Instance is busy running a * operation"}, // in the binaries of LXD 5.0.2 and Incus 6.0.4
 	{ErrBusy, 500, "LXD is shutting down"},                   // in the binary of LXD 5.0.2
 	{ErrBusy, 500, "Incus is shutting down"},                 // in the binary of Incus 6.0.4
+
+	{ErrUnknownToken, 403, "No matching certificate add operation found"},   // seen on LXD 5.0.2 and Incus 6.0.4
+	{ErrUnknownToken, 500, "No pending identities found with given secret"}, // in the source of LXD 6.2 to 6.9
+	{ErrExpiredToken, 500, "Token has expired"},                             // seen on LXD 5.0.2 and Incus 6.0.4
+	{ErrExpiredToken, 403, "Token has expired"},                             // in the source of LXD 6.2 to 6.9
+	{ErrWrongMember, 500, "Bad certificate add operation data"},             // seen on LXD 5.0.2
 }
 
-// Cause returns [ErrBusy], [ErrExists] or [ErrGone] if err is a server's way of saying so, and otherwise nil.
+// Cause returns the one of the errors above that a server's error means, or else nil.
 func Cause(err error) error {
 	answer, _ := errors.AsType[api.StatusError](err)
 	switch answer.Status() {

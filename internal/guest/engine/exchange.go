@@ -53,7 +53,7 @@ func (t *task) begin(ctx context.Context, e *journal.Entry) (p prepared, err err
 
 	proving, cancel := context.WithCancel(ctx)
 	defer cancel()
-	if t.req.Timeout == 0 {
+	if job.NoWait = t.req.Timeout == 0; job.NoWait {
 		defer time.AfterFunc(oneTry, cancel).Stop()
 	}
 	p.room = &output.Room{FS: t.FS, Failed: cancel}

@@ -28,6 +28,8 @@ type Job struct {
 	// Ending is why the credential is being revoked or removed, if it is.
 	Ending Ending
 
+	// NoWait tells Begin that the run is to try once, and not to wait for a server to get better.
+	NoWait bool
 	// Reserve proves that files can be written, and holds room for them. Begin calls it with as much of their
 	// content as is known, before it waits for any server. A failure ends Begin's context.
 	Reserve func(files ...disk.File)

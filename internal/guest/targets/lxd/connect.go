@@ -28,7 +28,9 @@ type greeting struct {
 
 // link is the connections of one client identity to one server or cluster.
 type link struct {
-	race    *pinned.Race[*greeting]
+	race *pinned.Race[*greeting]
+	// redials are the connections made in search of another cluster member.
+	redials []*pinned.Race[*greeting]
 	network pinned.Network
 	trust   pinned.Trust
 	// server is the address in use.
@@ -67,7 +69,9 @@ func (l *link) close() {
 	if l.stopAsking != nil {
 		l.stopAsking()
 	}
-	l.race.Close()
+	for _, race := range append(l.redials, l.race) {
+		race.Close()
+	}
 }
 
 func (l *link) certificate(request *tls.CertificateRequestInfo) (*tls.Certificate, error) {

@@ -3,6 +3,8 @@ package lxd
 import (
 	"cmp"
 	"context"
+	"encoding/json"
+	"maps"
 
 	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
@@ -71,6 +73,9 @@ func (c *credential) Files() ([]disk.File, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := c.noteMove(out.dir); err != nil {
+		return nil, err
+	}
 	project, details := cmp.Or(c.options.Project, c.member.Project), c.grant.Details
 	details["remote"], details["project"], details["out"] = out.remote, project, out.dir
 	files, err := out.files(c.member, project)
@@ -79,6 +84,21 @@ func (c *credential) Files() ([]disk.File, error) {
 	}
 	displaced, err := c.displaced(out)
 	return append(displaced, files...), err
+}
+
+// noteMove remembers the folder that the credential has been in, if it is now to be in another.
+func (c *credential) noteMove(dir string) (err error) {
+	m, was := c.member, c.grant.Details["out"]
+	if was == dir || !m.Generated {
+		return nil
+	}
+	former := map[string]string{}
+	maps.Copy(former, m.Former)
+	former[was] = m.fingerprint()
+	delete(former, dir)
+	m.Former = former
+	c.grant.Data, err = json.Marshal(m)
+	return err
 }
 
 // displaced keeps a pair that somebody else has put in the folder since the claim was made. Other remotes may
@@ -93,7 +113,8 @@ func (c *credential) displaced(out *folder) ([]disk.File, error) {
 		return nil, nil //nolint:nilerr // Not a pair, so of no use to anyone.
 	}
 	suffix := "." + pinned.Fingerprint(cert.Leaf)[:12]
-	c.Log.Warn("keeping the key pair that was in " + out.dir + " as " + lxcconfig.KeyFile + suffix + " and " + lxcconfig.CertFile + suffix)
+	c.Log.Warn("keeping the key pair that was in " + out.dir + " as " +
+		lxcconfig.KeyFile + suffix + " and " + lxcconfig.CertFile + suffix)
 	return []disk.File{
 		{Path: out.path(lxcconfig.KeyFile + suffix), Data: []byte(there.Key), Mode: 0o600, Owner: out.owner},
 		{Path: out.path(lxcconfig.CertFile + suffix), Data: []byte(there.Cert), Mode: 0o644, Owner: out.owner},

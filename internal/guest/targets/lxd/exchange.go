@@ -65,11 +65,11 @@ func (x *exchange) prepare(ctx context.Context) (err error) {
 		return err
 	}
 	x.Reserve(drafts...)
-	if err := x.introduce(ctx, claim.keyPair); err != nil {
+	if err := x.introduce(ctx, claim); err != nil {
 		return err
 	}
-	if x.token != nil && !x.link.trusted() {
-		if err := x.link.awaitCalm(ctx, x.Log); err != nil {
+	if x.token != nil && !x.link.trusted() && x.options.backsOff() {
+		if err := x.link.awaitCalm(ctx, x.Log, x.NoWait); err != nil {
 			return err
 		}
 	}
@@ -97,6 +97,9 @@ func (x *exchange) destination(claim *membership) (*membership, error) {
 		return nil, err
 	}
 	m := &membership{Dir: x.out.dir}
+	if current := x.current(); current != nil {
+		m.Former = current.Former
+	}
 	switch {
 	case x.token != nil:
 		m.Fingerprint, m.Addresses = x.token.Fingerprint, x.token.Addresses
@@ -117,12 +120,15 @@ func (x *exchange) destination(claim *membership) (*membership, error) {
 		return nil, fault.New(fault.NoToken, "no token found, and without one nothing says which server to trust").
 			Next("mint a token, or set addresses and lxd.fingerprint for a certificate that is trusted already")
 	case want != "" && want != m.Fingerprint:
-		return nil, fault.New(fault.Unproven, "the token is for the server %.12s, but lxd.fingerprint is %.12s", m.Fingerprint, want).
+		return nil, fault.New(fault.Unproven, "the token is for the server %.12s, but lxd.fingerprint is %.12s",
+			m.Fingerprint, want).
 			Next("mint the token on the right server, or correct lxd.fingerprint")
 	case len(m.Addresses) == 0:
-		return nil, fault.New(fault.Usage, "%w", ErrNoAddress).Next("give one with --address HOST:PORT, or `addresses` in the config")
+		return nil, fault.New(fault.Usage, "%w", ErrNoAddress).
+			Next("give one with --address HOST:PORT, or `addresses` in the config")
 	case x.remoteTaken(remotes.Address(x.out.remote), stored, m):
-		return nil, fault.New(fault.Usage, "the remote %q in %s %w", x.out.remote, x.out.path(lxcconfig.ConfigFile), ErrRemoteTaken).
+		return nil, fault.New(fault.Usage, "the remote %q in %s %w",
+			x.out.remote, x.out.path(lxcconfig.ConfigFile), ErrRemoteTaken).
 			Next("choose another name with lxd.remote, or run `lxc remote remove %s`", x.out.remote)
 	}
 	return m, nil
@@ -134,7 +140,8 @@ func (x *exchange) remoteTaken(address, fingerprint string, m *membership) bool 
 	if address == "" || fingerprint == m.Fingerprint {
 		return false
 	}
-	if address, err := pinned.Address(address, lxdapi.DefaultPort); err == nil && slices.Contains(m.Addresses, address) {
+	address, err := pinned.Address(address, lxdapi.DefaultPort)
+	if err == nil && slices.Contains(m.Addresses, address) {
 		return false
 	}
 	return !slices.ContainsFunc(x.Others, func(o target.Other) bool {

@@ -3,11 +3,9 @@ package lxd
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 
 	lxdapi "github.com/tokenjoin/tokenjoin/internal/api/lxd"
-	"github.com/tokenjoin/tokenjoin/internal/pinned"
 )
 
 // Finalize implements [target.Credential].
@@ -26,7 +24,8 @@ func (c *credential) Finalize(ctx context.Context) error {
 // cancelSpare cancels a token that was not needed.
 func (c *credential) cancelSpare(ctx context.Context) error {
 	if c.token == nil {
-		c.grant.Notes = append(c.grant.Notes, "the token was gone before it could be cancelled; look for it in `lxc config trust list-tokens` on the host")
+		c.grant.Notes = append(c.grant.Notes, "the token was gone before it could be cancelled; "+
+			"look for it in `lxc config trust list-tokens` on the host")
 		return nil
 	}
 	if c.token.Identity() {
@@ -40,7 +39,8 @@ func (c *credential) cancelSpare(ctx context.Context) error {
 	}
 	defer anonymous.close()
 	err = anonymous.offer(ctx, c.token)
-	if errors.Is(err, ErrUnknownToken) || errors.Is(err, ErrExpired) || errors.Is(err, ErrWrongMember) || lxdapi.Status(err) == http.StatusBadRequest {
+	if errors.Is(err, lxdapi.ErrUnknownToken) || errors.Is(err, lxdapi.ErrExpiredToken) ||
+		errors.Is(err, lxdapi.ErrWrongMember) || lxdapi.Status(err) == http.StatusBadRequest {
 		return nil
 	}
 	return err
@@ -59,14 +59,14 @@ func (c *credential) cancelIdentity(ctx context.Context) error {
 	}
 	defer throwaway.close()
 	err = throwaway.offer(ctx, c.token)
-	if errors.Is(err, ErrUnknownToken) || errors.Is(err, ErrExpired) {
+	if errors.Is(err, lxdapi.ErrUnknownToken) || errors.Is(err, lxdapi.ErrExpiredToken) {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	fingerprint := pinned.Fingerprint(throwaway.cert.Leaf)
 	if lxdapi.Query(ctx, throwaway.Client, http.MethodDelete, throwaway.identityPath(), nil, nil) != nil {
-		c.grant.Notes = append(c.grant.Notes, fmt.Sprintf("cancelling the token left an identity that nobody can use; remove it with `lxc auth identity delete tls/%s`", fingerprint))
+		c.grant.Notes = append(c.grant.Notes, "cancelling the token left an identity that nobody can use; "+
+			"remove it with `lxc auth identity delete tls/"+pair.fingerprint()+"`")
 	}
 	return nil
 }

@@ -15,54 +15,66 @@ import (
 // ErrRevokedPairShared means that a revoked pair can be neither offered again nor replaced.
 var ErrRevokedPairShared = errors.New("the server no longer trusts the key pair")
 
-// history tells whether the server has trusted a pair before, and whether this join has used it with any server.
-func (x *exchange) history(pair keyPair) (trusted, used bool) {
+// past is what is known of a key pair.
+type past struct {
+	// trusted is set if the server has trusted it before, and used if this join has used it with any server.
+	trusted, used bool
+	generated     bool
+}
+
+func (x *exchange) history(pair keyPair) (h past) {
 	var known bool
 	for _, p := range x.peers(x.out, pair) {
 		if p.Grant == nil || p.Key != pair.Key && !p.replaced(pair) {
 			continue
 		}
-		known = true
-		trusted, used = trusted || p.Fingerprint == x.member.Fingerprint, used || p.Join == x.Settings.Name
+		known, h.generated = true, h.generated || p.Generated
+		h.trusted, h.used = h.trusted || p.Fingerprint == x.member.Fingerprint, h.used || p.Join == x.Settings.Name
 	}
-	// Where the journal is lost, or has forgotten an old pair, the folder still shows whom the pair was for.
-	if there, err := x.out.keyPair(); !known && err == nil && there == pair {
-		stored, _ := x.out.serverFingerprint()
-		trusted = stored == x.member.Fingerprint && pair.homemade()
+	leftover := !known && x.isLeftover(pair)
+	if leftover || !x.FS.Missing(x.out.revocationFile(x.member, pair)) {
+		h.trusted, h.generated = true, true
 	}
-	return trusted || !x.FS.Missing(x.out.revocationFile(x.member, pair)), used
+	return h
+}
+
+// isLeftover reports whether the folder shows a pair to be from a join of this server whose record is gone.
+func (x *exchange) isLeftover(pair keyPair) bool {
+	there, err := x.out.keyPair()
+	stored, _ := x.out.serverFingerprint()
+	return err == nil && there == pair && stored == x.member.Fingerprint && pair.looksGenerated()
+}
+
+// obsolete reports whether a pair may be overwritten with no copy kept.
+func (x *exchange) obsolete(pair keyPair) bool {
+	if _, err := pair.parse(); err != nil {
+		return false
+	}
+	h := x.history(pair)
+	users, err := x.otherUsers(x.out, x.member.Fingerprint, pair)
+	return h.generated && (h.trusted || h.used) && err == nil && len(users) == 0
 }
 
 // mustReplace decides about a pair that the server does not trust, before a token is spent on it.
 func (x *exchange) mustReplace(pair keyPair) (bool, error) {
-	trusted, used := x.history(pair)
-	if !trusted && !used {
+	h := x.history(pair)
+	if !h.trusted && !h.used {
 		return false, nil
 	}
-	if !pair.homemade() {
-		if trusted {
+	if !h.generated {
+		if h.trusted {
 			x.Log.Warn("the server no longer trusts your own key pair in " + x.out.dir +
 				", and the token has it trusted again; if that key has leaked, revoke it again and supply another")
 		}
 		return false, nil
 	}
 	users, err := x.otherUsers(x.out, x.member.Fingerprint, pair)
-	if err != nil || len(users) == 0 || !trusted {
+	if err != nil || len(users) == 0 || !h.trusted {
 		return len(users) == 0, err
 	}
 	return false, fault.New(fault.Usage, "%w in %s, and a new pair would lock out %s",
 		ErrRevokedPairShared, x.out.dir, strings.Join(users, " and ")).
 		Next("give this join its own folder with `out` or --out, or first leave or remove those; the token is unspent")
-}
-
-// obsolete reports whether a pair may be overwritten with no copy kept.
-func (x *exchange) obsolete(pair keyPair) bool {
-	if !pair.homemade() {
-		return false
-	}
-	trusted, used := x.history(pair)
-	users, err := x.otherUsers(x.out, x.member.Fingerprint, pair)
-	return (trusted || used) && err == nil && len(users) == 0
 }
 
 // revocationFile says by its presence that m's server has revoked a pair.
@@ -74,7 +86,7 @@ func (f *folder) revocationFile(m *membership, pair keyPair) string {
 // pair may stay in the folder for other servers.
 func (c *credential) noteRevocation(out *folder) error {
 	m := c.member
-	if there, err := out.keyPair(); err != nil || there != m.keyPair || !m.homemade() {
+	if there, err := out.keyPair(); err != nil || there != m.keyPair || !m.Generated {
 		return err
 	}
 	users, err := c.otherUsers(out, m.Fingerprint, m.keyPair)

@@ -10,20 +10,20 @@ import (
 )
 
 // introduce chooses the client's key pair and connects with it.
-func (x *exchange) introduce(ctx context.Context, claimed keyPair) error {
-	pairs, err := x.candidates(claimed)
+func (x *exchange) introduce(ctx context.Context, claim *membership) error {
+	pairs, err := x.candidates(claim.keyPair)
 	if err != nil {
 		return err
 	}
 	for _, pair := range pairs {
-		if err := x.present(ctx, pair); err != nil || x.link.trusted() {
+		if err := x.present(ctx, pair, x.originOf(pair, claim)); err != nil || x.link.trusted() {
 			return err
 		}
 	}
 	if len(pairs) == 0 {
 		err = x.presentNew(ctx)
 	} else if x.token != nil {
-		err = x.avoidRevoked(ctx, claimed)
+		err = x.avoidRevoked(ctx, claim)
 	}
 	if err != nil || x.link.trusted() {
 		return err
@@ -33,14 +33,27 @@ func (x *exchange) introduce(ctx context.Context, claimed keyPair) error {
 	return fit(x.link.cert.Leaf, x.link.Seen().Time, x.link.wantsCA.Load())
 }
 
+// originOf takes a pair that is on no record for the user's.
+func (x *exchange) originOf(pair keyPair, claim *membership) origin {
+	if pair == claim.keyPair {
+		return claim.origin
+	}
+	for _, p := range x.peers(x.out, pair) {
+		if p.keyPair == pair {
+			return p.origin
+		}
+	}
+	return origin{FoundIn: x.out.dir}
+}
+
 // avoidRevoked presents another pair, if the one presented last is not to be offered again.
-func (x *exchange) avoidRevoked(ctx context.Context, claimed keyPair) error {
+func (x *exchange) avoidRevoked(ctx context.Context, claim *membership) error {
 	if replace, err := x.mustReplace(x.member.keyPair); err != nil || !replace {
 		return err
 	}
 	// An earlier run has made the successor, and its request may yet get through.
-	if trusted, used := x.history(claimed); claimed.homemade() && !trusted && !used {
-		return x.present(ctx, claimed)
+	if h := x.history(claim.keyPair); claim.Generated && !h.trusted && !h.used {
+		return x.present(ctx, claim.keyPair, claim.origin)
 	}
 	return x.presentNew(ctx)
 }
@@ -49,7 +62,7 @@ func (x *exchange) presentNew(ctx context.Context) error {
 	x.member.Sole = true
 	pair, err := newKeyPair(time.Now())
 	if err == nil {
-		err = x.present(ctx, pair)
+		err = x.present(ctx, pair, origin{Generated: true})
 	}
 	if err != nil {
 		return err
@@ -57,7 +70,7 @@ func (x *exchange) presentNew(ctx context.Context) error {
 	// The handshake needs a certificate before the server has told its time. If our clock was wrong, make another.
 	if now := x.link.now(); time.Since(now).Abs() > 24*time.Hour {
 		if pair, err = newKeyPair(now); err == nil {
-			err = x.present(ctx, pair)
+			err = x.present(ctx, pair, origin{Generated: true})
 		}
 	}
 	return err
@@ -68,9 +81,9 @@ func (x *exchange) untrusted() error {
 		Next("mint a token, or add %s on the host with `lxc config trust add`", x.out.path(lxcconfig.CertFile))
 }
 
-func (x *exchange) present(ctx context.Context, pair keyPair) (err error) {
+func (x *exchange) present(ctx context.Context, pair keyPair, from origin) (err error) {
 	x.Close()
-	x.member.keyPair = pair
+	x.member.keyPair, x.member.origin = pair, from
 	x.link, err = x.connect(ctx, x.member.Addresses, x.member.Fingerprint, pair)
 	return err
 }
@@ -99,7 +112,8 @@ func (x *exchange) candidates(claimed keyPair) ([]keyPair, error) {
 		}
 	}
 	if there != (keyPair{}) && !x.cloned(x.out, there) && !slices.ContainsFunc(pairs, there.overlaps) {
-		return nil, fault.New(fault.Local, "%s and %s in %s %w", lxcconfig.CertFile, lxcconfig.KeyFile, x.out.dir, lxcconfig.ErrKeyPair).
+		return nil, fault.New(fault.Local, "%s and %s in %s %w",
+			lxcconfig.CertFile, lxcconfig.KeyFile, x.out.dir, lxcconfig.ErrKeyPair).
 			Next("supply both, matching and with no passphrase, or remove them to have a new pair made")
 	}
 	return pairs, nil

@@ -68,19 +68,22 @@ func (k keyPair) parse() (*tls.Certificate, error) {
 func fit(cert *x509.Certificate, serverTime time.Time, wantsCA bool) error {
 	unfit := func(format string, args ...any) *fault.Error {
 		return fault.New(fault.Local, "%w: "+format, append([]any{ErrUnfitCertificate}, args...)...).
-			Next("replace %s and %s, or remove them to have a new pair made; the token is unspent", lxcconfig.CertFile, lxcconfig.KeyFile)
+			Next("replace %s and %s, or remove them to have a new pair made; the token is unspent",
+				lxcconfig.CertFile, lxcconfig.KeyFile)
 	}
 	rsaKey, isRSA := cert.PublicKey.(*rsa.PublicKey)
 	switch {
 	case wantsCA:
 		return unfit("it takes only those that its CA has signed").
-			Next("put a %s and %s from that CA in the output folder; the token is unspent", lxcconfig.CertFile, lxcconfig.KeyFile)
+			Next("put a %s and %s from that CA in the output folder; the token is unspent",
+				lxcconfig.CertFile, lxcconfig.KeyFile)
 	case isRSA && rsaKey.Size()*8 < 2048:
 		return unfit("its RSA key is shorter than 2048 bits")
 	case serverTime.IsZero():
 		return nil
 	case serverTime.Before(cert.NotBefore):
-		e := unfit("it is not valid before %s, and the server's clock says %s", stamp(cert.NotBefore), stamp(serverTime))
+		e := unfit("it is not valid before %s, and the server's clock says %s",
+			stamp(cert.NotBefore), stamp(serverTime))
 		e.Temporary = cert.NotBefore.Sub(serverTime) < time.Minute
 		return e
 	case serverTime.Add(time.Minute).After(cert.NotAfter):
@@ -103,8 +106,9 @@ func (k keyPair) fingerprint() string {
 	return pinned.Fingerprint(cert)
 }
 
-// homemade reports whether tokenjoin made the pair, as opposed to finding it.
-func (k keyPair) homemade() bool {
-	pair, err := k.parse()
-	return err == nil && slices.Contains(pair.Leaf.Subject.Organization, "tokenjoin")
+// looksGenerated reports whether the certificate is like those of [newKeyPair]. That does not show that this machine
+// made it, so it counts only where no record can tell.
+func (k keyPair) looksGenerated() bool {
+	cert, err := lxdapi.ParseCertificate(k.Cert)
+	return err == nil && cert.NotBefore.Unix() == 0 && slices.Contains(cert.Subject.Organization, "tokenjoin")
 }

@@ -4,7 +4,6 @@ import (
 	"path/filepath"
 	"slices"
 
-	lxdapi "github.com/tokenjoin/tokenjoin/internal/api/lxd"
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/guest/target"
@@ -45,10 +44,9 @@ func (t Target) Orphans(joins config.Config) (orphans []target.Orphan, _ error) 
 	for _, dir := range slices.Compact(dirs) {
 		f := &folder{fs: t.FS, dir: dir}
 		pair, _ := f.keyPair() // what cannot be read is not provably ours
-		cert, err := lxdapi.ParseCertificate(pair.Cert)
+		_, unmatched := pair.parse()
 		// A certificate alone is what an unfinished reset leaves.
-		alone := err == nil && t.FS.Missing(f.path(lxcconfig.KeyFile))
-		if pair.homemade() || alone && slices.Contains(cert.Subject.Organization, "tokenjoin") {
+		if pair.looksGenerated() && (unmatched == nil || t.FS.Missing(f.path(lxcconfig.KeyFile))) {
 			proof := disk.File{Path: f.path(lxcconfig.CertFile), Data: []byte(pair.Cert), Mode: 0o644}
 			orphans = append(orphans, target.Orphan{Files: []string{f.path(lxcconfig.KeyFile)}, Proof: proof})
 		}

@@ -30,19 +30,28 @@ const (
 	sluggish = 2 * time.Second
 )
 
-// awaitCalm returns once the server answers queries in good time.
-func (l *link) awaitCalm(ctx context.Context, log *slog.Logger) error {
+// awaitCalm returns once the server answers queries in good time. With noWait it looks once, and allows the server as
+// much as waiting would in the end.
+func (l *link) awaitCalm(ctx context.Context, log *slog.Logger, noWait bool) error {
 	if took, err := l.pulse(ctx, 1, idle); err != nil || took <= idle {
 		return err
 	}
 	var backoff retry.Backoff
-	for limit := prompt; ; limit = min(limit*9/8, sluggish) {
+	limit := prompt
+	if noWait {
+		limit = sluggish
+	}
+	for ; ; limit = min(limit*9/8, sluggish) {
 		took, err := l.pulse(ctx, beats, limit)
 		if err != nil || took <= limit {
 			return err
 		}
-		busy := fault.New(fault.Unreachable, "%s: %w, and took %v to answer", l.Address, ErrOverloaded, took.Round(10*time.Millisecond)).
-			Next("the token was held back, so that it is not lost; run again")
+		busy := fault.New(fault.Unreachable, "%s: %w, and took %v to answer",
+			l.Address, ErrOverloaded, took.Round(10*time.Millisecond)).
+			Next("the token was held back, so that it is not lost; run again, or set lxd.backoff to false")
+		if noWait {
+			return busy
+		}
 		pause := backoff.Next(retry.Jitter(min(4*took, 5*sluggish)))
 		log.Info(fmt.Sprintf("waiting: %v; next try in %v", busy, pause.Round(100*time.Millisecond)))
 		if !retry.Sleep(ctx, pause) {
@@ -51,11 +60,12 @@ func (l *link) awaitCalm(ctx context.Context, log *slog.Logger) error {
 	}
 }
 
-// pulse times some queries, less their way there and back, and returns the slowest. It stops at one that is over limit.
+// pulse times some queries, less the network's round trip, and returns the slowest. It stops at one over the limit.
 func (l *link) pulse(ctx context.Context, queries int, limit time.Duration) (slowest time.Duration, _ error) {
 	for ; queries > 0 && slowest <= limit; queries-- {
 		began := time.Now()
-		if _, _, err := lxdapi.Exchange(ctx, l.Client, http.MethodGet, pulsePath, nil, ""); err != nil && lxdapi.Status(err) == 0 && !errors.Is(err, lxdapi.ErrNotLXD) {
+		_, _, err := lxdapi.Exchange(ctx, l.Client, http.MethodGet, pulsePath, nil, "")
+		if err != nil && lxdapi.Status(err) == 0 && !errors.Is(err, lxdapi.ErrNotLXD) {
 			return 0, l.failure(err)
 		}
 		slowest = max(slowest, time.Since(began)-l.Seen().Distance)

@@ -67,11 +67,13 @@ func chooseProject(wanted string, usable []string) (project, note string) {
 	case len(usable) == 0:
 		note = "this certificate may use no project yet; grant it one on the host"
 	case wanted != "":
-		note = fmt.Sprintf("the project %q does not exist or is closed to this certificate, which may use: %s", wanted, strings.Join(usable, ", "))
+		note = fmt.Sprintf("the project %q does not exist or is closed to this certificate, which may use: %s",
+			wanted, strings.Join(usable, ", "))
 	default:
 		project = usable[0]
 		if len(usable) > 1 {
-			note = fmt.Sprintf("chose the project %q out of %s; set lxd.project for another", project, strings.Join(usable, ", "))
+			note = fmt.Sprintf("chose the project %q out of %s; set lxd.project for another",
+				project, strings.Join(usable, ", "))
 		}
 	}
 	return project, note

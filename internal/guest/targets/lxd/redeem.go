@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net/http"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/canonical/lxd/shared/api"
@@ -16,16 +15,9 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
 
-// Errors that callers and tests tell apart.
-var (
-	ErrUnknownToken = errors.New("the server does not know the token: it is spent, was cancelled, or was lost when the server restarted")
-	ErrWrongMember  = errors.New("this cluster member did not mint the token, and has cancelled it, as LXD 5.0 does")
-	ErrExpired      = errors.New("the token has expired")
-)
-
 const (
-	// draws is how often a token is offered before "unknown" is believed. Behind a cluster's virtual address
-	// each connection may reach another member, and only one of them knows the token.
+	// draws is how many connections are made in search of the server that knows a token. Behind a cluster's virtual
+	// address each may reach another member.
 	draws = 16
 	// straggle is how long the other addresses get to answer once one has said "unknown". A host lists
 	// addresses that no guest can reach, and a spent token should not wait for those.
@@ -38,35 +30,78 @@ const (
 	mintAnother = "mint another on the host, with `tokenjoin mint lxd` or `lxc config trust add --name NAME`"
 )
 
-// offer sends the token to one member at a time until one knows it. It moves on only after a clear "no".
+// offer sends the token to one server at a time until one knows it. It moves on only after a clear "no".
+//
+// The members of a cluster share a certificate, but only the process that issued a TLS session can resume it. That is
+// how two servers are told from one.
 func (l *link) offer(ctx context.Context, t *lxdapi.Token) error {
 	if issuer := l.issuer(ctx, t); issuer != nil {
 		// Only the token takes the detour. The address that the user chose is the one to keep.
 		defer func(chosen *server) { issuer.Hangup(); l.server = chosen }(l.server)
 		l.server = issuer
 	}
-	members := []*server{l.server}
-	racing := true
-	for sent := 1; ; sent++ {
-		err := l.send(ctx, t)
-		if !errors.Is(err, ErrUnknownToken) {
+	var refusal error
+	var asked []*server // one for each address
+	for next := l.server; next != nil; next = l.nextAddress(ctx) {
+		if same, err := l.resumeAny(ctx, next.Address, asked); err != nil {
 			return err
+		} else if same != nil {
+			asked = append(asked, same)
+			continue
 		}
-		if racing {
-			wait, cancel := context.WithTimeout(ctx, straggle)
-			next, _ := l.race.Next(wait)
-			cancel()
-			if racing = next != nil; racing {
-				l.server, members = next, append(members, next)
-				continue
-			}
+		l.server, asked = next, append(asked, next)
+		if refusal = l.send(ctx, t); !errors.Is(refusal, lxdapi.ErrUnknownToken) {
+			return refusal
 		}
-		if sent >= draws {
-			return l.unknown(err)
-		}
-		l.server = members[sent%len(members)]
-		l.Hangup()
 	}
+	// A server that resumes no session cannot be shown to be more than one.
+	asked = slices.DeleteFunc(asked, func(s *server) bool { return s.Seen().Ticket == nil })
+	for draw := len(asked); len(asked) > 0 && draw < draws; draw++ {
+		last := &asked[draw%len(asked)]
+		next, err := l.redial(ctx, (*last).Address, *last)
+		if err != nil {
+			return err
+		} else if next.Seen().Resumed {
+			next.Hangup()
+			continue
+		}
+		l.server, *last = next, next
+		if refusal = l.send(ctx, t); !errors.Is(refusal, lxdapi.ErrUnknownToken) {
+			return refusal
+		}
+	}
+	return l.unknown(refusal)
+}
+
+// nextAddress returns another of the link's addresses that answers soon, or nil.
+func (l *link) nextAddress(ctx context.Context) *server {
+	ctx, cancel := context.WithTimeout(ctx, straggle)
+	defer cancel()
+	next, _ := l.race.Next(ctx)
+	return next
+}
+
+// resumeAny returns a connection to an address if that has reached one of the given servers, and otherwise nil.
+func (l *link) resumeAny(ctx context.Context, address string, servers []*server) (*server, error) {
+	for _, earlier := range servers {
+		next, err := l.redial(ctx, address, earlier)
+		if err != nil {
+			return nil, err
+		}
+		if next.Hangup(); next.Seen().Resumed {
+			return next, nil
+		}
+	}
+	return nil, nil
+}
+
+// redial makes a new connection to an address, and offers to resume the session of an earlier one.
+func (l *link) redial(ctx context.Context, address string, earlier *server) (*server, error) {
+	trust := l.trust
+	trust.Resume = earlier.Seen().Ticket
+	race := pinned.NewRace(l.network, []string{address}, trust, describe)
+	l.redials = append(l.redials, race)
+	return race.Next(ctx)
 }
 
 // issuer returns the cluster member that minted the token, if the address in use may lead to another and the
@@ -107,7 +142,8 @@ func (l *link) send(ctx context.Context, t *lxdapi.Token) error {
 	if t.Identity() {
 		path, request = "/1.0/auth/identities/tls", api.IdentitiesTLSPost{TrustToken: text}
 	} else if l.legacy() {
-		request = api.CertificatesPost{Type: api.CertificateTypeClient, Password: text} //nolint:staticcheck // All that LXD 5.0 takes.
+		//nolint:staticcheck // Password is all that LXD 5.0 takes.
+		request = api.CertificatesPost{Type: api.CertificateTypeClient, Password: text}
 	}
 	if err := lxdapi.Query(ctx, padded{l.Client}, http.MethodPost, path, request, nil); err != nil {
 		return l.verdict(err)
@@ -115,23 +151,18 @@ func (l *link) send(ctx context.Context, t *lxdapi.Token) error {
 	return nil
 }
 
-// verdict classifies the answer to a token. The text has to be read: both "expired" and, for an identity,
-// "unknown" come as a 500, which would otherwise be waited out.
+// verdict classifies the answer to a token. Some clear refusals come as a 500, which would otherwise be waited out.
 func (l *link) verdict(err error) error {
-	code, text := lxdapi.Status(err), strings.ToLower(err.Error())
-	switch {
-	case code == 0:
-		return l.failure(err)
-	case strings.Contains(text, "token has expired"):
-		return fault.New(fault.Refused, "%w", ErrExpired).Next(mintAnother)
-	case strings.Contains(text, "no matching certificate add operation"),
-		strings.Contains(text, "matching pending identity") && (strings.Contains(text, "not found") || strings.Contains(text, "no pending")):
-		return fault.New(fault.Refused, "%w", ErrUnknownToken).Next(mintAnother)
-	case strings.Contains(text, "bad certificate add operation data"):
-		return fault.New(fault.Refused, "%s: %w", l.Address, ErrWrongMember).
+	switch code, cause := lxdapi.Status(err), lxdapi.Cause(err); {
+	case errors.Is(cause, lxdapi.ErrExpiredToken), errors.Is(cause, lxdapi.ErrUnknownToken):
+		return fault.New(fault.Refused, "%w", cause).Next(mintAnother)
+	case errors.Is(cause, lxdapi.ErrWrongMember):
+		return fault.New(fault.Refused, "%s: %w", l.Address, cause).
 			Next("mint another, and give --address an address of the very member that mints it")
-	case code >= http.StatusInternalServerError && code != http.StatusNotImplemented:
+	case code == 0, code >= http.StatusInternalServerError && code != http.StatusNotImplemented:
 		return l.failure(err)
+	default:
+		refusal := api.NewStatusError(code, secret.Scrub(err.Error()))
+		return fault.New(fault.Refused, "%s refused the token: %w", l.Address, refusal).Next(mintAnother)
 	}
-	return fault.New(fault.Refused, "%s refused the token: %w", l.Address, api.NewStatusError(code, secret.Scrub(err.Error()))).Next(mintAnother)
 }

@@ -31,7 +31,7 @@ func (c *credential) Due() (time.Time, error) {
 	switch {
 	case err != nil:
 		return time.Time{}, err
-	case !m.homemade():
+	case !m.Generated:
 		return time.Time{}, target.NotRenewable("tokenjoin did not make the key pair, and leaves it to whoever did")
 	case cmp.Or(there.Key, m.Key) != m.Key || cmp.Or(there.Cert, m.Cert) != m.Cert:
 		return time.Time{}, target.NotRenewable("the key pair in " + out.dir + " is no longer the one that joined")
@@ -166,7 +166,8 @@ func (l *link) addBeside(ctx context.Context, next *link) error {
 	}
 	delete(entry, "fingerprint")
 	entry["certificate"] = base64.StdEncoding.EncodeToString(next.cert.Leaf.Raw)
-	if err := lxdapi.Query(ctx, padded{l.Client}, http.MethodPost, "/1.0/certificates", entry, nil); err != nil && lxdapi.Status(err) == 0 {
+	err = lxdapi.Query(ctx, padded{l.Client}, http.MethodPost, "/1.0/certificates", entry, nil)
+	if err != nil && lxdapi.Status(err) == 0 {
 		return l.failure(err)
 	}
 	return next.refresh(ctx)
@@ -174,9 +175,12 @@ func (l *link) addBeside(ctx context.Context, next *link) error {
 
 // swap changes the certificate of this client's entry, and nothing else of it.
 func (l *link) swap(ctx context.Context, cert string) error {
-	err := lxdapi.Query(ctx, padded{l.Client}, http.MethodPatch, l.certificatePath(), map[string]string{"certificate": cert}, nil)
+	patch := func(path, field string) error {
+		return lxdapi.Query(ctx, padded{l.Client}, http.MethodPatch, path, map[string]string{field: cert}, nil)
+	}
+	err := patch(l.certificatePath(), "certificate")
 	if l.mayBeIdentity(err) {
-		err = lxdapi.Query(ctx, padded{l.Client}, http.MethodPatch, l.identityPath(), map[string]string{"tls_certificate": cert}, nil)
+		err = patch(l.identityPath(), "tls_certificate")
 	}
 	switch lxdapi.Status(err) {
 	case http.StatusBadRequest, http.StatusForbidden:

@@ -54,7 +54,7 @@ func (c *credential) ManualSteps() (steps []journal.ManualStep, _ error) {
 func (c *credential) Revoke(ctx context.Context) (left []journal.ManualStep, _ error) {
 	m := c.member
 	// Such a pair may be in every machine of an image.
-	if !m.homemade() && (c.Entry.Token == "" || m.Spare) {
+	if !m.Generated && (c.Entry.Token == "" || m.Spare) {
 		step := m.removal(m.keyPair, "the server trusted this key pair before the join, and still does")
 		return []journal.ManualStep{step}, nil
 	}

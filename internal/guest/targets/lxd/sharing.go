@@ -21,8 +21,9 @@ func (f *folder) otherRemotes(except string) (names []string, err error) {
 		other.remote = name
 		switch {
 		case name == f.remote, remote.Public, strings.HasPrefix(remote.Addr, "unix:"),
-			!slices.Contains([]string{"", "tls"}, remote.AuthType), !slices.Contains([]string{"", "lxd", "incus"}, remote.Protocol),
-			!f.fs.Missing(f.path(filepath.Join("clientcerts", name+".key"))): // Incus lets a remote have a pair of its own
+			!slices.Contains([]string{"", "tls"}, remote.AuthType),
+			!slices.Contains([]string{"", "lxd", "incus"}, remote.Protocol),
+			!f.fs.Missing(f.path(filepath.Join("clientcerts", name+".key"))): // a pair of its own, as Incus allows
 			continue
 		}
 		if server, err := other.serverFingerprint(); err != nil || except == "" || server != except {
@@ -87,4 +88,13 @@ func (j *job) otherUsers(out *folder, server string, pair keyPair) ([]string, er
 		}
 	}
 	return users, err
+}
+
+// current is the membership of [target.Job.Current], or nil.
+func (j *job) current() *membership {
+	if j.Current == nil {
+		return nil
+	}
+	m, _ := decodeMembership(j.Current.Data()) // a damaged one is as good as none
+	return m
 }

@@ -30,7 +30,11 @@ type Options struct {
 	Project string `json:"project,omitempty" yaml:"project"`
 	// Fingerprint proves the server when there is no token, and limits which server a token may be for.
 	Fingerprint string `json:"fingerprint,omitempty" yaml:"fingerprint"`
+	// Backoff is whether to hold a token back from an overloaded server. It is on unless set to false.
+	Backoff *bool `json:"backoff,omitempty" yaml:"backoff"`
 }
+
+func (o *Options) backsOff() bool { return o.Backoff == nil || *o.Backoff }
 
 // Validate implements [config.Options].
 func (o *Options) Validate() error {
@@ -73,7 +77,9 @@ func (Target) Parse(text secret.Value) (*target.Token, error) {
 	if t.Identity() {
 		details["type"] = "identity"
 	}
-	return &target.Token{Kind: kind, Text: t.Text, Details: details, Addresses: t.Addresses, Expires: t.Fields.ExpiresAt}, nil
+	return &target.Token{
+		Kind: kind, Text: t.Text, Details: details, Addresses: t.Addresses, Expires: t.Fields.ExpiresAt,
+	}, nil
 }
 
 // Plan implements [target.Target]. A key pair that the image supplies may be trusted already, with no token.

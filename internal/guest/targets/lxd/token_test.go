@@ -36,7 +36,9 @@ func seeded(t *testing.T, property func(*rapid.T)) {
 }
 
 func minted(name string, addresses ...string) string {
-	fields := api.CertificateAddToken{ClientName: name, Fingerprint: strings.Repeat("ab", 32), Addresses: addresses, Secret: tokenSecret}
+	fields := api.CertificateAddToken{
+		ClientName: name, Fingerprint: strings.Repeat("ab", 32), Addresses: addresses, Secret: tokenSecret,
+	}
 	return fields.String()
 }
 
@@ -58,9 +60,11 @@ func TestEveryWayOfPastingGivesTheSameToken(t *testing.T) {
 			lines = append(lines, string(line))
 		}
 		mark := oneOf("quotes", "", `"`, "'", "`", "\n```\n", "”")
-		text = oneOf("heading", "", " \t\n", "# for maas\n", "Client maas certificate add token:\n", "Client maas certificate add token: ",
+		text = oneOf("heading", "", " \t\n", "# for maas\n", "Client maas certificate add token:\n",
+			"Client maas certificate add token: ",
 			"TLS identity \"tls/maas\" (1234) pending identity token:\n") +
-			mark + strings.Join(lines, oneOf("wrap", "\n", " ", "\n    ", " \\\n", "\u200b")) + mark + oneOf("end", "", "\n", " \n\n", "\u00a0")
+			mark + strings.Join(lines, oneOf("wrap", "\n", " ", "\n    ", " \\\n", "\u200b")) +
+			mark + oneOf("end", "", "\n", " \n\n", "\u00a0")
 		text = strings.ReplaceAll(text, "\n", oneOf("line end", "\n", "\r\n", "\r"))
 		switch oneOf("encoding", "UTF-8", "BOM", "UTF-16") {
 		case "BOM":
@@ -81,10 +85,12 @@ func TestEveryTruncationIsRefusedWithoutAnEcho(t *testing.T) {
 		for n := 1; n < len(whole); n++ {
 			for _, part := range []string{whole[:n], whole[n:]} {
 				_, err := parsePasted(part)
-				if !fault.Is(err, fault.Usage) || !errors.Is(err, lxdapi.ErrTruncated) && !errors.Is(err, target.ErrNotAToken) {
+				if !fault.Is(err, fault.Usage) ||
+					!errors.Is(err, lxdapi.ErrTruncated) && !errors.Is(err, target.ErrNotAToken) {
 					t.Fatalf("%q gives %v", part, err)
 				}
-				if said := err.Error() + fault.Of(err).Hint; strings.Contains(said, tokenSecret[:6]) || len(part) >= 8 && strings.Contains(said, part[:8]) {
+				said := err.Error() + fault.Of(err).Hint
+				if strings.Contains(said, tokenSecret[:6]) || len(part) >= 8 && strings.Contains(said, part[:8]) {
 					t.Fatalf("%q is echoed in %q", part, said)
 				}
 			}
@@ -116,7 +122,8 @@ func TestParsedTokenPrintsNoSecret(t *testing.T) {
 	public, err := parsePasted(text)
 	private, _ := lxdapi.DecodeToken(secret.New(text))
 	data, _ := json.Marshal(public)
-	if out := fmt.Sprintf("%+v %+v %s", public, private, data); err != nil || strings.Contains(out, tokenSecret) || strings.Contains(out, text) {
+	out := fmt.Sprintf("%+v %+v %s", public, private, data)
+	if err != nil || strings.Contains(out, tokenSecret) || strings.Contains(out, text) {
 		t.Error(out, err)
 	}
 }

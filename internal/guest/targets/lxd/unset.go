@@ -36,7 +36,8 @@ func (c *credential) UnsetInstanceKey(ctx context.Context, self source.Instance,
 	var failure error
 	for try := 0; e.Spent(inst.Config[e.Key]); try++ {
 		if try == editTries || try > 0 && !retry.Sleep(ctx, retry.Jitter(time.Duration(try)*20*time.Millisecond)) {
-			return fault.New(fault.Unreachable, "the host would not unset it: %w", cmp.Or(failure, errors.New("it keeps coming back"))).
+			return fault.New(fault.Unreachable, "the host would not unset it: %w",
+				cmp.Or(failure, errors.New("it keeps coming back"))).
 				Next("run again, or on the host: %s", self.Command(inst.Project, "config", "unset", self.Name, e.Key))
 		}
 		if try > 0 {
@@ -77,7 +78,8 @@ func (c *credential) findSelf(ctx context.Context, self source.Instance, e sourc
 			return nil, c.link.failure(err)
 		}
 		// An instance that has no id of its own is given its name for one.
-		if id := inst.Config["volatile.cloud-init.instance-id"]; id == self.ID || id == "" && e.Spent(inst.ExpandedConfig[e.Key]) {
+		id := inst.Config["volatile.cloud-init.instance-id"]
+		if id == self.ID || id == "" && e.Spent(inst.ExpandedConfig[e.Key]) {
 			return inst, nil
 		}
 	}
@@ -85,11 +87,14 @@ func (c *credential) findSelf(ctx context.Context, self source.Instance, e sourc
 }
 
 // inProfile names the profile that supplies the key. A profile is shared, so it is never edited from a guest.
-func (c *credential) inProfile(ctx context.Context, self source.Instance, inst *lxdapi.Instance, e source.Erasure) error {
+func (c *credential) inProfile(
+	ctx context.Context, self source.Instance, inst *lxdapi.Instance, e source.Erasure,
+) error {
 	name := "PROFILE"
 	for _, candidate := range slices.Backward(inst.Profiles) {
 		var profile api.Profile
-		err := lxdapi.Query(ctx, c.link.Client, http.MethodGet, "/1.0/profiles/"+url.PathEscape(candidate)+"?project="+url.QueryEscape(inst.Project), nil, &profile)
+		path := "/1.0/profiles/" + url.PathEscape(candidate) + "?project=" + url.QueryEscape(inst.Project)
+		err := lxdapi.Query(ctx, c.link.Client, http.MethodGet, path, nil, &profile)
 		if err != nil && !lxdapi.Denied(err) {
 			return c.link.failure(err)
 		}
