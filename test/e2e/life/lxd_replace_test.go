@@ -3,6 +3,7 @@
 package life_test
 
 import (
+	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -116,7 +117,8 @@ func TestLXDSecondTokenListsWhatItCannotRevoke(t *testing.T) {
 func TestLXDSecondTokenSparesAnotherJoinsCertificate(t *testing.T) {
 	e2e.OnEach(t, func(t *testing.T, s *lab.Server, m *lab.Machine) {
 		joinLXD(t, s, m)
-		m.Join(t, "two", "--token-file", lab.WriteFile(t, m.Dir+"/two", s.Mint(t).Text())).Expect(t, 0)
+		m.GiveToken(t, s.Mint(t).Text())
+		m.Join(t, "two").Expect(t, 0)
 		m.GiveToken(t, otherLXD(t, s).Mint(t).Text())
 		m.Join(t, "default").Expect(t, 0)
 		m.Status(t, "--verify").Expect(t, 0)
@@ -171,6 +173,20 @@ func TestLXDMoveRemembersAPairThatHadToStay(t *testing.T) {
 
 	lab.Exec(t, e2e.ResetCommand(m)).Expect(t, 0)
 	wantLXDKeys(t, m)
+}
+
+func TestLXDMoveOverwritesNoRemoteOfTheUser(t *testing.T) {
+	t.Parallel()
+	m, _ := e2e.WithOwnRemote(t)
+	m.GiveConfig(t, "joins: {default: {lxd: {remote: mine}}}")
+	before := e2e.Tree(t, m.Out)
+	if m.Join(t).Expect(t, e2e.ExitUsage); !maps.Equal(before, e2e.Tree(t, m.Out)) {
+		t.Error("the folder was changed")
+	}
+	m.GiveConfig(t, "joins: {default: {lxd: {remote: ours}}}")
+	m.Join(t).Expect(t, 0)
+	e2e.WantOnlyFiles(t, m, "client.crt", "client.key", "config.yml", "default.json", "mine.crt", "ours.crt")
+	e2e.WantClientWorks(t, e2e.SharedServer(t, lab.Incus), m.Out, "mine:")
 }
 
 // Terraform's provider gives a Consul join the name `default`.

@@ -65,7 +65,7 @@ func TestSlowServerHoldsUpNoOtherJoin(t *testing.T) {
 		defer release()
 
 		vault, token := e2e.SharedVault(t), s.Mint(t).At(address)
-		beside, later := vault.NewTicket(t), vault.NewTicket(t)
+		beside, later := vault.NewTicket(t, "--policy", "default"), vault.NewTicket(t, "--policy", "default")
 		m.Out = ""
 		e2e.InstallPair(t, m.Dir+"/a", pair)
 		lab.WriteFile(t, m.Dir+"/a.token", token.Text())
@@ -79,7 +79,9 @@ func TestSlowServerHoldsUpNoOtherJoin(t *testing.T) {
 			}
 			return nil
 		})
-		beside.Use(t, m.Dir+"/b")
+		if !vault.Accepts(t, strings.TrimSpace(lab.ReadFile(t, m.Dir+"/b/tokenjoin.token"))) {
+			t.Error("Vault does not accept the token")
+		}
 
 		m.Flags = []string{"--token-file", lab.WriteFile(t, m.Dir+"/c.token", later.Text()), "--out", m.Dir + "/c"}
 		m.Join(t, "c").Expect(t, 0)

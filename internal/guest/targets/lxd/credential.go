@@ -73,7 +73,7 @@ func (c *credential) Files() ([]disk.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := c.noteMove(out.dir); err != nil {
+	if err := c.noteMove(out); err != nil {
 		return nil, err
 	}
 	project, details := cmp.Or(c.options.Project, c.member.Project), c.grant.Details
@@ -86,16 +86,19 @@ func (c *credential) Files() ([]disk.File, error) {
 	return append(displaced, files...), err
 }
 
-// noteMove remembers the folder that the credential has been in, if it is now to be in another.
-func (c *credential) noteMove(dir string) (err error) {
+// noteMove checks that a new folder or remote is free, and remembers the folder that the credential moves out of.
+func (c *credential) noteMove(out *folder) (err error) {
 	m, was := c.member, c.grant.Details["out"]
-	if was == dir || !m.Generated {
-		return nil
+	if was != out.dir || c.grant.Details["remote"] != out.remote {
+		err = c.checkRemote(out, m)
+	}
+	if err != nil || was == out.dir || !m.Generated {
+		return err
 	}
 	former := map[string]string{}
 	maps.Copy(former, m.Former)
 	former[was] = m.fingerprint()
-	delete(former, dir)
+	delete(former, out.dir)
 	m.Former = former
 	c.grant.Data, err = json.Marshal(m)
 	return err

@@ -12,7 +12,6 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 	"github.com/tokenjoin/tokenjoin/internal/guest/once"
 	"github.com/tokenjoin/tokenjoin/internal/guest/target"
-	"github.com/tokenjoin/tokenjoin/internal/lxcconfig"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 )
 
@@ -126,27 +125,8 @@ func (x *exchange) destination(claim *membership) (*membership, error) {
 	case len(m.Addresses) == 0:
 		return nil, fault.New(fault.Usage, "%w", ErrNoAddress).
 			Next("give one with --address HOST:PORT, or `addresses` in the config")
-	case x.remoteTaken(remotes.Address(x.out.remote), stored, m):
-		return nil, fault.New(fault.Usage, "the remote %q in %s %w",
-			x.out.remote, x.out.path(lxcconfig.ConfigFile), ErrRemoteTaken).
-			Next("choose another name with lxd.remote, or run `lxc remote remove %s`", x.out.remote)
 	}
-	return m, nil
-}
-
-// remoteTaken reports whether writing the remote would cost the user one of their own. This join's earlier
-// server may be replaced, and so may a server that was reinstalled at the same address.
-func (x *exchange) remoteTaken(address, fingerprint string, m *membership) bool {
-	if address == "" || fingerprint == m.Fingerprint {
-		return false
-	}
-	address, err := pinned.Address(address, lxdapi.DefaultPort)
-	if err == nil && slices.Contains(m.Addresses, address) {
-		return false
-	}
-	return !slices.ContainsFunc(x.Others, func(o target.Other) bool {
-		return o.Join == x.Settings.Name && o.Grant != nil && o.Grant.Details["fingerprint"] == fingerprint
-	})
+	return m, x.checkRemote(x.out, m)
 }
 
 // Claim implements [once.Exchange].

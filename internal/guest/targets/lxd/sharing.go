@@ -6,7 +6,11 @@ import (
 	"slices"
 	"strings"
 
+	lxdapi "github.com/tokenjoin/tokenjoin/internal/api/lxd"
+	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/guest/target"
+	"github.com/tokenjoin/tokenjoin/internal/lxcconfig"
+	"github.com/tokenjoin/tokenjoin/internal/pinned"
 )
 
 // otherRemotes names the folder's other remotes to which lxc presents its one pair, but for those of the server
@@ -97,4 +101,25 @@ func (j *job) current() *membership {
 	}
 	m, _ := decodeMembership(j.Current.Data()) // a damaged one is as good as none
 	return m
+}
+
+// checkRemote fails if writing the remote would cost the user one of their own. This join's earlier server may be
+// replaced, and so may a server that was reinstalled at the same address.
+func (j *job) checkRemote(out *folder, m *membership) error {
+	remotes, err := out.remotes()
+	if err != nil || remotes.Address(out.remote) == "" {
+		return err
+	}
+	stored, err := out.serverFingerprint()
+	if err != nil || stored == m.Fingerprint {
+		return err
+	}
+	address, _ := pinned.Address(remotes.Address(out.remote), lxdapi.DefaultPort) // one that is not valid is not ours
+	if slices.Contains(m.Addresses, address) || slices.ContainsFunc(j.Others, func(o target.Other) bool {
+		return o.Join == j.Settings.Name && o.Grant != nil && o.Grant.Details["fingerprint"] == stored
+	}) {
+		return nil
+	}
+	return fault.New(fault.Usage, "the remote %q in %s %w", out.remote, out.path(lxcconfig.ConfigFile), ErrRemoteTaken).
+		Next("choose another name with lxd.remote, or run `lxc remote remove %s`", out.remote)
 }
