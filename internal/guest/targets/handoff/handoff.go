@@ -33,7 +33,8 @@ type Agent struct {
 	FS *disk.FS
 	// Token is the file from which the agent reads the token. Its Data is empty if the token is gone from its source.
 	Token disk.File
-	// State are the files that hold the agent's identity. The last is the one that Joined reads.
+	// State are the files that hold the agent's identity. The first is the one that Joined reads, so it is
+	// the last to be put back.
 	State []string
 	// Joined reports whether the agent has saved enough to do without the token.
 	Joined func() (bool, error)
@@ -133,7 +134,7 @@ func (a Agent) Finalize() error {
 // TakeBack removes the token. If the agent has not joined with it, the agent gets its old state back.
 func (a Agent) TakeBack() (removed []string, err error) {
 	if joined, _ := a.Joined(); !joined { // state that cannot be read is no identity
-		for _, path := range a.State {
+		for _, path := range slices.Backward(a.State) {
 			if err := a.copy(path+previous, path); err != nil {
 				return nil, err
 			}

@@ -55,7 +55,7 @@ func (f *folder) agent(t *ticket.Ticket) handoff.Agent {
 	a := handoff.Agent{
 		FS:    f.FS,
 		Token: disk.File{Path: f.own(introFile), Mode: 0o600, Owner: f.Owner, DirMode: 0o700},
-		State: []string{f.own(idFile), f.own(secretFile), f.own(stateFile)},
+		State: []string{f.own(stateFile), f.own(idFile), f.own(secretFile)},
 		Joined: func() (bool, error) {
 			state, err := f.nodeState()
 			return state.registered && state.hasIdentity, err
