@@ -27,8 +27,9 @@ func (c *credential) ManualSteps() ([]journal.ManualStep, error) {
 	if c.job.Ending == target.Replaced {
 		token.What = "the agent's earlier token is still valid"
 	}
-	if m.Accessor == "" {
-		token.What += "; delete the one with the node identity " + m.Node
+	// Consul makes a token each time that an auto_config JWT is used, so a node that leaves may have several.
+	if m.Accessor == "" || m.Mode == modeAutoConfig && c.job.Ending != target.Replaced {
+		token.What += "; delete each one with the node identity " + m.Node
 		token.Command = "consul acl token list"
 	}
 	return append([]journal.ManualStep{token}, c.nodeSteps()...), nil
