@@ -49,6 +49,8 @@ func Do(ctx context.Context, j Journal, entry *journal.Entry, x Exchange) (unrec
 	grant, err := x.Recover(ctx)
 	if unrecoverable = errors.Is(err, ErrUnknowable); notWon(err) {
 		grant, err = redeem(ctx, j, entry, x)
+	} else if earlier := j.Record.Earlier(entry); grant != nil && earlier != nil && earlier.Token == entry.Token {
+		entry.Machine = earlier.Machine // the win is the sender's, and this machine may be a copy of that
 	}
 	if grant != nil {
 		j.Record.Accept(entry, grant)
