@@ -20,10 +20,14 @@ func (e *Engine) Join(ctx context.Context, req Request) ([]report.Report, error)
 }
 
 func (t *task) join(ctx context.Context) error {
+	revoking, err := t.Journal.Revocations(t.Name)
+	if err != nil {
+		return err
+	}
 	// Most boots end here, with no lock, no write and no connection.
 	busy := func(e *journal.Entry) bool { return t.unfinished(ctx, e) || e.Grant.Expired() }
 	if t.nextExchange() == nil && !t.Record.Leaving() && !slices.ContainsFunc(t.Record.Pending, t.resumable) &&
-		!slices.ContainsFunc(t.Record.Active, busy) {
+		!slices.ContainsFunc(t.Record.Active, busy) && revoking == "" {
 		return t.idle()
 	}
 	if err := t.turn.After(t.Settings().After); err != nil {
@@ -45,7 +49,13 @@ func (t *task) join(ctx context.Context) error {
 	// What is owed to the last token comes before the next, and does not hold it up.
 	unfinished := t.resume(ctx)
 	if e := t.nextExchange(); e != nil && t.writer != nil {
-		return t.spend(ctx, e)
+		// With neither an error nor a grant, the token has gone unspent, and the join is as it was.
+		if err := t.spend(ctx, e); err != nil || e.Grant != nil {
+			return err
+		}
+	}
+	if revoking != "" && t.writer != nil {
+		unfinished = worse(unfinished, t.resumeLeave(ctx, revoking))
 	}
 	for _, e := range slices.Clone(t.Record.Active) {
 		if e.Grant.Expired() && t.writer != nil {

@@ -28,7 +28,12 @@ func (e *Engine) Leave(ctx context.Context, req Request, how Leaving) (_ []repor
 	if req.Names, err = e.toLeave(ctx, req, how); err != nil || len(req.Names) == 0 {
 		return nil, err
 	}
-	return e.forEachJoin(ctx, req, schedule.Retry, func(t *task, ctx context.Context) report.Report {
+	interrupted := map[string]bool{}
+	for _, name := range req.Names {
+		earlier, err := e.Journal.Revocations(name)
+		interrupted[name] = earlier != "" || err != nil
+	}
+	reports, err := e.forEachJoin(ctx, req, schedule.Retry, func(t *task, ctx context.Context) report.Report {
 		r := t.report(ctx, t.leave(ctx, how.Local))
 		if r.Err == nil && t.Record.Left != nil {
 			r = report.DescribeLeft(t.Join)
@@ -36,6 +41,21 @@ func (e *Engine) Leave(ctx context.Context, req Request, how Leaving) (_ []repor
 		}
 		return r
 	})
+	for _, r := range reports {
+		if r.Err != nil && !fault.Is(r.Err, fault.Local) && !interrupted[r.Name] {
+			e.withdraw(r.Name)
+		}
+	}
+	return reports, err
+}
+
+// withdraw leaves the disk as it was before a leave that a server has stopped. If it fails, the next join asks that
+// server.
+func (e *Engine) withdraw(name string) {
+	if writer, err := e.Journal.TryLock(); err == nil {
+		defer writer.Unlock()
+		_ = writer.SetRevocations(name, "")
+	}
 }
 
 func (e *Engine) toLeave(ctx context.Context, req Request, how Leaving) ([]string, error) {
@@ -73,12 +93,54 @@ func (t *task) leave(ctx context.Context, local bool) error {
 	if err := t.lock(ctx); err != nil {
 		return err
 	}
-	if t.Record.Latest() != nil || t.Record.Left == nil {
-		if err := t.depart(ctx, local); err != nil {
-			// The report is of the join as it still is.
-			t.Record, _ = t.Journal.Load(t.Name)
+	if t.Record.Latest() == nil && t.Record.Left != nil {
+		return t.clearOut(ctx)
+	}
+	if !local {
+		if err := t.writer.SetRevocations(t.Name, t.revocations()); err != nil {
 			return err
 		}
+	}
+	return t.departAndClearOut(ctx, local)
+}
+
+// revocations lists the grants that a leave would revoke.
+func (t *task) revocations() (r journal.Revocations) {
+	for _, e := range slices.Concat(t.Record.Active, t.Record.Pending) {
+		if e.Grant != nil && !t.Cloned(e) {
+			r = r.With(e)
+		}
+	}
+	return r
+}
+
+// resumeLeave follows a leave that was interrupted. If that has revoked a credential, the rest of it is done too,
+// unless the join has had another token since.
+func (t *task) resumeLeave(ctx context.Context, begun journal.Revocations) error {
+	for _, e := range t.Record.Active {
+		if !begun.Has(e) {
+			continue
+		}
+		err := t.verify(ctx, e)
+		later := func(e *journal.Entry) bool { return !begun.Has(e) && !e.Renews && e.Refusal == "" }
+		switch refused := fault.Is(err, fault.Refused); {
+		case refused && slices.ContainsFunc(slices.Concat(t.Record.Active, t.Record.Pending), later):
+			return fault.New(fault.Refused, "a leave was begun and not finished: %w", err).
+				Next("run `tokenjoin leave %s` to finish it, or give this machine a fresh token", t.Name)
+		case refused:
+			return t.departAndClearOut(ctx, false)
+		case err != nil:
+			return err
+		}
+	}
+	return t.writer.SetRevocations(t.Name, "")
+}
+
+func (t *task) departAndClearOut(ctx context.Context, local bool) error {
+	if err := t.depart(ctx, local); err != nil {
+		// The report is of the join as it still is.
+		t.Record, _ = t.Journal.Load(t.Name)
+		return err
 	}
 	return t.clearOut(ctx)
 }
@@ -91,9 +153,7 @@ func (t *task) depart(ctx context.Context, local bool) error {
 			return fault.New(fault.Usage, "the join was interrupted, and may have won an identity that it does not know of yet").
 				Next("run `tokenjoin` to finish it and then leave, or pass --local")
 		}
-		record.AddManualSteps(journal.ManualStep{
-			What: "an interrupted join may have spent its token; look for its identity on the server, or cancel the token",
-		})
+		record.AddManualSteps(journal.LookForIdentity)
 		record.Spent = journal.Remember(record.Spent, attempt.Token)
 	}
 	// This is the last chance for a token that only the joined server can erase.
@@ -143,6 +203,9 @@ func (t *task) clearOut(ctx context.Context) (err error) {
 	t.locate()
 	_ = erase.OnDisk(ctx, t.Guest, t.Record) // each location says what became of it
 	if t.Record.Left.Kept, err = t.removeAll(target.Left); err != nil {
+		return err
+	}
+	if err := t.writer.SetRevocations(t.Name, ""); err != nil {
 		return err
 	}
 	t.Record.Obsolete, t.turn.Changed = nil, true

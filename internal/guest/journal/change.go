@@ -1,6 +1,9 @@
 package journal
 
-import "slices"
+import (
+	"bytes"
+	"slices"
+)
 
 // remembered is how many digests a list keeps.
 const remembered = 32
@@ -20,8 +23,22 @@ func (r *Record) Drop(e *Entry) {
 	r.Active = slices.DeleteFunc(r.Active, is)
 }
 
-// Begin records an exchange, in the place of an earlier one that brought no grant.
+// Begin records an exchange, in the place of an earlier one that brought no grant. If that was for another token and
+// may have won, an operator is told, unless e carries its claim on.
 func (r *Record) Begin(e *Entry) {
+	if old := r.Earlier(e); old != nil && old.Token != e.Token && old.Refusal == "" &&
+		(e.Claim == nil || !bytes.Equal(e.Claim, old.Claim)) {
+		r.AddManualSteps(LookForIdentity)
+	}
+	r.put(e)
+}
+
+// LookForIdentity is the step for an exchange that is given up with its outcome unknown.
+var LookForIdentity = ManualStep{
+	What: "an interrupted join may have spent its token; look for its identity on the server, or cancel the token",
+}
+
+func (r *Record) put(e *Entry) {
 	r.Drop(r.Earlier(e))
 	r.Pending = append(r.Pending, e)
 }
@@ -31,7 +48,7 @@ func (r *Record) Accept(e *Entry, grant *Grant) {
 	if stuck := r.Unproven(e.Type); stuck != nil && !e.Renews {
 		r.Retire(stuck)
 	}
-	r.Begin(e)
+	r.put(e)
 	e.Claim, e.Grant = nil, grant
 	r.Spent, r.Left = Remember(r.Spent, e.Token), nil
 }

@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,6 +18,8 @@ import (
 // ErrBusy means that the journal's lock was not released in time.
 var ErrBusy = errors.New("another tokenjoin is still at work")
 
+const lockName = "lock"
+
 // Writer is the right to change a store. One lock covers all joins, because several may share a folder or a key.
 type Writer struct {
 	Store
@@ -27,7 +30,7 @@ type Writer struct {
 
 // TryLock returns the store's only Writer, or fails with [disk.ErrLocked].
 func (s Store) TryLock() (*Writer, error) {
-	unlock, err := s.FS.TryLock(filepath.Join(s.Dir, "lock"))
+	unlock, err := s.FS.TryLock(filepath.Join(s.Dir, lockName))
 	if err != nil {
 		return nil, err
 	}
@@ -66,7 +69,12 @@ func (w *Writer) Save(name string, record *Record) error {
 }
 
 // Remove durably forgets a join.
-func (w *Writer) Remove(name string) error { return w.FS.Remove(w.path(name)) }
+func (w *Writer) Remove(name string) error {
+	if err := w.SetRevocations(name, ""); err != nil {
+		return err
+	}
+	return w.FS.Remove(w.path(name))
+}
 
 const setAside = suffix + ".damaged-"
 
@@ -106,5 +114,6 @@ func (w *Writer) RemoveLeftovers() error {
 			}
 		}
 	}
-	return err
+	// The run that removed a record may have died before syncing that.
+	return cmp.Or(err, w.FS.Sync(filepath.Join(w.Dir, lockName)))
 }
