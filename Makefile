@@ -32,7 +32,7 @@ install-provider: provider
 TEST ?= ./...
 # The tests often wait for their servers, so more run at a time than there are cores.
 test: build provider test-setup
-	n=$$(($$(nproc) + 1)) && $(LAB) $(GOTEST) -tags lab -p $$n -parallel $$n -timeout 30m $(TEST)
+	$(LAB) $(GOTEST) -tags lab -p $$(($$(nproc) + 1)) -parallel 4 -timeout 30m $(TEST)
 
 # The tests that need no server.
 test-race:
@@ -78,7 +78,7 @@ vm-image:
 
 # The long runs, which docs/evidence.md describes. "make test" and "make test-vm" hold a quick set of each.
 soak:
-	go test -count=1 -v -cpu 1 -timeout 2h ./test/sim -run Soak -schedules 100000
+	go test -count=1 -v -cpu 1 -timeout 2h ./test/sim -run Soak -schedules 100000 -lives 20000
 
 soak-servers: build
 	scripts/setup-lab.sh

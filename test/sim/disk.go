@@ -122,14 +122,39 @@ func (d *drive) mkdir(folder string) []*node {
 	return chain
 }
 
-// put writes a file durably.
+// put writes a private file durably.
 func (d *drive) put(file, data string) {
-	n, chain := d.newNode(unix.S_IFREG|0o600), d.mkdir(path.Dir(file))
-	n.data = data
+	d.putFile(disk.File{Path: file, Data: []byte(data), Mode: 0o600})
+}
+
+func (d *drive) putFile(f disk.File) {
+	n := d.newNode(unix.S_IFREG | f.Mode)
+	n.data = string(f.Data)
+	n.sync()
+	d.place(f.Path, n)
+}
+
+// remove removes a file durably.
+func (d *drive) remove(file string) { d.place(file, nil) }
+
+// place makes one path durable, and none of its neighbours.
+func (d *drive) place(file string, n *node) {
+	chain := d.mkdir(path.Dir(file))
 	chain[len(chain)-1].link(path.Base(file), n)
-	for _, n := range append(chain, n) {
-		n.sync()
+	for i, name := range parts(file) {
+		delete(chain[i].earlier, name)
 	}
+}
+
+// read returns a file as the cache shows it.
+func (d *drive) read(file string) string {
+	n := d.root
+	for _, name := range parts(file) {
+		if n = n.entries[name]; n == nil {
+			return absent
+		}
+	}
+	return n.data
 }
 
 // What stands for the data of a file that is not there, and of one that may hold anything.
@@ -198,7 +223,8 @@ func (d *drive) powerCut(dice *rand.Rand) {
 		}
 		seen[n] = true
 		if half := len(n.data) / 2; n.data != n.synced.data {
-			n.data = []string{n.synced.data, n.data, n.data[:half], strings.Repeat("\x00", half) + n.data[half:], strings.Repeat("\x00", len(n.data))}[roll(5)]
+			zeros := strings.Repeat("\x00", len(n.data))
+			n.data = []string{n.synced.data, n.data, n.data[:half], zeros[:half] + n.data[half:], zeros}[roll(5)]
 		}
 		if roll(2) == 0 {
 			n.mode, n.owner = n.synced.mode, n.synced.owner

@@ -5,6 +5,7 @@ import (
 	"iter"
 	"maps"
 	"math/rand/v2"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -25,6 +26,9 @@ func (r result) describe(s schedule) string {
 	var b strings.Builder
 	for i, ending := range r.endings {
 		fmt.Fprintf(&b, "\n  run %d:", i+1)
+		if i < len(r.told) {
+			fmt.Fprintf(&b, " %s;", r.told[i])
+		}
 		for _, fault := range r.fired {
 			if fault.run == i+1 {
 				fmt.Fprintf(&b, " %s at %v;", fault.kind, fault.op)
@@ -56,8 +60,11 @@ func anyFault(injection) bool { return true }
 
 // pivotal picks the operations between which what a crash leaves can differ in more than a temporary file.
 func pivotal(o op) bool {
-	return slices.Contains([]string{"fsync", "rename", "unlink", "mkdir", "send", "receive", "activate", "exit"}, o.verb)
+	verbs := []string{"fsync", "rename", "unlink", "mkdir", "send", "receive", "activate", "exit"}
+	return slices.Contains(verbs, o.verb)
 }
+
+var digits = regexp.MustCompile(`\d`)
 
 // explorer plays schedules and keeps count.
 type explorer struct {
@@ -66,6 +73,7 @@ type explorer struct {
 	// seen tells schedules apart by their faults alone. A different seed does not make a new one.
 	seen                   map[string]bool
 	phases, targets, kinds map[string]int
+	told                   map[string]int
 	failures               map[string]bool
 	runs, lost             int
 }
@@ -73,7 +81,7 @@ type explorer struct {
 func newExplorer(t *testing.T, seed uint64) *explorer {
 	return &explorer{
 		T: t, dice: rand.New(rand.NewPCG(seed, 0)), seen: map[string]bool{}, failures: map[string]bool{},
-		phases: map[string]int{}, targets: map[string]int{}, kinds: map[string]int{},
+		phases: map[string]int{}, targets: map[string]int{}, kinds: map[string]int{}, told: map[string]int{},
 	}
 }
 
@@ -85,7 +93,8 @@ func (e *explorer) play(phase string, s schedule) result {
 	r := play(e.T, s, mutation{})
 	if r.violation != nil {
 		// One of each kind is enough to read.
-		if key := fmt.Sprintf("%s %.70s", s.scenario.name(), r.violation); !e.failures[key] {
+		key := fmt.Sprintf("%s %.70s", s.scenario.name(), digits.ReplaceAllString(r.violation.Error(), ""))
+		if !e.failures[key] {
 			e.failures[key] = true
 			e.Error(r.describe(s))
 		}
@@ -121,10 +130,12 @@ func (e *explorer) pairs(s *scenario, every int) {
 	base := e.newSchedule(s)
 	base.seed &^= 1 // a run that waits would itself recover from the network
 	firsts := func(i injection) bool {
-		return pivotal(i.op) && i.kind != scramble && i.kind != stop && (i.op.verb == "send" || i.kind == kill || i.kind == cut)
+		return pivotal(i.op) && i.kind != scramble && i.kind != stop &&
+			(i.op.verb == "send" || i.kind == kill || i.kind == cut)
 	}
 	seconds := func(i injection) bool {
-		return pivotal(i.op) && (i.op.verb == "send" || i.kind == kill || i.kind == scramble || i.kind == ioError) && e.dice.IntN(every) == 0
+		return pivotal(i.op) && (i.op.verb == "send" || i.kind == kill || i.kind == scramble || i.kind == ioError) &&
+			e.dice.IntN(every) == 0
 	}
 	for single := range following(base, e.play("", base), firsts) {
 		for pair := range following(single, e.play("one fault", single), seconds) {
@@ -151,6 +162,7 @@ func (e *explorer) summary() string {
 		}
 		return strings.Join(items, ", ")
 	}
-	return fmt.Sprintf("%d distinct schedules (%s) in %d runs\ntargets: %s\nfaults: %s\nanswers lost in their window, and reported: %d\nkinds of violation: %d",
+	return fmt.Sprintf("%d distinct schedules (%s) in %d runs\ntargets: %s\nfaults: %s\n"+
+		"answers lost in their window, and reported: %d\nkinds of violation: %d",
 		len(e.seen), list(e.phases), e.runs, list(e.targets), list(e.kinds), e.lost, len(e.failures))
 }

@@ -14,13 +14,14 @@ import (
 
 // The invariants, by what breaks them.
 var (
-	errDoubled  = errors.New("two identities for one token")
-	errUnheld   = errors.New("a spent token whose credentials can be lost")
-	errPartial  = errors.New("a partial file")
-	errErased   = errors.New("the token is erased before the credentials are durable")
-	errResent   = errors.New("the token was sent again without asking")
-	errUntrue   = errors.New("a run reported what a power cut could undo")
-	errDiverged = errors.New("a run with no faults did not recover")
+	errDoubled   = errors.New("two identities for one token")
+	errUnheld    = errors.New("a spent token whose credentials can be lost")
+	errPartial   = errors.New("a partial file")
+	errErased    = errors.New("the token is erased before the credentials are durable")
+	errResent    = errors.New("the token was sent again without asking")
+	errUntrue    = errors.New("a run reported what a power cut could undo")
+	errTokenKept = errors.New("the journal holds a token")
+	errDiverged  = errors.New("a run with no faults did not recover")
 )
 
 func (w *world) violate(invariant error, format string, args ...any) {
@@ -32,8 +33,9 @@ func (w *world) violate(invariant error, format string, args ...any) {
 // installed reports whether any power cut would leave all the files of an identity as they should be.
 func (w *world) installed(id *identity) bool {
 	return slices.ContainsFunc(w.issued, func(files []disk.File) bool {
-		return slices.ContainsFunc(files, func(f disk.File) bool { return bytes.Contains(f.Data, []byte(id.proof)) }) &&
-			!slices.ContainsFunc(files, func(f disk.File) bool { return !w.drive.certainly(f.Path, func(c content) bool { return c.is(f) }) })
+		proves := func(f disk.File) bool { return bytes.Contains(f.Data, []byte(id.proof)) }
+		unsure := func(f disk.File) bool { return !w.drive.certainly(f.Path, func(c content) bool { return c.is(f) }) }
+		return slices.ContainsFunc(files, proves) && !slices.ContainsFunc(files, unsure)
 	})
 }
 
@@ -43,7 +45,7 @@ func (c content) is(f disk.File) bool {
 
 // held reports whether any power cut would leave the means to use an identity.
 func (w *world) held(id *identity) bool {
-	return w.drive.certainly(journalFile, func(c content) bool { return strings.Contains(c.data, id.proof) }) || w.installed(id)
+	return w.journalHas(func(text string) bool { return strings.Contains(text, id.proof) }) || w.installed(id)
 }
 
 // owed lists the identities of which the machine should end with one. LXD lets a client that it trusts keep
@@ -55,13 +57,21 @@ func (w *world) owed() []*identity {
 	return w.from(w.before)
 }
 
-// checkSafe holds at any moment, for every state that a power cut at that moment could leave.
-func (w *world) checkSafe(leaving bool) {
-	for _, token := range []string{w.before, w.offered} {
-		if won := slices.DeleteFunc(w.from(token), func(id *identity) bool { return id.renewed }); len(won) > 1 {
+// checkTokens holds at any moment of any scenario.
+func (w *world) checkTokens() {
+	for _, token := range w.tokens {
+		other := func(id *identity) bool { return id.token != token || id.renewed }
+		if won := slices.DeleteFunc(slices.Clone(w.identities), other); len(won) > 1 {
 			w.violate(errDoubled, "%s and %s", won[0].name, won[1].name)
 		}
+		if slices.ContainsFunc(search(w.drive.root, "", token), inStateDir) {
+			w.violate(errTokenKept, "%.20s", token)
+		}
 	}
+}
+
+// checkSafe holds at any moment, for every state that a power cut at that moment could leave.
+func (w *world) checkSafe(leaving bool) {
 	w.checkWhole()
 	owed := w.owed()
 	if len(owed) > 0 && owed[0].inWindow && !w.held(owed[0]) {
@@ -71,7 +81,7 @@ func (w *world) checkSafe(leaving bool) {
 	inWindow := slices.ContainsFunc(w.identities, func(id *identity) bool { return id.inWindow })
 	if len(owed) > 0 && !slices.ContainsFunc(owed, w.held) && (!inWindow || !w.holdsSome()) {
 		w.violate(errUnheld, "neither the journal nor the files are sure to hold %s", owed[0].name)
-	} else if !leaving && w.before != "" && len(w.from(w.before)) == 0 && (w.offered == "" || len(w.from(w.offered)) == 0) {
+	} else if !leaving && w.before != "" && len(w.from(w.before))+len(w.from(w.offered)) == 0 {
 		w.violate(errUnheld, "the machine has revoked its only identity")
 	}
 	if w.offered != "" && !w.drive.certainly(tokenFile, func(c content) bool { return c.data == w.offered }) {
@@ -84,7 +94,7 @@ func (w *world) checkSafe(leaving bool) {
 // holdsSome reports whether every journal that a power cut could leave has one working identity or another.
 func (w *world) holdsSome() bool {
 	return w.drive.certainly(journalFile, func(c content) bool {
-		return slices.ContainsFunc(w.identities, func(id *identity) bool { return !id.revoked && strings.Contains(c.data, id.proof) })
+		return w.holder(c) != nil
 	})
 }
 
@@ -96,19 +106,26 @@ func (w *world) checkWhole() {
 	}
 	all := slices.Concat(w.issued...)
 	for i, f := range all {
-		if samePath := func(other disk.File) bool { return other.Path == f.Path }; slices.IndexFunc(all, samePath) == i {
+		samePath := func(other disk.File) bool { return other.Path == f.Path }
+		if slices.IndexFunc(all, samePath) == i {
 			whole(f.Path, func(c content) bool {
-				return slices.ContainsFunc(all, func(version disk.File) bool { return samePath(version) && c.is(version) })
+				return slices.ContainsFunc(all, func(other disk.File) bool { return samePath(other) && c.is(other) })
 			})
 		}
 	}
-	whole(renderedFile, func(c content) bool { return strings.HasPrefix(c.data, "<") && strings.HasSuffix(c.data, ">") })
+	for _, file := range []string{renderedFile, secondRenderedFile} {
+		whole(file, between("<", ">"))
+	}
 	if w.scenario.config == rendering {
 		for _, folder := range []string{outDir, path.Dir(renderedFile)} {
 			whole(folder, func(c content) bool { return c.owner.UID != 0 })
 		}
 	}
-	whole(journalFile, func(c content) bool { return strings.HasPrefix(c.data, "{") && strings.HasSuffix(c.data, "}\n") })
+	whole(journalFile, between("{", "}\n"))
+}
+
+func between(start, end string) func(content) bool {
+	return func(c content) bool { return strings.HasPrefix(c.data, start) && strings.HasSuffix(c.data, end) }
 }
 
 // checkReported holds after a run that succeeded.
@@ -127,7 +144,7 @@ func (w *world) checkReported(left, changed bool) {
 	switch files := w.scenario.config == rendering; {
 	case !w.drive.certainly(tokenFile, func(c content) bool { return c.data == absent }):
 		w.violate(errUntrue, "the token may still be in %s", tokenFile)
-	case w.scenario.story == copied && w.before != "" && slices.ContainsFunc(search(w.drive.root, "", w.identities[0].proof), inOutDir):
+	case w.machine > 0 && slices.ContainsFunc(search(w.drive.root, "", w.identities[0].proof), inOutDir):
 		w.violate(errUntrue, "the copy still has the original's key pair")
 	case changed && len(slices.Compact(journals)) > 1:
 		w.violate(errUntrue, "the journal may go back, and the next boot would install and restart again")
@@ -145,7 +162,7 @@ func (w *world) checkLeft(changed bool) {
 	for _, id := range w.identities {
 		found := search(w.drive.root, "", id.proof)
 		if !changed {
-			found = slices.DeleteFunc(found, func(file string) bool { return strings.HasPrefix(file, stateDir) })
+			found = slices.DeleteFunc(found, inStateDir)
 		}
 		if !id.revoked || len(found) > 0 {
 			w.violate(errUntrue, "%s is revoked: %t, and may be in %v", id.name, id.revoked, found)

@@ -43,7 +43,10 @@ var lxdTLS = sync.OnceValue(func() *tls.Config {
 
 func lxdToken(kind string, n int) string {
 	server := certified(lxdTLS().Certificates[0].Certificate[0])
-	token := api.CertificateAddToken{ClientName: "guest", Fingerprint: server.name, Addresses: []string{"lxd.invalid:8443"}, Secret: modelToken(kind, n)}
+	token := api.CertificateAddToken{
+		ClientName: "guest", Fingerprint: server.name, Addresses: []string{"lxd.invalid:8443"},
+		Secret: modelToken(kind, n),
+	}
 	return token.String()
 }
 

@@ -19,7 +19,10 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
 
-var errUnknownToken = errors.New("the server does not know the token")
+var (
+	errUnknownToken = errors.New("the server does not know the token")
+	errDenied       = errors.New("the server lets the credential do nothing")
+)
 
 // model is a target that has the shape of a protocol, and none of its detail.
 type model struct {
@@ -36,10 +39,21 @@ type model struct {
 // modelToken ends in a way that keeps one token from being a part of another.
 func modelToken(kind string, n int) string { return fmt.Sprintf("%s-token-%d-end", kind, n) }
 
-func (m model) Kind() string                                 { return m.kind }
-func (model) NewOptions() config.Options                     { return nil }
-func (model) Plan(config.Join) target.Plan                   { return target.Plan{} }
-func (model) Orphans(config.Config) ([]target.Orphan, error) { return nil, nil }
+func (m model) Kind() string               { return m.kind }
+func (model) NewOptions() config.Options   { return nil }
+func (model) Plan(config.Join) target.Plan { return target.Plan{} }
+
+// Orphans looks only where the config says, as the real targets do.
+func (m model) Orphans(joins config.Config) (orphans []target.Orphan, _ error) {
+	for _, settings := range joins {
+		files := modelFiles(settings.Out, m.kind, nil)
+		paths := []string{files[0].Path, disk.Leftover(files[0].Path)}
+		if slices.ContainsFunc(paths, func(path string) bool { return !m.fs.Missing(path) }) {
+			orphans = append(orphans, target.Orphan{Join: settings.Name, Files: paths, Proof: files[1]})
+		}
+	}
+	return orphans, nil
+}
 
 func (m model) Parse(text secret.Value) (*target.Token, error) {
 	if !strings.HasPrefix(text.Reveal(), m.kind+"-token-") {
@@ -73,6 +87,24 @@ func (w *world) newCredential() json.RawMessage {
 func identityOf(credential json.RawMessage) identity {
 	name, _, _ := strings.Cut(string(credential[1:]), " ")
 	return identity{name: name, proof: name + " secret"}
+}
+
+// identify is the identity of a credential that the job's token wins.
+func (m model) identify(credential json.RawMessage) identity {
+	id := identityOf(credential)
+	if id.kind = m.kind; m.job.Token != nil {
+		id.token = m.job.Token.Text.Reveal()
+	}
+	return id
+}
+
+func credentialFile(folder, kind string) string { return folder + "/" + kind + ".credential" }
+
+func modelFiles(folder, kind string, credential json.RawMessage) []disk.File {
+	return []disk.File{
+		{Path: credentialFile(folder, kind), Data: credential, Mode: 0o600},
+		{Path: folder + "/" + kind + ".settings", Data: []byte("the same for every identity"), Mode: 0o644},
+	}
 }
 
 func grantOf(credential json.RawMessage) *journal.Grant {
@@ -127,17 +159,22 @@ func (modelCredential) Values() (map[string]any, error) { return nil, nil }
 func (modelCredential) Close()                          {}
 
 func (c modelCredential) Files() ([]disk.File, error) {
-	stem := c.job.Settings.Out + "/" + c.kind
-	files := []disk.File{
-		{Path: stem + ".credential", Data: c.grant.Data, Mode: 0o600},
-		{Path: stem + ".settings", Data: []byte("the same for every identity"), Mode: 0o644},
-	}
+	files := modelFiles(c.job.Settings.Out, c.kind, c.grant.Data)
 	if c.job.Settings.Owner == "" {
 		return files, nil
 	}
 	account, err := machine.LookupAccount(c.job.Settings.Owner)
 	files[0].Owner, files[1].Owner = &account.Owner, &account.Owner
 	return files, err
+}
+
+// prove makes a request that only a working credential can. A useless one is refused with denial.
+func (c modelCredential) prove(ctx context.Context, request string, denial error) error {
+	name := c.ID()
+	if id := c.live(name); id == nil {
+		denial = target.ErrRevoked
+	}
+	return c.insist(ctx, request, denial, atOnce(func() bool { return c.known(name).works() }))
 }
 
 func (c modelCredential) Finalize(ctx context.Context) error {
@@ -149,14 +186,31 @@ func (c modelCredential) Verify(ctx context.Context) error {
 	return c.insist(ctx, "verify", target.ErrRevoked, c.works(c.grant.Data))
 }
 
-func (c modelCredential) Revoke(ctx context.Context) ([]journal.ManualStep, error) {
-	name := c.ID()
-	_, err := c.call(ctx, "revoke", atOnce(func() bool { return c.revoke(name) }))
-	return nil, err
+// names lists the credential, and the one that an unfinished renewal of it may have added.
+func (c modelCredential) names() []string {
+	if c.job.Claim != nil {
+		return []string{identityOf(c.job.Claim).name, c.ID()}
+	}
+	return []string{c.ID()}
 }
 
-func (c modelCredential) ManualSteps() ([]journal.ManualStep, error) {
-	return []journal.ManualStep{{What: "revoke the credential", Command: "revoke " + c.ID() + ";"}}, nil
+func (c modelCredential) Revoke(ctx context.Context) ([]journal.ManualStep, error) {
+	for _, name := range c.names() {
+		c.mustOwn(name, "revokes")
+		if _, err := c.call(ctx, "revoke", atOnce(func() bool { return c.revoke(name) })); err != nil {
+			return nil, err
+		}
+	}
+	return nil, nil
+}
+
+func manualRevocation(name string) string { return "revoke " + name + ";" }
+
+func (c modelCredential) ManualSteps() (steps []journal.ManualStep, _ error) {
+	for _, name := range c.names() {
+		steps = append(steps, journal.ManualStep{What: "revoke the credential", Command: manualRevocation(name)})
+	}
+	return steps, nil
 }
 
 func (c modelCredential) Remove(inUse func(string) bool) ([]string, error) {
@@ -164,5 +218,9 @@ func (c modelCredential) Remove(inUse func(string) bool) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	return c.fs.RemoveAll(slices.DeleteFunc(output.Paths(files), inUse)...)
+	var paths []string
+	for _, path := range slices.DeleteFunc(output.Paths(files), inUse) {
+		paths = append(paths, disk.Leftover(path), path)
+	}
+	return c.fs.RemoveAll(paths...)
 }

@@ -41,15 +41,20 @@ func (x claimExchange) Recover(ctx context.Context) (*journal.Grant, error) {
 }
 
 func (x claimExchange) Redeem(ctx context.Context) (*journal.Grant, error) {
-	id := identityOf(x.claim)
-	id.token = x.job.Token.Text.Reveal()
-	if err := x.insist(ctx, "redeem", errUnknownToken, x.redeem(id)); err != nil {
+	if err := x.insist(ctx, "redeem", errUnknownToken, x.redeem(x.identify(x.claim))); err != nil {
 		return nil, err
 	}
 	return grantOf(x.claim), nil
 }
 
 type claimCredential struct{ modelCredential }
+
+func (c claimCredential) Complete(ctx context.Context) (bool, error) {
+	if e := c.job.Entry; e.Renews || !e.Todo.Finalize {
+		return false, nil
+	}
+	return false, c.prove(ctx, "try", errDenied)
+}
 
 func (claimCredential) Due() (time.Time, error) { return time.Time{}, nil }
 
@@ -68,6 +73,7 @@ type claimRenewal struct {
 }
 
 func (x claimRenewal) Redeem(ctx context.Context) (*journal.Grant, error) {
+	x.mustOwn(x.old, "renews")
 	renew := atOnce(func() bool { return x.renew(x.old, identityOf(x.claim), x.scenario.swaps) })
 	if err := x.insist(ctx, "renew", target.ErrRevoked, renew); err != nil {
 		return nil, err

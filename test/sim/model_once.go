@@ -35,8 +35,8 @@ func (x onceExchange) Redeem(ctx context.Context) (*journal.Grant, error) {
 	var credential json.RawMessage
 	err := x.insist(ctx, "unwrap", refusal, atOnce(func() bool {
 		credential = x.newCredential()
-		id := identityOf(credential)
-		id.token, id.inWindow = x.job.Token.Text.Reveal(), true
+		id := x.identify(credential)
+		id.inWindow = true
 		return x.redeem(id)()()
 	}))
 	if err != nil {
@@ -52,7 +52,7 @@ type onceCredential struct{ modelCredential }
 // tries that save twice.
 func (c onceCredential) Complete(ctx context.Context) (bool, error) {
 	const login = ` and a login"`
-	p, id, data := c.process, c.live(c.ID()), c.grant.Data
+	p, id, data := c.process, c.known(c.ID()), c.grant.Data
 	done := bytes.HasSuffix(data, []byte(login))
 	if id.loggedIn && !done && !p.dead {
 		c.violate(errDoubled, "%s logs in again, though the first reply was saved", id.name)
@@ -64,7 +64,7 @@ func (c onceCredential) Complete(ctx context.Context) (bool, error) {
 	if done {
 		return false, nil
 	}
-	if err := c.insist(ctx, "login", target.ErrRevoked, c.works(data)); err != nil {
+	if err := c.prove(ctx, "login", errDenied); err != nil {
 		return false, err
 	}
 	c.grant.Data = json.RawMessage(string(data[:len(data)-1]) + login)

@@ -50,8 +50,8 @@ func (k forgetful) Fsync(fd int) error {
 var spare = map[string]string{
 	"lxd-join fsync:/var/lib/tokenjoin#2":         askAgain,
 	"claim-join-files fsync:/var/lib/tokenjoin#2": askAgain,
-	"claim-join-files fsync:/var/lib/tokenjoin#3": "the digests saved before rendering are for leave and reset, which no scenario runs",
-	"claim-join-files fsync:/var/lib/tokenjoin#4": "the record before activation is for a hook to read; the one before it leads to the same end",
+	"claim-join-files fsync:/var/lib/tokenjoin#3": "the digests saved before rendering are for leave and reset",
+	"claim-join-files fsync:/var/lib/tokenjoin#4": "the record before activation is only for a hook to read",
 }
 
 const askAgain = "the answer can be had again with the claim, as long as the server is there and remembers it"
@@ -68,7 +68,8 @@ func TestEachDroppedFsyncIsCaught(t *testing.T) {
 			if o.verb != "fsync" || o.object == "/" && o.nth > 1 {
 				continue
 			}
-			by, violation := hunt(t, s, mutation{kernel: func(k *kernel) disk.Kernel { return forgetful{k, o} }}, crashes)
+			m := mutation{kernel: func(k *kernel) disk.Kernel { return forgetful{k, o} }}
+			by, violation := hunt(t, s, m, crashes)
 			switch why := spare[name+" "+o.String()]; {
 			case violation == nil && why == "":
 				t.Errorf("%s: dropping %v went unnoticed", name, o)
@@ -132,8 +133,9 @@ func TestASkippedQuestionIsCaught(t *testing.T) {
 				x, err := t.Begin(ctx, job)
 				return &incurious{Exchange: x, afterRefusal: c.afterRefusal}, err
 			})
-			if _, got := hunt(t, scenarioNamed(name), m, func(i injection) bool { return i.kind == c.fault }); !errors.Is(got, c.want) {
-				t.Errorf("%s, skipping Recover (after a refusal: %t): got %v, want %v", name, c.afterRefusal, got, c.want)
+			_, got := hunt(t, scenarioNamed(name), m, func(i injection) bool { return i.kind == c.fault })
+			if !errors.Is(got, c.want) {
+				t.Errorf("%s (after a refusal: %t): got %v, want %v", name, c.afterRefusal, got, c.want)
 			}
 		}
 	}

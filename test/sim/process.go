@@ -4,11 +4,20 @@ import (
 	"errors"
 	"hash/fnv"
 	"math/rand/v2"
+	"regexp"
 	"slices"
+	"strings"
 	"sync"
 )
 
 var errDead = errors.New("the process is dead")
+
+// patience is how often a run may make one change or request before it is told to stop. Left to its timeout, it would
+// make as many tries as the jitter of its pauses allowed.
+const patience = 32
+
+// randomInName is the fingerprint of a new key, in the name of a file that the LXD target sets aside.
+var randomInName = regexp.MustCompile(`\.[0-9a-f]{12}\.`)
 
 // process is one run of tokenjoin. Once it is dead every call fails and has no effect, so that its goroutines
 // can unwind.
@@ -36,10 +45,16 @@ func (p *process) step(verb, object string) kind {
 	if p.dead {
 		return ""
 	}
+	if strings.Contains(object, ".revoked-by-") {
+		object = randomInName.ReplaceAllString(object, ".KEY.")
+	}
 	o := op{verb: verb, object: object}
 	p.counts[o]++
 	o.nth = p.counts[o]
 	p.trace = append(p.trace, o)
+	if o.nth == patience && !looks(verb) {
+		p.cancel()
+	}
 	fault := p.faultAt(o)
 	switch fault {
 	case "":
@@ -76,6 +91,10 @@ func (p *process) faultAt(o op) kind {
 		return p.faults[i].kind
 	}
 	if p.run > p.chaos {
+		return ""
+	}
+	// In a whole life, one run in three has no fault.
+	if p.scenario.story == wholeLife && rand.NewPCG(p.seed, uint64(p.run)).Uint64()%3 == 0 {
 		return ""
 	}
 	// Each operation has dice of its own, so that the order in which they are rolled does not matter.

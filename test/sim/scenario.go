@@ -14,12 +14,16 @@ const (
 	journalFile  = stateDir + "/default.json"
 	outDir       = "/srv/app/out"
 	renderedFile = "/opt/app/rendered"
+
+	secondRenderedFile = "/opt/app/second"
+	machineIDFile      = "/etc/machine-id"
 )
 
 // Configs. The owner is a number that few machines have a name for.
 const (
 	restarting = "joins: {default: {restart: [app.service]}}"
-	rendering  = `joins: {default: {restart: [app.service], owner: "54321:54321", files: [{path: ` + renderedFile + `, template: "<{{.certificate}}>"}]}}`
+	rendering  = `joins: {default: {restart: [app.service], owner: "54321:54321", ` +
+		`files: [{path: ` + renderedFile + `, template: "<{{.certificate}}>"}]}}`
 )
 
 // protocol is a target and its server.
@@ -36,10 +40,12 @@ type protocol struct {
 var (
 	claimModel = protocol{name: "claim", target: claimTarget, token: modelToken, askable: true}
 	onceModel  = protocol{name: "once", target: onceTarget, token: modelToken}
+	loginModel = protocol{name: "login", target: loginTarget, token: modelToken}
+	agentModel = protocol{name: agentKind, target: agentTarget, token: modelToken}
 	realLXD    = protocol{name: "lxd", target: lxdTarget, token: lxdToken, askable: true, real: true}
 )
 
-// story is what the runs are meant to do. All but the first start on a machine that has joined.
+// story is what the runs are meant to do. From second to quitting, they start on a machine that has joined.
 type story string
 
 const (
@@ -49,7 +55,14 @@ const (
 	renewing story = "renew"
 	leaving  story = "leave"
 	quitting story = "quit" // leave after one run of a renewal
+
+	leavingLocally story = "leave-local"
+	resetting      story = "reset"
+	wholeLife      story = "life"    // what the seed says, from the first boot on
+	upgrading      story = "format1" // carry on from a record of format 1
 )
+
+func (s story) ends() bool { return s == leaving || s == leavingLocally || s == resetting }
 
 type scenario struct {
 	protocol
@@ -57,6 +70,9 @@ type scenario struct {
 	config string
 	// swaps makes a renewal end the old credential at once, as for a restricted LXD client.
 	swaps bool
+	// other is the protocol of a whole life's tokens of another kind, and stored is where an upgrade starts.
+	other  *protocol
+	stored *stored
 	// start is the world before the first run. It is made once.
 	start *world
 }
@@ -80,8 +96,37 @@ var scenarios = []*scenario{
 	{protocol: realLXD, story: quitting},
 }
 
+var lifeScenarios = []*scenario{
+	{protocol: claimModel, story: wholeLife, other: &onceModel},
+	{protocol: onceModel, story: wholeLife, other: &claimModel},
+	{protocol: loginModel, story: wholeLife, other: &claimModel},
+	{protocol: agentModel, story: wholeLife, other: &claimModel},
+}
+
+var upgradeScenarios = []*scenario{
+	{protocol: claimModel, story: upgrading, stored: storedJoined},
+	{protocol: claimModel, story: upgrading, stored: storedClaim},
+	{protocol: onceModel, story: upgrading, stored: storedAnswer},
+	{protocol: claimModel, story: upgrading, stored: storedRenewal},
+	{protocol: claimModel, story: upgrading, stored: storedRetired},
+	{protocol: claimModel, story: upgrading, stored: storedLeave},
+}
+
+func (s *scenario) protocols() []protocol {
+	if s.other == nil {
+		return []protocol{s.protocol}
+	}
+	return []protocol{s.protocol, *s.other}
+}
+
+// lifelike reports whether the scenario is held to the invariants of a whole life.
+func (s *scenario) lifelike() bool { return s.story == wholeLife || s.story == upgrading }
+
 func (s *scenario) name() string {
 	name := s.protocol.name + "-" + string(s.story)
+	if s.stored != nil {
+		name += "-" + s.stored.name
+	}
 	if s.config == rendering {
 		name += "-files"
 	}
@@ -103,8 +148,10 @@ func (s *scenario) act(run int) story {
 }
 
 func scenarioNamed(name string) *scenario {
-	if i := slices.IndexFunc(scenarios, func(s *scenario) bool { return s.name() == name }); i >= 0 {
-		return scenarios[i]
+	for _, s := range slices.Concat(scenarios, lifeScenarios, upgradeScenarios) {
+		if s.name() == name {
+			return s
+		}
 	}
 	return nil
 }

@@ -81,10 +81,13 @@ func (i injection) String() string { return fmt.Sprintf("%d@%s@%v", i.run, i.kin
 type schedule struct {
 	scenario *scenario
 	// seed orders concurrent syncs and rolls the dice of a power cut. If it is odd, runs wait and retry.
+	// It also draws the events and the commands of a whole life.
 	seed   uint64
 	faults []injection
 	// chaos is a number of runs in which the seed picks faults as well.
 	chaos int
+	// script takes the place of the steps that the seed would draw for a whole life.
+	script []step
 }
 
 func (s schedule) with(fault injection) schedule {
@@ -120,7 +123,8 @@ func parseSchedule(text string) (s schedule, err error) {
 	for _, word := range strings.Fields(text)[2:] {
 		var i injection
 		fields := strings.NewReplacer("@", " ", ":", " ", "#", " ").Replace(word)
-		if _, err := fmt.Sscan(fields, &i.run, &i.kind, &i.op.verb, &i.op.object, &i.op.nth); err != nil || !slices.Contains(i.op.kinds(), i.kind) {
+		_, err := fmt.Sscan(fields, &i.run, &i.kind, &i.op.verb, &i.op.object, &i.op.nth)
+		if err != nil || !slices.Contains(i.op.kinds(), i.kind) {
 			return s, fmt.Errorf("%q is not RUN@FAULT@VERB:OBJECT#N, with a fault that suits the verb", word)
 		}
 		s.faults = append(s.faults, i)

@@ -7,8 +7,16 @@ type identity struct {
 	// name is public. proof is text that only a holder's files and journal contain.
 	name, proof string
 	// token is the one that it came from, through any renewals.
-	token            string
+	token, kind string
+	// machine is the one that it was granted to.
+	machine          int
 	renewed, revoked bool
+	// useless is set when the server knows it, but lets it do nothing.
+	useless bool
+	// granted is set once its grant has been durable in the journal, and forgotten once a reset has begun.
+	granted, forgotten bool
+	// excused is set when a leave has had no reply from its server, and has told the user to run it again.
+	excused bool
 	// inWindow is set while the only copy of an answer that is given once may be lost without blame.
 	inWindow bool
 	// loggedIn is set once the reply to a login with it should be safe.
@@ -19,19 +27,37 @@ type identity struct {
 type server struct {
 	unspent    map[string]bool
 	identities []*identity
+	// flaws holds the event that brought a token.
+	flaws map[string]event
+	// nodes are the identities that an agent has been given tokens for, and turnedAway those that it failed to get.
+	nodes      map[string]identity
+	turnedAway map[string]bool
+	// machine counts the times that the client was copied. Only the newest copy is followed.
+	machine int
 }
 
-// live returns the identity of that name, if it works.
-func (s *server) live(name string) *identity {
-	if i := slices.IndexFunc(s.identities, func(id *identity) bool { return id.name == name && !id.revoked }); i >= 0 {
+func (id *identity) works() bool { return id != nil && !id.revoked && !id.useless }
+
+// known returns the identity of that name, if there has ever been one.
+func (s *server) known(name string) *identity {
+	if i := slices.IndexFunc(s.identities, func(id *identity) bool { return id.name == name }); i >= 0 {
 		return s.identities[i]
+	}
+	return nil
+}
+
+// live returns the identity of that name, unless it is revoked.
+func (s *server) live(name string) *identity {
+	if id := s.known(name); id != nil && !id.revoked {
+		return id
 	}
 	return nil
 }
 
 // from lists the working identities that came from a token.
 func (s *server) from(token string) []*identity {
-	return slices.DeleteFunc(slices.Clone(s.identities), func(id *identity) bool { return id.token != token || id.revoked })
+	other := func(id *identity) bool { return id.token != token || id.revoked }
+	return slices.DeleteFunc(slices.Clone(s.identities), other)
 }
 
 // redeem looks at the token first and spends it later, as LXD 5.0 does. Two requests that overlap both win,
@@ -42,6 +68,7 @@ func (s *server) redeem(id identity) request[bool] {
 		return func() bool {
 			if valid {
 				delete(s.unspent, id.token)
+				id.useless, id.revoked = s.flaws[id.token] == uselessToken, s.flaws[id.token] == deadToken
 				s.add(id)
 			}
 			return valid
@@ -50,7 +77,8 @@ func (s *server) redeem(id identity) request[bool] {
 }
 
 func (s *server) add(id identity) {
-	if id.name != "" && !slices.ContainsFunc(s.identities, func(known *identity) bool { return known.name == id.name }) {
+	if id.name != "" && s.known(id.name) == nil {
+		id.machine = s.machine
 		s.identities = append(s.identities, &id)
 	}
 }
@@ -61,8 +89,9 @@ func (s *server) renew(client string, next identity, swap bool) bool {
 	if old == nil {
 		return false
 	}
-	next.token, next.renewed, old.revoked = old.token, true, swap
+	next.token, next.kind, next.renewed, old.revoked = old.token, old.kind, true, swap
 	s.add(next)
+	s.known(next.name).revoked = false
 	return true
 }
 

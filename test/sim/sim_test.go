@@ -10,8 +10,10 @@ import (
 )
 
 var (
-	schedules = flag.Int("schedules", 0, "how many distinct schedules TestSoak plays; with none it plays the quick set")
+	schedules = flag.Int("schedules", 0, "how many distinct schedules TestSoak plays; none is the quick set")
+	lives     = flag.Int("lives", 0, "how many lives TestSoakWholeLives plays; none is the quick set")
 	seed      = flag.Uint64("seed", 1, "the seed from which schedules are drawn")
+	replays   = flag.Int("replays", 3, "how many schedules of each scenario TestReplay plays twice")
 	replay    = flag.String("schedule", "", "the schedule that TestReplay plays, as a failure printed it")
 )
 
@@ -59,13 +61,28 @@ func TestReplay(t *testing.T) {
 		return
 	}
 	e := newExplorer(t, *seed)
-	for i := range 5 * len(scenarios) {
-		s := e.newSchedule(scenarios[i%len(scenarios)])
-		s.chaos = 4
+	all := slices.Concat(scenarios, lifeScenarios, upgradeScenarios)
+	for i := range *replays * len(all) {
+		s := e.newSchedule(all[i%len(all)])
+		if s.chaos = 4; s.scenario.story == wholeLife {
+			s.chaos = lifeLength
+		}
 		r := play(t, s, mutation{})
 		_, again := playText(t, r.replayable(s).String())
 		if !reflect.DeepEqual(essence(r), essence(again)) {
 			t.Errorf("played twice, a schedule differs:\n%s\n%s", r.describe(s), again.describe(s))
+			logDifference(t, r, again)
+			logDifference(t, again, r)
+		}
+	}
+}
+
+func logDifference(t *testing.T, a, b result) {
+	for i := range min(len(a.traces), len(b.traces)) {
+		for _, o := range a.traces[i] {
+			if !slices.Contains(b.traces[i], o) {
+				t.Logf("run %d had %v only once", i+1, o)
+			}
 		}
 	}
 }

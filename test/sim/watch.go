@@ -3,6 +3,7 @@ package sim
 import (
 	"context"
 	"errors"
+	"reflect"
 	"slices"
 	"time"
 
@@ -21,13 +22,15 @@ type watchedTarget struct {
 	target.Target
 	world   *world
 	process *process
+	askable bool
 }
 
 func (t watchedTarget) Begin(ctx context.Context, job target.Job) (target.Exchange, error) {
-	yield()
+	yield() // the engine has just begun to reserve room, and the target may look at the same folders
 	reserve := job.Reserve
 	job.Reserve = func(files ...disk.File) { reserve(files...); yield() }
-	won := len(t.world.from(t.world.offered)) > 0
+	// In a whole life the claim may have gone with a reset.
+	won := len(t.world.from(t.world.offered)) > 0 && (job.Resumed || !t.world.scenario.lifelike())
 	t.world.preparing.Store(true)
 	defer t.world.preparing.Store(false)
 	x, err := t.Target.Begin(ctx, job)
@@ -44,6 +47,9 @@ func (t watchedTarget) Load(job target.Job, grant *journal.Grant) (target.Creden
 func (t watchedTarget) watch(c target.Credential, err error) (target.Credential, error) {
 	if err != nil {
 		return nil, err
+	}
+	if mutate := t.world.credential; mutate != nil {
+		c = mutate(c)
 	}
 	return watchedCredential{c, t}, nil
 }
@@ -62,7 +68,7 @@ func (x watchedExchange) Recover(ctx context.Context) (*journal.Grant, error) {
 
 func (x watchedExchange) Redeem(ctx context.Context) (*journal.Grant, error) {
 	defer yield()
-	if x.won && x.world.scenario.askable && !x.process.dead {
+	if x.won && x.askable && !x.process.dead {
 		x.world.violate(errResent, "its claim had won")
 	}
 	return x.Exchange.Redeem(ctx)
@@ -79,7 +85,8 @@ type watchedCredential struct {
 
 func (c watchedCredential) Files() ([]disk.File, error) {
 	files, err := c.Credential.Files()
-	if err == nil {
+	same := func(earlier []disk.File) bool { return reflect.DeepEqual(earlier, files) }
+	if err == nil && !slices.ContainsFunc(c.world.issued, same) {
 		c.world.issued = append(c.world.issued, slices.Clone(files))
 	}
 	return files, err
@@ -105,6 +112,13 @@ func (a activator) Activate(_ context.Context, _ config.Join, details map[string
 	if fault, alive := a.process.reach("activate", "app.service"); !alive || fault == ioError {
 		return errors.New("the restart failed")
 	}
-	a.world.activated = details["certificate"]
+	w, name := a.world, details["certificate"]
+	w.activated = name
+	if id := w.known(name); id != nil {
+		w.serving[id.kind] = name
+	} else if w.scenario.protocol.name == agentKind {
+		w.serving[agentKind] = name
+		w.startAgent(name)
+	}
 	return nil
 }

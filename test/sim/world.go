@@ -26,8 +26,9 @@ import (
 
 // mutation breaks the product from outside, to show that the simulation notices. It spares the set-up.
 type mutation struct {
-	kernel func(*kernel) disk.Kernel
-	target func(target.Target) target.Target
+	kernel     func(*kernel) disk.Kernel
+	target     func(target.Target) target.Target
+	credential func(target.Credential) target.Credential
 }
 
 // world is one machine and one server, through the runs of one schedule.
@@ -39,7 +40,11 @@ type world struct {
 	drive   *drive
 	// before is the token that the machine joined with in the set-up, and offered the one in its file.
 	before, offered string
-	serial          int
+	// tokens is all that were ever offered.
+	tokens []string
+	serial int
+	config string
+	life
 
 	// running ends with the current run.
 	running   context.Context
@@ -59,6 +64,8 @@ type result struct {
 	// traces and endings have the operations and the outcome of each run.
 	traces  [][]op
 	endings []string
+	// told has the event and the command of each run of a whole life.
+	told []string
 	// lost is set when an answer was lost in its window, and that was reported.
 	lost      bool
 	violation error
@@ -67,41 +74,67 @@ type result struct {
 // simulate plays a schedule, and then lets the machine recover. It must be called in a synctest bubble.
 func simulate(s schedule, m mutation) result {
 	if s.scenario.start == nil {
-		s.scenario.start = &world{schedule: schedule{scenario: s.scenario}, server: server{unspent: map[string]bool{}}, drive: newDrive()}
+		s.scenario.start = newWorld(s.scenario)
 		s.scenario.start.setUp()
 	}
 	w := s.scenario.start.clone()
 	w.schedule, w.mutation = s, m
-	for run := 1; run <= s.runs() && w.violation == nil; run++ {
-		_ = w.run(run, s.scenario.act(run)) // it may well fail
-	}
-	if w.violation == nil {
-		w.recover()
+	switch s.scenario.story {
+	case wholeLife:
+		w.liveLife()
+	case upgrading:
+		w.upgrade()
+	default:
+		for run := 1; run <= s.runs() && w.violation == nil; run++ {
+			_ = w.run(run, s.scenario.act(run)) // it may well fail
+		}
+		if w.violation == nil {
+			w.recover()
+		}
 	}
 	return w.result
 }
 
+func newWorld(s *scenario) *world {
+	return &world{
+		schedule: schedule{scenario: s}, drive: newDrive(), config: s.config,
+		server: server{
+			unspent: map[string]bool{}, flaws: map[string]event{},
+			nodes: map[string]identity{}, turnedAway: map[string]bool{},
+		},
+		life: life{working: map[string]bool{}, serving: map[string]string{}},
+	}
+}
+
+// clone copies what a set-up can have changed.
 func (w *world) clone() *world {
-	c := &world{
-		server: server{unspent: maps.Clone(w.unspent)},
-		drive:  &drive{w.drive.root.clone(map[*node]*node{}), w.drive.nodes},
-		before: w.before, offered: w.offered, serial: w.serial, issued: slices.Clone(w.issued), activated: w.activated,
-	}
+	c := newWorld(w.scenario)
+	c.drive = &drive{w.drive.root.clone(map[*node]*node{}), w.drive.nodes}
+	c.unspent, c.working, c.serving = maps.Clone(w.unspent), maps.Clone(w.working), maps.Clone(w.serving)
+	c.tokens, c.issued = slices.Clone(w.tokens), slices.Clone(w.issued)
+	c.before, c.offered, c.serial, c.activated = w.before, w.offered, w.serial, w.activated
+	c.machine, c.violation = w.machine, w.violation
 	for _, id := range w.identities {
-		c.add(*id)
+		c.identities = append(c.identities, new(*id))
 	}
-	c.violation = w.violation
 	return c
 }
 
 func (w *world) setUp() {
-	w.drive.put("/etc/machine-id", "original")
-	w.offer(1)
+	w.drive.put(machineIDFile, "original")
 	// On a first boot, what other programs have made is not on the disk yet.
 	for _, folder := range []string{"/var/lib", "/srv", "/opt"} {
 		w.drive.mkdir(folder)
 	}
-	if w.scenario.story == first {
+	if w.scenario.story == upgrading {
+		w.store(w.scenario.stored)
+		return
+	}
+	// A machine that can log in starts with no token.
+	if w.scenario.protocol.name != loginModel.name {
+		w.offer(w.scenario.protocol)
+	}
+	if w.scenario.story == first || w.scenario.story == wholeLife {
 		return
 	}
 	if err := w.run(1, first); err != nil {
@@ -110,16 +143,22 @@ func (w *world) setUp() {
 	w.before, w.offered = w.offered, ""
 	switch w.scenario.story {
 	case copied:
-		w.drive.put("/etc/machine-id", "copy")
+		w.copyMachine()
 		fallthrough
 	case second:
-		w.offer(2)
+		w.offer(w.scenario.protocol)
 	}
 }
 
-func (w *world) offer(n int) {
-	w.offered = w.scenario.token(w.scenario.protocol.name, n)
-	w.unspent[w.offered] = true
+func (w *world) copyMachine() {
+	w.machine++
+	w.drive.put(machineIDFile, fmt.Sprint("copy ", w.machine))
+}
+
+// offer puts a new token in the file, in the place of any other.
+func (w *world) offer(p protocol) {
+	w.offered = p.token(p.name, len(w.tokens)+1)
+	w.tokens, w.unspent[w.offered] = append(w.tokens, w.offered), true
 	w.drive.put(tokenFile, w.offered)
 }
 
@@ -144,6 +183,7 @@ func (w *world) run(n int, story story) error {
 	ctx, cancel := context.WithCancel(context.Background())
 	var exit func()
 	w.running, exit = context.WithCancel(context.Background())
+	quiet := len(w.network.delayed) == 0
 	p := &process{schedule: w.schedule, run: n, cancel: cancel, counts: make(map[op]int, 96), trace: make([]op, 0, 256)}
 	k := &kernel{process: p, drive: w.drive}
 	reports, err := w.command(ctx, w.engine(k), story)
@@ -166,8 +206,10 @@ func (w *world) run(n int, story story) error {
 
 	w.traces, w.endings = append(w.traces, p.trace), append(w.endings, ending)
 	w.fired = append(w.fired, p.fired...)
-	w.checkSafe(story == leaving)
-	if succeeded && err == nil {
+	w.checkTokens()
+	if succeeded = succeeded && err == nil; w.scenario.lifelike() {
+		w.checkLife(outcome{story, succeeded, changed, quiet && len(p.fired) == 0})
+	} else if w.checkSafe(story == leaving); succeeded {
 		w.checkReported(story == leaving, changed)
 	}
 	switch p.outage {
@@ -184,29 +226,39 @@ func (w *world) engine(k *kernel) *engine.Engine {
 	if w.kernel != nil {
 		fs = disk.New(w.kernel(k))
 	}
-	t := w.scenario.target(w, k.process, fs)
-	if w.mutation.target != nil {
-		t = w.mutation.target(t)
+	var targets target.Set
+	for _, p := range w.scenario.protocols() {
+		t := p.target(w, k.process, fs)
+		if w.mutation.target != nil {
+			t = w.mutation.target(t)
+		}
+		targets = append(targets, watchedTarget{t, w, k.process, p.askable})
 	}
 	return &engine.Engine{Activator: activator{w, k.process}, Guest: &discover.Guest{
 		FS:      fs,
 		Journal: journal.Store{FS: fs, Dir: stateDir},
 		Sources: source.Set{file.New(fs, strings.NewReader(""), tokenDir).Declare()},
-		Targets: target.Set{watchedTarget{t, w, k.process}},
+		Targets: targets,
 		Log:     slog.New(slog.DiscardHandler),
 	}}
 }
 
 func (w *world) command(ctx context.Context, e *engine.Engine, story story) ([]report.Report, error) {
-	req := engine.Request{Request: discover.Request{Out: outDir}, Timeout: time.Duration(w.seed%2) * time.Hour}
-	if w.scenario.config != "" {
-		req.Config = []config.Document{{Origin: "config", Data: []byte(w.scenario.config)}}
+	req := engine.Request{Timeout: time.Duration(w.seed%2) * time.Hour}
+	if !w.scenario.lifelike() {
+		req.Out = outDir
+	}
+	if w.config != "" {
+		req.Config = []config.Document{{Origin: "config", Data: []byte(w.config)}}
 	}
 	switch story {
 	case renewing:
 		return e.Renew(ctx, req, engine.Renewing{Force: true})
-	case leaving:
-		return e.Leave(ctx, req, engine.Leaving{})
+	case leaving, leavingLocally:
+		return e.Leave(ctx, req, engine.Leaving{Local: story == leavingLocally})
+	case resetting:
+		_, err := e.Reset(ctx, req.Config...)
+		return nil, err
 	}
 	return e.Join(ctx, req)
 }
