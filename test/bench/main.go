@@ -39,7 +39,8 @@ func main() {
 		if *rounds < 1 || *machines < 40 {
 			t.Fatalf("-rounds must be at least 1, and -machines 40")
 		}
-		pairs := slices.Concat(lxdScenarios(), consulScenarios(), vaultScenarios(), bootScenarios(), operatorScenarios(*machines))
+		pairs := slices.Concat(lxdScenarios(), consulScenarios(), vaultScenarios(), bootScenarios(),
+			manyJoinsScenarios(), operatorScenarios(*machines))
 		known := []string{earlyName}
 		for _, s := range pairs {
 			known = append(known, s.name)
