@@ -57,6 +57,7 @@ type world struct {
 
 	// steps is every call so far. A function in on runs at the start of its step, and may fail it.
 	steps []string
+	mu    sync.Mutex
 	on    map[string]func() error
 }
 
@@ -80,7 +81,9 @@ func newWorld(t *testing.T) *world {
 }
 
 func (w *world) step(name string) error {
+	w.mu.Lock()
 	w.steps = append(w.steps, name)
+	w.mu.Unlock()
 	if hook := w.on[name]; hook != nil {
 		return hook()
 	}

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -244,22 +245,23 @@ func TestSlowServerHoldsUpNeitherOtherJoinsNorOtherRuns(t *testing.T) {
 		w.mint("slow", "other-a")
 		w.mint("waits", "tok-a")
 		w.mint("quick", "tok-b")
-		slow := true
+		var begun atomic.Int64
 		w.on["begin"] = func() error {
-			if slow {
-				slow = false
-				time.Sleep(20 * time.Second)
+			if begun.Add(1) > 1 {
+				return nil
+			}
+			time.Sleep(20 * time.Second)
+			writer, err := w.Journal.TryLock()
+			if err != nil {
+				t.Errorf("the lock is held: %v", err)
+				return nil
+			}
+			defer writer.Unlock()
+			if records, _ := writer.ReadAll(nil); !slices.Equal(records.Where((*journal.Record).Working), []string{"quick"}) {
+				t.Errorf("want only the quick join done, of %v", records.Names)
 			}
 			return nil
 		}
-		time.AfterFunc(5*time.Second, func() {
-			writer, err := w.Journal.TryLock()
-			if err != nil || w.live["tok-b"] || !w.live["tok-a"] {
-				t.Errorf("lock: %v; unspent: %v", err, w.live)
-				return
-			}
-			writer.Unlock()
-		})
 		for _, r := range w.run(engine.Request{Timeout: time.Minute}) {
 			if r.State != report.Joined || r.Err != nil {
 				t.Errorf("%+v", r)

@@ -1,6 +1,7 @@
 package engine_test
 
 import (
+	"context"
 	"errors"
 	"testing"
 	"testing/synctest"
@@ -11,6 +12,7 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/guest/engine"
 	"github.com/tokenjoin/tokenjoin/internal/guest/report"
 	"github.com/tokenjoin/tokenjoin/internal/guest/schedule"
+	"github.com/tokenjoin/tokenjoin/internal/guest/source"
 )
 
 // timed runs the only join with a minute to spare, and returns how long that took.
@@ -105,4 +107,23 @@ func TestAfter(t *testing.T) {
 			t.Errorf("%+v", r)
 		}
 	}
+}
+
+func TestSearchThatTheDeadlineCutsShortHidesNoEarlierResult(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t)
+		w.signals = make(chan struct{})
+		defer close(w.signals)
+		search := w.Sources[0].Search
+		w.Sources[0].Search = func(ctx context.Context) (source.Findings, error) {
+			w.Sources[0].Search = func(ctx context.Context) (source.Findings, error) {
+				<-ctx.Done()
+				return source.Findings{}, errDown
+			}
+			return search(ctx)
+		}
+		if r, _ := w.timed(); !fault.Is(r.Err, fault.NoToken) {
+			t.Errorf("got %v", r.Err)
+		}
+	})
 }

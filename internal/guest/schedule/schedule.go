@@ -68,7 +68,10 @@ func Run(ctx context.Context, g *discover.Guest, req discover.Request, timeout t
 	r.take()
 	err := r.pass(ctx)
 	for timeout > 0 && mode != Once && r.wait(ctx, err) {
-		err = r.pass(ctx)
+		// A pass that the deadline cut short knows less than the one before it.
+		if failure := r.pass(ctx); ctx.Err() == nil || !fault.IsTemporary(failure) {
+			err = failure
+		}
 	}
 	for r.busy() {
 		r.aside(func() { <-r.ended })

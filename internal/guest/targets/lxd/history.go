@@ -79,7 +79,7 @@ func (x *exchange) mustReplace(pair keyPair) (bool, error) {
 
 // revocationFile says by its presence that m's server has revoked a pair.
 func (f *folder) revocationFile(m *membership, pair keyPair) string {
-	return f.path(fmt.Sprintf("%x.%.12s.revoked-by-%.12s", lxcconfig.CertFile, pair.fingerprint(), m.Fingerprint))
+	return f.path(fmt.Sprintf("%s.%.12s.revoked-by-%.12s", lxcconfig.CertFile, pair.fingerprint(), m.Fingerprint))
 }
 
 // noteRevocation is for a credential that ends after its server has revoked it. The journal forgets it, while its
