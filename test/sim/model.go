@@ -197,7 +197,13 @@ func (c modelCredential) names() []string {
 func (c modelCredential) Revoke(ctx context.Context) ([]journal.ManualStep, error) {
 	for _, name := range c.names() {
 		c.mustOwn(name, "revokes")
-		if _, err := c.call(ctx, "revoke", atOnce(func() bool { return c.revoke(name) })); err != nil {
+		run := len(c.traces)
+		if _, err := c.call(ctx, "revoke", atOnce(func() bool {
+			if id := c.live(name); id != nil && len(c.traces) > run {
+				id.excused = true
+			}
+			return c.revoke(name)
+		})); err != nil {
 			return nil, err
 		}
 	}
