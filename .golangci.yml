@@ -18,6 +18,7 @@ linters:
     - gochecknoinits
     - gocritic
     - intrange
+    - lll
     - makezero
     - misspell
     - nilnesserr
@@ -50,12 +51,19 @@ linters:
             - "!**/internal/cli/**"
             - "!**/internal/provider/**"
           deny: [*guest, *operator]
+    lll:
+      line-length: 120
+      tab-width: 4
     nolintlint:
       require-explanation: true
       require-specific: true
   exclusions:
     presets: [std-error-handling]
     rules:
+      # A test's sample text is easier to read unbroken.
+      - path: (^test/|_test\.go$)
+        linters: [lll]
+        source: "[`\"]|^<|^\\s*(find|tar) "
       # These are tests' helpers, exported only so that several packages of tests can share them.
       - path: ^test/e2e/[^/]+\.go$
         linters: [revive]

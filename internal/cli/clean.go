@@ -46,7 +46,8 @@ user can read. Overwrites the spent ones in cloud-init's other caches and logs.
 It uses no network and never waits for a join. "join" does the same by itself.`,
 		Example: "  tokenjoin redact\n  tokenjoin redact --filter <user-data >user-data.clean",
 	}
-	filter := cmd.Flags().Bool("filter", false, "only copy stdin to stdout, with spent tokens overwritten and the length kept")
+	filter := cmd.Flags().
+		Bool("filter", false, "only copy stdin to stdout, with spent tokens overwritten and the length kept")
 	return a.cleaningCommand(cmd, func(ctx context.Context, e *engine.Engine) error {
 		if *filter {
 			return a.filter(e)
@@ -59,7 +60,8 @@ It uses no network and never waits for a join. "join" does the same by itself.`,
 // filter writes nothing unless it can write all, with every spent token gone.
 func (a *app) filter(e *engine.Engine) error {
 	if a.json {
-		return fault.New(fault.Usage, "--filter prints its input, which --json cannot describe").Next("leave one of them out")
+		return fault.New(fault.Usage, "--filter prints its input, which --json cannot describe").
+			Next("leave one of them out")
 	}
 	spent, err := erase.Finished(e.Guest)
 	if err != nil {
@@ -69,7 +71,8 @@ func (a *app) filter(e *engine.Engine) error {
 	if err != nil {
 		return fault.New(fault.Local, "cannot read stdin: %w", err).Next("pass it again")
 	} else if len(data) > maxFiltered {
-		return fault.New(fault.Usage, "the input is over the limit of %d MiB", maxFiltered>>20).Next("check that it is the right file")
+		return fault.New(fault.Usage, "the input is over the limit of %d MiB", maxFiltered>>20).
+			Next("check that it is the right file")
 	}
 	if data, _, err = redact.Scrub(data, e.Targets.Among(spent)); err != nil {
 		return fault.New(fault.Local, "a spent token cannot be overwritten: %w", err).Next("decompress the input first")

@@ -86,7 +86,8 @@ func (a *app) userData(f *guestFlags) (*cloudconfig.Source, error) {
 	var paths []string
 	for _, path := range f.userData {
 		if path == "" || path == file.Stdin && f.tokenFile == file.Stdin {
-			return nil, fault.New(fault.Usage, "--user-data is empty, or shares stdin with --token-file").Next("give it the name of a file")
+			return nil, fault.New(fault.Usage, "--user-data is empty, or shares stdin with --token-file").
+				Next("give it the name of a file")
 		}
 		place, err := a.tokenFile(path)
 		if err != nil {

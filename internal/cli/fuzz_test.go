@@ -25,8 +25,10 @@ func withCanary(text string) string { return strings.ReplaceAll(text, "@@", fuzz
 
 func wantCleanRefusal(t *testing.T, err error) {
 	t.Helper()
-	if cause := fault.Of(err); cause.Class != fault.Usage || cause.Hint == "" || strings.Contains(err.Error()+cause.Hint, fuzzCanary) {
-		t.Fatalf("want a usage error with a next step and no secret, got %v (class %d, hint %q)", err, cause.Class, cause.Hint)
+	if cause := fault.Of(err); cause.Class != fault.Usage || cause.Hint == "" ||
+		strings.Contains(err.Error()+cause.Hint, fuzzCanary) {
+		t.Fatalf("want a usage error with a next step and no secret, got %v (class %d, hint %q)", err, cause.Class,
+			cause.Hint)
 	}
 }
 
@@ -47,7 +49,8 @@ func checkToken(t *testing.T, text string) *target.Token {
 	own := token.Text.Reveal()
 	for _, pasted := range []string{own, "\ufeff '" + own + "'\r\n"} {
 		again, err := targets.Parse(secret.New(pasted))
-		if len(pasted) <= source.MaxToken && (err != nil || again == nil || again.Kind != token.Kind || !again.Text.Equal(token.Text)) {
+		if len(pasted) <= source.MaxToken &&
+			(err != nil || again == nil || again.Kind != token.Kind || !again.Text.Equal(token.Text)) {
 			t.Fatalf("%q is read as %q, and that as %v (%v)", text, own, again, err)
 		}
 	}
@@ -56,7 +59,8 @@ func checkToken(t *testing.T, text string) *target.Token {
 
 func FuzzToken(f *testing.F) {
 	for _, seed := range []string{
-		"", "@@", "hvs.@@", "s.short", "0b5e7b8c-1f0a-4c7e-9d53-2a6f8e4b1c90", "eyJhIjoxfQ.eyJleHAiOjF9.@@", "tj1.consul.@@",
+		"", "@@", "hvs.@@", "s.short", "0b5e7b8c-1f0a-4c7e-9d53-2a6f8e4b1c90", "eyJhIjoxfQ.eyJleHAiOjF9.@@",
+		"tj1.consul.@@",
 		"# note\nClient web certificate add token:\n\x1b[1meyJ9\x1b[0m", "\xff\xfeh\x00v\x00s\x00.\x00",
 		ticket.Ticket{Kind: "consul", Secret: secret.New(fuzzCanary), Name: "web"}.Encode().Reveal(),
 	} {
@@ -72,7 +76,8 @@ func FuzzLXDToken(f *testing.F) {
 	f.Add(`{"server_name":"member","secret":"@@"} x`)
 	f.Fuzz(func(t *testing.T, fields string) {
 		data := []byte(withCanary(fields))
-		padded, bare := checkToken(t, base64.StdEncoding.EncodeToString(data)), checkToken(t, base64.RawURLEncoding.EncodeToString(data))
+		padded, bare := checkToken(t, base64.StdEncoding.EncodeToString(data)),
+			checkToken(t, base64.RawURLEncoding.EncodeToString(data))
 		if padded != nil && (bare == nil || !bare.Text.Equal(padded.Text)) {
 			t.Fatal("the two kinds of base64 give different tokens")
 		}
@@ -84,7 +89,8 @@ func FuzzJWT(f *testing.F) {
 	f.Add(`{"exp":249999999999.9,"aud":["@@"]}`)
 	f.Fuzz(func(t *testing.T, claims string) {
 		const signature = "c2lnbmF0dXJlLW9mLXRoZS1wbGF0Zm9ybQ"
-		text := "eyJhbGciOiJFUzI1NiJ9." + base64.RawURLEncoding.EncodeToString([]byte(withCanary(claims))) + "." + signature
+		text := "eyJhbGciOiJFUzI1NiJ9." + base64.RawURLEncoding.EncodeToString([]byte(withCanary(claims))) + "." +
+			signature
 		if token := checkToken(t, text); token != nil && (token.Kind != target.Bare || token.Text.Reveal() != text) {
 			t.Fatalf("its signature would no longer hold: %q", token.Text.Reveal())
 		}
@@ -93,9 +99,11 @@ func FuzzJWT(f *testing.F) {
 
 func FuzzTicketFields(f *testing.F) {
 	f.Add(uint8(0), "auto-config", "web", "10.0.0.1", []byte{0x30, 0}, []byte(nil))
-	f.Add(uint8(1), "", "", "vault:8200", []byte(nil), []byte(`{"path":"auth/approle/role/web/secret-id","role_id":"r"}`))
+	f.Add(uint8(1), "", "", "vault:8200", []byte(nil),
+		[]byte(`{"path":"auth/approle/role/web/secret-id","role_id":"r"}`))
 	f.Add(uint8(2), "client", "web", "", []byte(nil), []byte(`{"servers":["a:4647"],"tls":true}`))
-	f.Add(uint8(2), "one-time+receipt", "", "", []byte(nil), []byte(`{"id":"0b5e7b8c-1f0a-4c7e-9d53-2a6f8e4b1c90","index":7}`))
+	f.Add(uint8(2), "one-time+receipt", "", "", []byte(nil),
+		[]byte(`{"id":"0b5e7b8c-1f0a-4c7e-9d53-2a6f8e4b1c90","index":7}`))
 	f.Fuzz(func(t *testing.T, kind uint8, mode, name, address string, ca, extra []byte) {
 		minted := ticket.Ticket{
 			Kind: []string{"consul", "vault", "nomad"}[kind%3], Mode: mode, Secret: secret.New(fuzzCanary),
@@ -105,7 +113,8 @@ func FuzzTicketFields(f *testing.F) {
 		if token == nil {
 			return
 		}
-		if token.Kind != minted.Kind || !token.Text.Equal(minted.Encode()) || strings.Contains(fmt.Sprintf("%+v", token), fuzzCanary) {
+		if token.Kind != minted.Kind || !token.Text.Equal(minted.Encode()) ||
+			strings.Contains(fmt.Sprintf("%+v", token), fuzzCanary) {
 			t.Fatalf("the ticket has changed, or shows its secret: %+v", token)
 		}
 	})
@@ -113,11 +122,15 @@ func FuzzTicketFields(f *testing.F) {
 
 func addConfigs(f *testing.F, indent func(string) string) {
 	for _, seed := range []string{
-		"joins:\n  a: &base {out: /a, lxd: {remote: host, project: p}, addresses: ['[::1]:1'], source: {lxd: user.k}}\n  b: {<<: *base, after: [a], run: [[x, y]], restart: []}",
-		"joins: {c: {consul: {node: n, auto_encrypt: true, login: {method: m, jwt_file: /j}}, source: {metadata: ec2/tags/k}}}\nmetadata: {cloud: gce, address: 'h:1'}",
-		"joins: {v: {vault: {read: {a: b/c}, aws: {role: r}}, files: [{path: /f, mode: 0640, format: env, values: {A: '{{.token}}'}}]}}",
+		"joins:\n  a: &base {out: /a, lxd: {remote: host, project: p}, addresses: ['[::1]:1'], source: {lxd: " +
+			"user.k}}\n  b: {<<: *base, after: [a], run: [[x, y]], restart: []}",
+		"joins: {c: {consul: {node: n, auto_encrypt: true, login: {method: m, jwt_file: /j}}, source: {metadata: " +
+			"ec2/tags/k}}}\nmetadata: {cloud: gce, address: 'h:1'}",
+		"joins: {v: {vault: {read: {a: b/c}, aws: {role: r}}, files: [{path: /f, mode: 0640, format: env, values: " +
+			"{A: '{{.token}}'}}]}}",
 		"token: @@\njoins: {n: {token: '@@', nomad: {servers: [a]}, source: {credential: c}}}",
-		"joins: {a: {owner: *@@}}", "@@: 1", "joins: {a: {out: !!binary @@, consul: {auto_encrypt: @@}}}", "joins: &a {a: *a}",
+		"joins: {a: {owner: *@@}}", "@@: 1", "joins: {a: {out: !!binary @@, consul: {auto_encrypt: @@}}}",
+		"joins: &a {a: *a}",
 	} {
 		f.Add(indent(seed))
 	}
@@ -171,7 +184,8 @@ func FuzzConfigBlock(f *testing.F) {
 			tokens += strings.Count(token.Text.Reveal(), fuzzCanary)
 		}
 		// Without an alias, text that went to a token is nowhere else.
-		if tokens == strings.Count(text, "@@") && !strings.Contains(text, "*") && strings.Contains(string(stored), fuzzCanary) {
+		if tokens == strings.Count(text, "@@") && !strings.Contains(text, "*") &&
+			strings.Contains(string(stored), fuzzCanary) {
 			t.Fatalf("a token would reach the journal: %s", stored)
 		}
 	})

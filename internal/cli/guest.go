@@ -16,8 +16,11 @@ const (
 	lookTimeout = 10 * time.Second
 )
 
+// guestWork is one of the engine's commands.
+type guestWork func(*engine.Engine, context.Context, engine.Request) ([]report.Report, error)
+
 // guestCommand completes a command that reports on joins.
-func (a *app) guestCommand(cmd *cobra.Command, timeout time.Duration, run func(*engine.Engine, context.Context, engine.Request) ([]report.Report, error)) *cobra.Command {
+func (a *app) guestCommand(cmd *cobra.Command, timeout time.Duration, run guestWork) *cobra.Command {
 	flags := addGuestFlags(cmd, timeout)
 	cmd.Args = cobra.ArbitraryArgs
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {

@@ -46,7 +46,8 @@ func (a *app) inspectCommand() *cobra.Command {
 			if err != nil {
 				return fmt.Errorf("%v: %w", place, err)
 			} else if token == nil {
-				return fault.New(fault.NoToken, "no token found in %v", place).Next("name the file that holds it, or pipe it in")
+				return fault.New(fault.NoToken, "no token found in %v", place).
+					Next("name the file that holds it, or pipe it in")
 			}
 			return a.printToken(token)
 		},

@@ -28,10 +28,12 @@ by "tokenjoin join NAME".`,
 	var how engine.Leaving
 	cmd.Flags().BoolVar(&how.All, "all", false, "leave every join")
 	cmd.Flags().BoolVar(&how.Local, "local", false, "tell no server, and leave the identity to an operator")
-	return a.tendingCommand(cmd, func(e *engine.Engine, ctx context.Context, req engine.Request) ([]report.Report, error) {
+	run := func(e *engine.Engine, ctx context.Context, req engine.Request) ([]report.Report, error) {
 		if how.All && len(req.Names) > 0 {
-			return nil, fault.New(fault.Usage, "--all takes no names").Next("leave out one or the other; nothing was changed")
+			return nil, fault.New(fault.Usage, "--all takes no names").
+				Next("leave out one or the other; nothing was changed")
 		}
 		return e.Leave(ctx, req, how)
-	})
+	}
+	return a.joinedCommand(cmd, run)
 }

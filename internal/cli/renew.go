@@ -12,11 +12,12 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/guest/report"
 )
 
-// tendingCommand completes a command about joins that have been made already.
-func (a *app) tendingCommand(cmd *cobra.Command, run func(*engine.Engine, context.Context, engine.Request) ([]report.Report, error)) *cobra.Command {
+// joinedCommand completes a command about joins that have been made already.
+func (a *app) joinedCommand(cmd *cobra.Command, run guestWork) *cobra.Command {
 	f, set := new(guestFlags), cmd.Flags()
 	set.DurationVar(&f.timeout, "timeout", time.Minute, "wait at most this `DURATION`; 0 tries once")
-	set.StringArrayVar(&f.addresses, "address", nil, "try `HOST:PORT` ahead of the addresses in the journal (repeatable)")
+	set.StringArrayVar(&f.addresses, "address", nil,
+		"try `HOST:PORT` ahead of the addresses in the journal (repeatable)")
 	set.StringVar(&f.config, "config", "", "read `FILE` instead of the usual config files")
 	set.StringVar(&f.stateDir, "state-dir", journal.DefaultDir, "the journal is in `DIR`")
 	set.StringVar(&f.lxdSocket, "lxd-socket", "", "read this instance's id and keys from the guest socket at `PATH`")
@@ -50,8 +51,10 @@ for credentials that are due and cannot be made to last. After an interruption,
 	}
 	var how engine.Renewing
 	cmd.Flags().BoolVar(&how.Force, "force", false, "renew now, whether it is due or not")
-	cmd.Flags().BoolVar(&how.Adopt, "adopt", false, "this is the machine that joined, although its id has changed; never use it on a copy")
-	return a.tendingCommand(cmd, func(e *engine.Engine, ctx context.Context, req engine.Request) ([]report.Report, error) {
+	cmd.Flags().BoolVar(&how.Adopt, "adopt", false,
+		"this is the machine that joined, although its id has changed; never use it on a copy")
+	run := func(e *engine.Engine, ctx context.Context, req engine.Request) ([]report.Report, error) {
 		return e.Renew(ctx, req, how)
-	})
+	}
+	return a.joinedCommand(cmd, run)
 }

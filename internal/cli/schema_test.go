@@ -49,7 +49,8 @@ func cloudConfigSchema(t *testing.T, language config.Schema) jsonSchema {
 	for kind, newOptions := range language.Targets {
 		join[kind] = schemaOf(t, reflect.TypeOf(newOptions()))
 	}
-	joins := jsonSchema{"type": orNull("object"), "maxProperties": config.MaxJoins, "additionalProperties": mapping(join)}
+	joins := jsonSchema{"type": orNull("object"), "maxProperties": config.MaxJoins,
+		"additionalProperties": mapping(join)}
 
 	block := jsonSchema{"token": text, "joins": joins}
 	for name, settings := range language.Settings {

@@ -109,7 +109,8 @@ func (j joinResult) entries() []entry {
 	for name, value := range j.Details {
 		fields[name] = clean(value)
 	}
-	fields["join"], fields["kind"], fields["state"], fields["changed"] = j.Name, j.Kind, string(j.State), strconv.FormatBool(j.Changed)
+	fields["join"], fields["kind"], fields["state"], fields["changed"] = j.Name, j.Kind, string(j.State),
+		strconv.FormatBool(j.Changed)
 	headline := ": already joined ("
 	if j.Changed {
 		headline = ": joined ("

@@ -146,5 +146,6 @@ func mapping(old *yaml.Node, entries []entry) *yaml.Node {
 
 func (r reader) misplacedToken(key *yaml.Node) error {
 	return r.errorAt(key, ErrMisplacedToken, "it could not be erased from here").
-		Next("move it to %s/[NAME.]token or the instance key user.tokenjoin.[NAME.]token; only user-data may hold `token:`", Dir)
+		Next("move it to %s/[NAME.]token or the instance key user.tokenjoin.[NAME.]token; only user-data may hold "+
+			"`token:`", Dir)
 }

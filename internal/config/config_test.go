@@ -48,7 +48,8 @@ func TestEncodingsAndLiteralValues(t *testing.T) {
 	little, _ := binary.Append(nil, binary.LittleEndian, utf16.Encode([]rune("\ufeff"+crlf)))
 	big, _ := binary.Append(nil, binary.BigEndian, utf16.Encode([]rune("\ufeff"+text)))
 	for _, form := range []string{text, crlf, "\ufeff" + crlf, string(little), string(big), "---\n" + text + "---\n"} {
-		expect(t, config.Config{{Name: "a", Source: &config.Place{Source: "file", Key: "/é"}, Owner: "0100", Run: [][]string{{"echo", "no", "1.10"}}}}, form)
+		expect(t, config.Config{{Name: "a", Source: &config.Place{Source: "file", Key: "/é"}, Owner: "0100",
+			Run: [][]string{{"echo", "no", "1.10"}}}}, form)
 	}
 }
 
@@ -63,7 +64,8 @@ func TestLaterDocumentsOverrideKeyByKey(t *testing.T) {
 }
 
 func TestAliasesAndMerges(t *testing.T) {
-	expect(t, config.Config{{Name: "a", Out: "/a", Owner: "u"}, {Name: "b", Out: "/b", Owner: "u"}, {Name: "c", Out: "/b", Owner: "u"}},
+	expect(t, config.Config{{Name: "a", Out: "/a", Owner: "u"}, {Name: "b", Out: "/b", Owner: "u"},
+		{Name: "c", Out: "/b", Owner: "u"}},
 		"joins:\n  a: &a {out: /a, owner: u}\n  b: &b {out: /b, <<: *a}\n  c: {<<: [*b, *a]}\n")
 }
 
@@ -77,7 +79,8 @@ func TestUnknownKeyGivesItsLineAndTheNearest(t *testing.T) {
 		"joins:\n  a:\n    source: {fil: /x}": "file",
 	} {
 		_, err := load(text)
-		if !errors.Is(err, config.ErrUnknownKey) || !strings.Contains(err.Error(), "c.yaml, line 3:") || !strings.Contains(fault.Of(err).Hint, `"`+nearest+`"`) {
+		if !errors.Is(err, config.ErrUnknownKey) || !strings.Contains(err.Error(), "c.yaml, line 3:") ||
+			!strings.Contains(fault.Of(err).Hint, `"`+nearest+`"`) {
 			t.Errorf("%q: %v; %s", text, err, fault.Of(err).Hint)
 		}
 	}
@@ -87,16 +90,20 @@ func TestMistakesAreNamedAndNeverQuoted(t *testing.T) {
 	misplaced := strings.Repeat("hunter2", 10)
 	for settings, want := range map[string]error{
 		"SECRET": config.ErrInvalid, "{SECRET: x}": config.ErrUnknownKey, "{out: SECRET}": config.ErrInvalid,
-		"{owner: [SECRET]}": config.ErrInvalid, "{addresses: SECRET}": config.ErrInvalid, "{addresses: [SECRET=]}": config.ErrInvalid,
-		"{restart: [SECRET=]}": config.ErrInvalid, "{run: [SECRET]}": config.ErrInvalid, "{run: [[]]}": config.ErrInvalid,
-		"{after: [SECRET]}": config.ErrInvalid, "{after: [a]}": config.ErrInvalid, "{lxd: {port: SECRET}}": config.ErrInvalid,
-		"{source: SECRET}": config.ErrInvalid, "{source: {file: SECRET, key: k}}": config.ErrInvalid,
+		"{owner: [SECRET]}": config.ErrInvalid, "{addresses: SECRET}": config.ErrInvalid,
+		"{addresses: [SECRET=]}": config.ErrInvalid,
+		"{restart: [SECRET=]}":   config.ErrInvalid, "{run: [SECRET]}": config.ErrInvalid,
+		"{run: [[]]}":       config.ErrInvalid,
+		"{after: [SECRET]}": config.ErrInvalid, "{after: [a]}": config.ErrInvalid,
+		"{lxd: {port: SECRET}}": config.ErrInvalid,
+		"{source: SECRET}":      config.ErrInvalid, "{source: {file: SECRET, key: k}}": config.ErrInvalid,
 		"{lxd: {}, vault: {}}": config.ErrInvalid, "{out: /a, out: /SECRET}": config.ErrInvalid,
 		"{}\n  SECRET:": config.ErrInvalid, "{}\n  ../b:": config.ErrInvalid,
 		"'SECRET": config.ErrSyntax, "\n\tout: SECRET": config.ErrSyntax, "{owner: *SECRET}": config.ErrSyntax,
 	} {
 		_, err := load("joins:\n  a: " + strings.ReplaceAll(settings, "SECRET", misplaced))
-		if !errors.Is(err, want) || !fault.Is(err, fault.Usage) || fault.Of(err).Hint == "" || strings.Contains(err.Error()+fault.Of(err).Hint, "hunter2") {
+		if !errors.Is(err, want) || !fault.Is(err, fault.Usage) || fault.Of(err).Hint == "" ||
+			strings.Contains(err.Error()+fault.Of(err).Hint, "hunter2") {
 			t.Errorf("%q: got %v, want %v", settings, err, want)
 		}
 	}
@@ -135,7 +142,8 @@ func TestNamedFileMustExistAndFit(t *testing.T) {
 		t.Fatal(err)
 	}
 	for name, want := range map[string]error{"/large": config.ErrLimit, "/absent": fs.ErrNotExist} {
-		if _, err := config.Files(disk.New(disk.Linux{}), dir+name); !errors.Is(err, want) || !fault.Is(err, fault.Usage) {
+		if _, err := config.Files(disk.New(disk.Linux{}), dir+name); !errors.Is(err, want) ||
+			!fault.Is(err, fault.Usage) {
 			t.Errorf("%s: %v", name, err)
 		}
 	}

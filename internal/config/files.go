@@ -52,5 +52,6 @@ func IsDropIn(name string) bool {
 }
 
 func tooLarge(origin string) error {
-	return fault.New(fault.Usage, "%s: %w: a config may be 1 MiB at most", origin, ErrLimit).Next("check that it is the right file")
+	return fault.New(fault.Usage, "%s: %w: a config may be 1 MiB at most", origin, ErrLimit).
+		Next("check that it is the right file")
 }

@@ -36,7 +36,8 @@ func (j Join) Validate() error {
 		if err := f.Validate(); err != nil {
 			return fmt.Errorf("item %d of files: %w", i+1, err)
 		}
-		if slices.ContainsFunc(j.Files[:i], func(other render.File) bool { return filepath.Clean(other.Path) == filepath.Clean(f.Path) }) {
+		if slices.ContainsFunc(j.Files[:i],
+			func(other render.File) bool { return filepath.Clean(other.Path) == filepath.Clean(f.Path) }) {
 			return fmt.Errorf("item %d of files has the path of an earlier one", i+1)
 		}
 	}
@@ -49,7 +50,8 @@ func checkOrder(c Config) error {
 	for _, j := range c {
 		for _, name := range j.After {
 			if _, ok := c.Find(name); !ok {
-				return fault.New(fault.Usage, "%w: the join %q comes after %s, which is not under joins", ErrInvalid, j.Name, quote(name)).
+				return fault.New(fault.Usage, "%w: the join %q comes after %s, which is not under joins", ErrInvalid,
+					j.Name, quote(name)).
 					Next("list that join too, even if it needs no settings")
 			}
 		}
@@ -59,7 +61,8 @@ func checkOrder(c Config) error {
 			return !slices.ContainsFunc(j.After, func(name string) bool { _, ok := waiting.Find(name); return ok })
 		})
 		if free < 0 {
-			return fault.New(fault.Usage, "%w: the `after` lists form a circle, which holds up the join %q", ErrInvalid, waiting[0].Name).
+			return fault.New(fault.Usage, "%w: the `after` lists form a circle, which holds up the join %q", ErrInvalid,
+				waiting[0].Name).
 				Next("remove one of them")
 		}
 		waiting = slices.Delete(waiting, free, free+1)

@@ -73,7 +73,8 @@ func TestWriteSyncsThenRenamesThenSyncsTheFolders(t *testing.T) {
 	must(t, write(d, file(out+"/a"), file(out+"/b")))
 	for _, temp := range []string{out + "/.a.tokenjoin", out + "/.b.tokenjoin"} {
 		for _, folder := range []string{out, dir} {
-			inOrder(t, k.log, "write "+temp, "chmod "+temp, "fsync "+temp, "rename "+out+"/a", "rename "+out+"/b", "fsync "+folder)
+			inOrder(t, k.log, "write "+temp, "chmod "+temp, "fsync "+temp, "rename "+out+"/a", "rename "+out+"/b",
+				"fsync "+folder)
 		}
 	}
 }
@@ -110,8 +111,10 @@ func TestWriteSurvivesAFailureAtEveryCall(t *testing.T) {
 			k.failAt, k.crash = 0, false
 			must(t, write(d, first, second))
 			folder, err := d.Stat(dir + "/x/y")
-			if err != nil || tree(dir) != "a x x/y x/y/b" || content(second.Path) != "new" || folder.Owner != stranger || folder.Mode&0o777 != 0o750 {
-				t.Fatalf("call %d, crash %v: a rerun left %s, and the folder as %+v (%v)", n, crash, tree(dir), folder, err)
+			if err != nil || tree(dir) != "a x x/y x/y/b" || content(second.Path) != "new" ||
+				folder.Owner != stranger || folder.Mode&0o777 != 0o750 {
+				t.Fatalf("call %d, crash %v: a rerun left %s, and the folder as %+v (%v)", n, crash, tree(dir), folder,
+					err)
 			}
 		}
 	}
@@ -132,7 +135,8 @@ func TestOwnersAndModes(t *testing.T) {
 		"/home/snap": {true, 0o755}, "/home/snap/lxc": {true, 0o750}, "/home/snap/lxc/crt": {true, 0o644},
 		"/etc": {false, 0o755}, "/etc/lxc": {true, 0o750},
 	} {
-		if info, err := d.Stat(dir + path); err != nil || (info.Owner == stranger) != want.theirs || info.Mode&0o7777 != want.mode {
+		if info, err := d.Stat(dir + path); err != nil || (info.Owner == stranger) != want.theirs ||
+			info.Mode&0o7777 != want.mode {
 			t.Errorf("%s: owner %v, mode %o, %v; want %+v", path, info.Owner, info.Mode, err, want)
 		}
 	}
@@ -148,7 +152,8 @@ func TestLinksThatOthersControlAreNotFollowed(t *testing.T) {
 			k, d := newSpy()
 			dir := scratch(t)
 			link := dir + "/home/link"
-			must(t, os.Mkdir(dir+"/home", 0o755), os.Mkdir(dir+"/etc", 0o755), put(dir+"/etc/a", "old"), os.Symlink(target, link))
+			must(t, os.Mkdir(dir+"/home", 0o755), os.Mkdir(dir+"/etc", 0o755), put(dir+"/etc/a", "old"),
+				os.Symlink(target, link))
 			if data, err := d.Read(link+below, 10); string(data) != "old" {
 				t.Fatalf("our own link to %s was not followed: %v", target, err)
 			}
@@ -185,7 +190,8 @@ func TestHardLinksAndTemporaryNamesLeadNowhere(t *testing.T) {
 func TestReadRefusesWhatItCannotHold(t *testing.T) {
 	_, d := newSpy()
 	dir := scratch(t)
-	must(t, unix.Mkfifo(dir+"/pipe", 0o600), os.Symlink("loop", dir+"/loop"), put(dir+"/full", "1234"), put(dir+"/over", "12345"))
+	must(t, unix.Mkfifo(dir+"/pipe", 0o600), os.Symlink("loop", dir+"/loop"), put(dir+"/full", "1234"),
+		put(dir+"/over", "12345"))
 	for name, want := range map[string]error{
 		"full": nil, "over": disk.ErrTooLarge, "pipe": disk.ErrNotRegular, ".": disk.ErrNotRegular,
 		"loop": unix.ELOOP, "no/such": fs.ErrNotExist, "full/x": unix.ENOTDIR,
@@ -212,7 +218,8 @@ func TestReserve(t *testing.T) {
 		dir := scratch(t)
 		k.broken = c.broken
 		release, err := d.Reserve(disk.File{Path: dir + "/x/a", Owner: &stranger})
-		if !errors.Is(err, c.want) || tree(dir) != "" || (k.open > 0) != (err == nil) || err != nil && fault.Of(err).Hint == "" {
+		if !errors.Is(err, c.want) || tree(dir) != "" || (k.open > 0) != (err == nil) ||
+			err != nil && fault.Of(err).Hint == "" {
 			t.Fatalf("%s: %v, with %d files held and %q left", name, err, k.open, tree(dir))
 		}
 		if err == nil {

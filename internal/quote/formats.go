@@ -27,7 +27,8 @@ func HCL(text string) string {
 		case r == '"', r == '\\':
 			out.WriteString(`\` + string(r))
 		// Doubling the sign, the usual escape, goes wrong when another stands before it.
-		case r <= 0xffff && !unicode.IsPrint(r), (r == '$' || r == '%') && strings.HasPrefix(strings.TrimLeft(text[i:], string(r)), "{"):
+		case r <= 0xffff && !unicode.IsPrint(r), (r == '$' || r == '%') &&
+			strings.HasPrefix(strings.TrimLeft(text[i:], string(r)), "{"):
 			fmt.Fprintf(&out, `\u%04x`, r)
 		default:
 			out.WriteRune(r)

@@ -13,7 +13,8 @@ import (
 )
 
 func addTexts(f *testing.F) {
-	for _, seed := range []string{"", "plain", "a'b\"c\\\n", "$x `y` ~ *", "$${a} %%{b}", "\u2028\u0085\ufeff😀\x7f", "\xff", "null"} {
+	for _, seed := range []string{"", "plain", "a'b\"c\\\n", "$x `y` ~ *", "$${a} %%{b}", "\u2028\u0085\ufeff😀\x7f",
+		"\xff", "null"} {
 		f.Add(seed)
 	}
 }
@@ -36,13 +37,15 @@ func FuzzYAMLAndHCL(f *testing.F) {
 	addTexts(f)
 	f.Fuzz(func(t *testing.T, text string) {
 		var read struct{ Key any }
-		if err := yaml.Unmarshal([]byte("key: "+quote.YAML(text)), &read); err != nil || utf8.ValidString(text) && read.Key != text {
+		if err := yaml.Unmarshal([]byte("key: "+quote.YAML(text)), &read); err != nil ||
+			utf8.ValidString(text) && read.Key != text {
 			t.Fatalf("YAML reads %s as %q (%v)", quote.YAML(text), read.Key, err)
 		}
 		// HCL's escapes are a subset of Go's.
 		literal := quote.HCL(text)
 		back, err := strconv.Unquote(literal)
-		if err != nil || back != string([]rune(text)) || strings.Contains(literal, "${") || strings.Contains(literal, "%{") {
+		if err != nil || back != string([]rune(text)) || strings.Contains(literal, "${") ||
+			strings.Contains(literal, "%{") {
 			t.Fatalf("HCL would not read %s as the text (%v)", literal, err)
 		}
 	})

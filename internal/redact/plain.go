@@ -86,13 +86,16 @@ func opensToken(text []byte) bool {
 	}
 	var start [9]byte
 	_, err := base64.RawStdEncoding.Decode(start[:], text[:12])
-	return err == nil && start[0] == '{' && !slices.ContainsFunc(start[:], func(c byte) bool { return c < '\t' || c > '~' })
+	return err == nil && start[0] == '{' && !slices.ContainsFunc(start[:], func(c byte) bool {
+		return c < '\t' || c > '~'
+	})
 }
 
 // mayOpen is a quick look at two bytes, which spares most of the data a closer one.
 func mayOpen(first, second byte) bool {
 	split := second == 0 || second == '='
-	return first == 'e' && (second == 'y' || split) || first == 't' && (second == 'j' || split) || first == 'h' && (second == 'v' || split)
+	return first == 'e' && (second == 'y' || split) || first == 't' && (second == 'j' || split) ||
+		first == 'h' && (second == 'v' || split)
 }
 
 // plain overwrites the tokens that stand in data as text.

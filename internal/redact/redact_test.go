@@ -215,7 +215,8 @@ print(d["key"], d["other"], d["raw"], gzip.decompress(d["gzip"]), gzip.decompres
 		spent, unspent, protocol := newToken(r), newToken(r), fmt.Sprint(3+seed%3)
 		clean, _, err := redact.Scrub(python(t, nil, dump, protocol, spent, unspent), is(spent))
 		loaded := string(python(t, clean, load))
-		if err != nil || strings.Contains(loaded, spent[40:60]) || strings.Count(loaded, "REDACTED_") != 6 || strings.Count(loaded, unspent) != 6 {
+		if err != nil || strings.Contains(loaded, spent[40:60]) || strings.Count(loaded, "REDACTED_") != 6 ||
+			strings.Count(loaded, unspent) != 6 {
 			t.Errorf("seed %d, protocol %s: %v\n%s", seed, protocol, err, strings.ReplaceAll(loaded, "#", ""))
 		}
 	}
@@ -227,15 +228,18 @@ func TestLargeStreamFromZlibAtItsBestStillFits(t *testing.T) {
 import gzip, inspect, sys
 sys.stdout.buffer.write(gzip.compress((inspect.getsource(inspect)[:60000] + "\ntoken: " + sys.argv[1]).encode(), 9))`, token)
 	clean, found, err := redact.Scrub(data, is(token))
-	if content, unzipErr := unzip(clean); !found || err != nil || unzipErr != nil || bytes.Contains(content, []byte(token)) {
+	if content, unzipErr := unzip(clean); !found || err != nil || unzipErr != nil ||
+		bytes.Contains(content, []byte(token)) {
 		t.Errorf("found %v, %v, %v", found, err, unzipErr)
 	}
 }
 
 func TestStreamThatWouldGrowIsReportedAndKeptWhole(t *testing.T) {
 	token := "tj1." + strings.Repeat("j1.", 20)
-	data := python(t, []byte(token), "import gzip, sys; sys.stdout.buffer.write(gzip.compress(sys.stdin.buffer.read()))")
-	if clean, found, err := redact.Scrub(data, is(token)); !found || !errors.Is(err, redact.ErrNoRoom) || !bytes.Equal(clean, data) {
+	data := python(t, []byte(token),
+		"import gzip, sys; sys.stdout.buffer.write(gzip.compress(sys.stdin.buffer.read()))")
+	if clean, found, err := redact.Scrub(data, is(token)); !found || !errors.Is(err, redact.ErrNoRoom) ||
+		!bytes.Equal(clean, data) {
 		t.Errorf("found %v, %v", found, err)
 	}
 }
@@ -259,7 +263,8 @@ func TestBombsAreLeftAsTheyAre(t *testing.T) {
 }
 
 func TestIsMark(t *testing.T) {
-	for text, want := range map[string]bool{"REDACTED_____": true, "REDACTED___==": true, "": false, "REDACTED___tj1.consul.x": false} {
+	for text, want := range map[string]bool{"REDACTED_____": true, "REDACTED___==": true, "": false,
+		"REDACTED___tj1.consul.x": false} {
 		if redact.IsMark(text) != want {
 			t.Errorf("IsMark(%q) is not %v", text, want)
 		}

@@ -14,10 +14,13 @@ import (
 
 func FuzzTemplate(f *testing.F) {
 	const canary = "c4nary-of-the-result"
-	result := map[string]any{"token": canary, "list": []any{canary, 1.5, nil}, "secrets": map[string]any{"app": map[string]any{"key": canary}}}
+	result := map[string]any{"token": canary, "list": []any{canary, 1.5, nil},
+		"secrets": map[string]any{"app": map[string]any{"key": canary}}}
 	for _, seed := range []string{
-		`{{.token | shell}} {{json .secrets}} {{index .list 0 | base64}} {{hcl .list}} {{yaml .token}}`, `{{.typo}}`, `{{range .token}}{{end}}`,
-		`{{index .secrets .token}}`, `{{call .token}}`, `{{slice .token .token}}`, `{{eq .list .secrets}}`, `{{template "x" .}}`,
+		`{{.token | shell}} {{json .secrets}} {{index .list 0 | base64}} {{hcl .list}} {{yaml .token}}`, `{{.typo}}`,
+		`{{range .token}}{{end}}`,
+		`{{index .secrets .token}}`, `{{call .token}}`, `{{slice .token .token}}`, `{{eq .list .secrets}}`,
+		`{{template "x" .}}`,
 		`{{with $x := .secrets.app}}{{if lt $x.key 1}}{{printf "%d" $x}}{{end}}{{end}}`,
 	} {
 		f.Add(seed)
@@ -45,7 +48,8 @@ func FuzzFormats(f *testing.F) {
 	f.Fuzz(func(t *testing.T, key, value string) {
 		key, value = string([]rune(key)), string([]rune(value))
 		for _, format := range []string{render.JSON, render.Kubernetes} {
-			file := render.File{Path: "/file", Format: format, Name: "name", Values: map[string]string{key: "{{.value}}"}}
+			file := render.File{Path: "/file", Format: format, Name: "name",
+				Values: map[string]string{key: "{{.value}}"}}
 			if file.Validate() != nil {
 				continue
 			}

@@ -20,7 +20,8 @@ func (f File) Check() error {
 		return nil
 	}
 	if _, err := exec.LookPath(encrypter); err != nil {
-		return fault.New(fault.Usage, "%s is to be an encrypted credential: %w", f.Path, err).Next("install systemd 250 or newer, or choose another format")
+		return fault.New(fault.Usage, "%s is to be an encrypted credential: %w", f.Path, err).
+			Next("install systemd 250 or newer, or choose another format")
 	}
 	return nil
 }

@@ -153,7 +153,8 @@ func withoutValues(err error, result map[string]any) error {
 	case errors.Is(err, errTooLong):
 		return errTooLong
 	case missing:
-		return fmt.Errorf("%s: %w (its top-level fields are %s)", place, missingError(field), strings.Join(slices.Sorted(maps.Keys(result)), ", "))
+		return fmt.Errorf("%s: %w (its top-level fields are %s)", place, missingError(field),
+			strings.Join(slices.Sorted(maps.Keys(result)), ", "))
 	case errors.Is(err, ErrMissing):
 		return fmt.Errorf("%s: %w", place, missingError("for that index"))
 	case cause == "":

@@ -34,7 +34,8 @@ func TestNoOutputShowsTheSecret(t *testing.T) {
 		if err := errors.Join(json.NewEncoder(&out).Encode(value), yaml.NewEncoder(&out).Encode(value)); err != nil {
 			t.Fatal(err)
 		}
-		if s := out.String(); strings.Contains(s, text[:3]) || strings.Contains(s, hex.EncodeToString([]byte(text))) || !strings.Contains(s, secret.Redacted) {
+		if s := out.String(); strings.Contains(s, text[:3]) || strings.Contains(s, hex.EncodeToString([]byte(text))) ||
+			!strings.Contains(s, secret.Redacted) {
 			t.Errorf("%T prints as %s", value, s)
 		}
 	}
@@ -51,7 +52,8 @@ func TestDecoding(t *testing.T) {
 
 // Journals on disk hold these digests, so their form cannot change.
 func TestDigest(t *testing.T) {
-	if got := secret.New("abc").Digest(); got != "sha256:ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad" {
+	if got := secret.New("abc").
+		Digest(); got != "sha256:ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad" {
 		t.Error(got)
 	}
 	if got := (secret.Value{}).Digest(); got != "" {

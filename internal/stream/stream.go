@@ -17,7 +17,8 @@ const Stdin = "-"
 
 // Is reports whether path keeps nothing once it is read.
 func Is(path string) bool {
-	if path == Stdin || path == "/dev/stdin" || strings.HasPrefix(path, "/dev/fd/") || strings.HasPrefix(path, "/proc/self/fd/") {
+	if path == Stdin || path == "/dev/stdin" || strings.HasPrefix(path, "/dev/fd/") ||
+		strings.HasPrefix(path, "/proc/self/fd/") {
 		return true
 	}
 	info, err := os.Stat(path)

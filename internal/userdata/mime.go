@@ -32,7 +32,8 @@ func (r *reader) message(p part, text string) error {
 		_, text, _ = strings.Cut(text, "\n")
 	}
 	top, body, _ := strings.Cut(text, "\n\n")
-	header, err := textproto.NewReader(bufio.NewReader(strings.NewReader(head(top, 16*maxHeader) + "\n\n"))).ReadMIMEHeader()
+	header, err := textproto.NewReader(bufio.NewReader(strings.NewReader(head(top, 16*maxHeader) + "\n\n"))).
+		ReadMIMEHeader()
 	if err != nil {
 		return r.unreadable(p, damaged(p.origin, "MIME header"))
 	}
@@ -67,7 +68,8 @@ func (r *reader) entity(p part, header textproto.MIMEHeader) error {
 
 func (r *reader) multipart(p part, boundary string) error {
 	// Hand-written messages often lack their closing line, and cloud-init takes them.
-	parts := multipart.NewReader(io.MultiReader(bytes.NewReader(p.data), strings.NewReader("\n--"+boundary+"--\n")), boundary)
+	parts := multipart.NewReader(io.MultiReader(bytes.NewReader(p.data), strings.NewReader("\n--"+boundary+"--\n")),
+		boundary)
 	for number := 1; ; number++ {
 		next, err := parts.NextRawPart()
 		if errors.Is(err, io.EOF) {

@@ -116,7 +116,8 @@ func TooLarge(origin string) error { return foreign(overLimit(origin, sizeLimit)
 const sizeLimit = "user-data may be 16 MiB at most, after decompression"
 
 func overLimit(origin, limit string) error {
-	return fault.New(fault.Usage, "%s: %w: %s", origin, config.ErrLimit, limit).Next("make it smaller, or deliver the token another way")
+	return fault.New(fault.Usage, "%s: %w: %s", origin, config.ErrLimit, limit).
+		Next("make it smaller, or deliver the token another way")
 }
 
 func damaged(origin, what string) error {
@@ -206,7 +207,8 @@ func (r *reader) read(p part) error {
 		r.include(p)
 	case strings.HasPrefix(start, "#cloud-config"), p.kind == "text/cloud-config":
 		return r.cloudConfig(p, text)
-	case strings.HasPrefix(start, "#!"), strings.HasPrefix(start, "#cloud-boothook"), strings.HasPrefix(start, "#part-handler"):
+	case strings.HasPrefix(start, "#!"), strings.HasPrefix(start, "#cloud-boothook"),
+		strings.HasPrefix(start, "#part-handler"):
 	case isMIME(text):
 		return r.message(p, text)
 	case len(text) < config.MaxSize && looksLikeToken(text) && !isWrappedJSON(text):
@@ -283,7 +285,8 @@ func (r *reader) add(p part, block *config.Block, err error) error {
 		case i < 0:
 			r.Tokens, r.origins = append(r.Tokens, token), append(r.origins, block.Config.Origin)
 		case paste.Token(r.Tokens[i].Text.Reveal()) != text:
-			return fault.New(fault.Usage, "%w for one join: one in %s and one in %s", ErrTwoTokens, r.origins[i], block.Config.Origin).
+			return fault.New(fault.Usage, "%w for one join: one in %s and one in %s", ErrTwoTokens, r.origins[i],
+				block.Config.Origin).
 				Next("remove one of them, or give it a join of its own; neither was spent")
 		}
 	}

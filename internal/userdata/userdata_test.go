@@ -57,7 +57,8 @@ func wantSample(t *testing.T, name, data string) {
 		tokens[token.Join] = token.Text.Reveal()
 	}
 	joins, err := config.Load(config.Schema{}, found.Configs...)
-	if err != nil || len(joins) != 1 || joins[0].Out != "/srv/maas" || !maps.Equal(tokens, map[string]string{"default": "hush-one", "maas": "hush-two"}) {
+	if err != nil || len(joins) != 1 || joins[0].Out != "/srv/maas" ||
+		!maps.Equal(tokens, map[string]string{"default": "hush-one", "maas": "hush-two"}) {
 		t.Fatalf("%s: got %v and %+v, %v", name, tokens, joins, err)
 	}
 	if stored, _ := json.Marshal(joins); strings.Contains(string(stored), "hush") {
@@ -68,27 +69,33 @@ func wantSample(t *testing.T, name, data string) {
 func TestEveryFormReadsTheSame(t *testing.T) {
 	windows := strings.ReplaceAll(sample, "\n", "\r\n")
 	for name, data := range map[string]string{
-		"plain":                sample,
-		"CRLF and BOM":         "\ufeff" + windows,
-		"UTF-16":               "\xff\xfe" + strings.Join(strings.Split(windows, ""), "\x00") + "\x00",
-		"no heading":           block,
-		"document marker":      "---\n" + sample,
-		"blank lines first":    "\n\n" + sample,
-		"JSON":                 "#cloud-config\n" + `{"tokenjoin": {"token": "hush-one", "joins": {"maas": {"token": "hush-two", "out": "/srv/maas"}}}}`,
-		"anchors":              "#cloud-config\nx: &x {out: /srv/maas, token: hush-two}\ntokenjoin: {token: hush-one, joins: {maas: {<<: *x}}}",
+		"plain":             sample,
+		"CRLF and BOM":      "\ufeff" + windows,
+		"UTF-16":            "\xff\xfe" + strings.Join(strings.Split(windows, ""), "\x00") + "\x00",
+		"no heading":        block,
+		"document marker":   "---\n" + sample,
+		"blank lines first": "\n\n" + sample,
+		"JSON": "#cloud-config\n" +
+			`{"tokenjoin": {"token": "hush-one", "joins": {"maas": {"token": "hush-two", "out": "/srv/maas"}}}}`,
+		"anchors": "#cloud-config\nx: &x {out: /srv/maas, token: hush-two}\ntokenjoin: {token: " +
+			"hush-one, joins: {maas: {<<: *x}}}",
 		"another's duplicates": sample + "runcmd: [again]\n",
-		"beside a large file":  "#cloud-config\nwrite_files:\n- content: " + strings.Repeat("x", 3<<20) + "\n" + block + "a: b\n",
-		"beside a template":    "## template: jinja\n#cloud-config\nhostname: {{ v1.region }}-a\n" + block,
-		"gzip with a tail":     zip(sample) + "\n\n\n\n\n\n\n\n\n\n\n\n",
-		"own part":             message("Content-Type: text/x-shellscript\n\n#!/bin/sh\n", "Content-Type: text/x-tokenjoin\n\n"+content),
+		"beside a large file": "#cloud-config\nwrite_files:\n- content: " + strings.Repeat("x", 3<<20) + "\n" + block +
+			"a: b\n",
+		"beside a template": "## template: jinja\n#cloud-config\nhostname: {{ v1.region }}-a\n" + block,
+		"gzip with a tail":  zip(sample) + "\n\n\n\n\n\n\n\n\n\n\n\n",
+		"own part": message("Content-Type: text/x-shellscript\n\n#!/bin/sh\n",
+			"Content-Type: text/x-tokenjoin\n\n"+content),
 		"typed part":           message("Content-Type: text/cloud-config; charset=utf-8\n\npackages: []\n" + block),
 		"twice":                message("\n"+sample, "\n"+sample),
 		"beside a broken part": message("\n#cloud-config\nruncmd: [tokenjoin\n", "\n"+sample),
 		"no closing line":      "Content-Type: multipart/mixed; boundary=b\nMIME-Version: 1.0\n\n--b\n\n" + sample,
 		"Windows MIME":         strings.ReplaceAll(message("\n"+sample), "\n", "\r\n"),
-		"quoted-printable":     message("Content-Transfer-Encoding: quoted-printable\n\n" + strings.Replace(sample, "hush-one", "hush=\n-one", 1)),
-		"archive":              "#cloud-config-archive\n- '#!/bin/sh'\n- {type: text/x-tokenjoin, content: " + quoted(content) + "}\n",
-		"archive of strings":   "#cloud-config-archive\n- " + quoted(block),
+		"quoted-printable": message("Content-Transfer-Encoding: quoted-printable\n\n" +
+			strings.Replace(sample, "hush-one", "hush=\n-one", 1)),
+		"archive": "#cloud-config-archive\n- '#!/bin/sh'\n- {type: text/x-tokenjoin, content: " +
+			quoted(content) + "}\n",
+		"archive of strings": "#cloud-config-archive\n- " + quoted(block),
 	} {
 		wantSample(t, name, data)
 	}
@@ -99,7 +106,8 @@ func TestAnyWrappingReadsTheSame(t *testing.T) {
 		zip, b64,
 		func(text string) string { return message("Content-Transfer-Encoding: base64\n\n" + b64(text)) },
 		func(text string) string {
-			return message("\n#!/bin/sh", "Content-Type: application/x-gzip\nContent-Transfer-Encoding: BASE64\n\n"+b64(zip(text)))
+			return message("\n#!/bin/sh",
+				"Content-Type: application/x-gzip\nContent-Transfer-Encoding: BASE64\n\n"+b64(zip(text)))
 		},
 	}
 	for seed := range uint64(200) {
@@ -127,7 +135,8 @@ print(message.as_string(unixfrom=True))`, content).Output()
 
 func TestOtherUserDataHoldsNothing(t *testing.T) {
 	for _, data := range []string{
-		"", "word", "\x00\x01\xff", "#cloud-config\n", "#cloud-config\nruncmd: [tokenjoin]\n", "#cloud-config\n- tokenjoin\n",
+		"", "word", "\x00\x01\xff", "#cloud-config\n", "#cloud-config\nruncmd: [tokenjoin]\n",
+		"#cloud-config\n- tokenjoin\n",
 		"#cloud-config\n\tbroken: [", "#cloud-config\ntokenjoin:\n", "#cloud-config\ntokenjoin: {token: REDACTED_____}",
 		"#!/bin/sh\ncat <<EOF\n" + block + "EOF\n", `{"ignition": {"version": "3.4.0"}}`,
 		"## template: jinja\n#cloud-config\n{% if x %}\nruncmd: [tokenjoin]\n{% endif %}\n",
@@ -165,13 +174,16 @@ func TestRefusals(t *testing.T) {
 		"Markdown fence":   {"```yaml\n" + sample + "```\n", config.ErrSyntax, false, ""},
 		"token is a list":  {"#cloud-config\n\ntokenjoin:\n  token: [hush]\n", config.ErrInvalid, false, "line 4"},
 		"block is a token": {"#cloud-config\ntokenjoin: hush\n", config.ErrInvalid, false, "line 2"},
-		"two tokens":       {message("\n"+sample, "\n"+strings.Replace(sample, "one", "other", 1)), userdata.ErrTwoTokens, false, "part 2"},
-		"truncated gzip":   {strings.TrimSuffix(zip(sample), "\x00"), userdata.ErrDamaged, false, ""},
-		"alias bomb":       {"#cloud-config\n" + aliasBomb("") + "tokenjoin: {joins: *a11}", config.ErrLimit, false, ""},
-		"gzip bomb":        {strings.Repeat(zip(strings.Repeat("\x00", 8<<20)), 200), config.ErrLimit, true, "16 MiB"},
-		"our gzip bomb":    {zip(sample + strings.Repeat("#", 17<<20)), config.ErrLimit, false, "16 MiB"},
+		"two tokens": {message("\n"+sample, "\n"+strings.Replace(sample, "one", "other", 1)),
+			userdata.ErrTwoTokens, false, "part 2"},
+		"truncated gzip": {strings.TrimSuffix(zip(sample), "\x00"), userdata.ErrDamaged, false, ""},
+		"alias bomb": {"#cloud-config\n" + aliasBomb("") + "tokenjoin: {joins: *a11}", config.ErrLimit, false,
+			""},
+		"gzip bomb":     {strings.Repeat(zip(strings.Repeat("\x00", 8<<20)), 200), config.ErrLimit, true, "16 MiB"},
+		"our gzip bomb": {zip(sample + strings.Repeat("#", 17<<20)), config.ErrLimit, false, "16 MiB"},
 		"archive bomb": {
-			"#cloud-config-archive\n- &a '#!tokenjoin:" + strings.Repeat("x", 1<<19) + "'\n" + strings.Repeat("- *a\n", 900), config.ErrLimit, false, "",
+			"#cloud-config-archive\n- &a '#!tokenjoin:" + strings.Repeat("x", 1<<19) + "'\n" +
+				strings.Repeat("- *a\n", 900), config.ErrLimit, false, "",
 		},
 		"dense YAML": {"#cloud-config\ntokenjoin: [" + strings.Repeat("a,", 4<<20) + "]", config.ErrLimit, false, ""},
 		"many parts": {message(strings.Split(strings.Repeat("\nx,", 2000), ",")...), config.ErrLimit, true, "parts"},
@@ -184,7 +196,8 @@ func TestRefusals(t *testing.T) {
 		runtime.ReadMemStats(&after)
 		if !errors.Is(err, c.want) || errors.Is(err, userdata.ErrForeign) != c.foreign || !fault.Is(err, fault.Usage) {
 			t.Errorf("%s: got %v", name, err)
-		} else if !strings.Contains(err.Error(), c.says) || strings.Contains(err.Error(), "hush") || fault.Of(err).Hint == "" {
+		} else if !strings.Contains(err.Error(), c.says) || strings.Contains(err.Error(), "hush") ||
+			fault.Of(err).Hint == "" {
 			t.Errorf("%s: want %q, a hint and no token in %v", name, c.says, err)
 		}
 		if used := after.TotalAlloc - before.TotalAlloc; used > 200<<20 {
@@ -199,7 +212,8 @@ func TestAnothersAliasBombIsNotExpanded(t *testing.T) {
 
 func TestConfigErrorsGiveTheLineInTheUserData(t *testing.T) {
 	found, _ := userdata.Read("user-data", []byte(strings.Replace(sample, "out:", "otu:", 1)))
-	if _, err := config.Load(config.Schema{}, found.Configs...); !errors.Is(err, config.ErrUnknownKey) || !strings.Contains(err.Error(), "user-data, line 8") {
+	if _, err := config.Load(config.Schema{}, found.Configs...); !errors.Is(err, config.ErrUnknownKey) ||
+		!strings.Contains(err.Error(), "user-data, line 8") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -214,7 +228,8 @@ func TestATokenIsRefusedOutsideUserData(t *testing.T) {
 }
 
 func FuzzRead(f *testing.F) {
-	for _, seed := range []string{sample, zip(sample), b64(sample), message("\n" + sample), "#cloud-config-archive\n- " + quoted(block), "## template: jinja\n" + sample} {
+	for _, seed := range []string{sample, zip(sample), b64(sample), message("\n" + sample),
+		"#cloud-config-archive\n- " + quoted(block), "## template: jinja\n" + sample} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {

@@ -31,10 +31,12 @@ func manPage(root *cobra.Command, version, date string) string {
 		{"/etc/tokenjoin/config.yaml, /etc/tokenjoin/config.d/*.yaml", "Settings. A token alone is enough."},
 		{"/etc/tokenjoin/[NAME.]token, /run/tokenjoin/[NAME.]token", "Tokens, which are erased once they are spent."},
 		{"/var/lib/tokenjoin", "The state of each join. Removing the package keeps it."},
-		{"tokenjoin.service", "Joins at boot. Units that are ordered after it start once the credentials are written, or its first try has failed."},
+		{"tokenjoin.service", "Joins at boot. Units that are ordered after it start once the credentials are " +
+			"written, or its first try has failed."},
 		{"tokenjoin-redact.service", "Hides tokens in cloud-init's files before logins open."},
 		{"tokenjoin-renew.timer", "Runs renew every five minutes."},
-		{"tokenjoin-sweep.timer, /etc/tokenjoin/sweep.env", "Runs sweep every five minutes, once you enable it. The file holds its variables, and SWEEP_ARGS."},
+		{"tokenjoin-sweep.timer, /etc/tokenjoin/sweep.env",
+			"Runs sweep every five minutes, once you enable it. The file holds its variables, and SWEEP_ARGS."},
 	} {
 		p.macro("TP\n.I %s", escape(file[0]))
 		p.text(file[1])

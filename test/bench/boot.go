@@ -48,8 +48,10 @@ func boot(status string, setUp ...func(lab.T, *lab.Machine)) sample {
 			run := lab.Trace{}.Run(t, m.UnitCommand(t, joinUnit))
 			run.Expect(t, 0)
 			heard := systemd.Heard(t)
-			if !slices.Equal(heard, []string{"STATUS=" + status, "READY=1"}) || len(run.Steps) != run.Count("send") || run.Count("send") > len(heard) {
-				t.Fatalf("want only a word to systemd, and it heard %q from the steps %v of %v", heard, run.Steps, run.Result)
+			if !slices.Equal(heard, []string{"STATUS=" + status, "READY=1"}) || len(run.Steps) != run.Count("send") ||
+				run.Count("send") > len(heard) {
+				t.Fatalf("want only a word to systemd, and it heard %q from the steps %v of %v", heard, run.Steps,
+					run.Result)
 			}
 		}
 		return wallTime(t, m.UnitCommand(t, joinUnit))
@@ -77,9 +79,11 @@ func cloudInitFiles(t lab.T, _ *lab.Machine) {
 	for i := range 25 {
 		lab.WriteFile(t, fmt.Sprintf("%s/sem/config_%d", instance, i), "412: 1700000000.5\n")
 	}
-	for _, path := range []string{instance + "/obj.pkl", "/run/cloud-init/instance-data.json", "/run/cloud-init/instance-data-sensitive.json"} {
+	for _, path := range []string{instance + "/obj.pkl", "/run/cloud-init/instance-data.json",
+		"/run/cloud-init/instance-data-sensitive.json"} {
 		fill(path, `  "local_hostname": "web1", "public_ssh_keys": [],`+"\n", 10<<10)
 	}
-	fill(cloudInitLog, "2026-01-01 00:00:01,234 - util.py[DEBUG]: Reading from /var/lib/cloud/instance/obj.pkl (quiet=False)\n", 200<<10)
+	fill(cloudInitLog, "2026-01-01 00:00:01,234 - util.py[DEBUG]: Reading from /var/lib/cloud/instance/obj.pkl "+
+		"(quiet=False)\n", 200<<10)
 	lab.Must(t, os.Symlink(instance, "/var/lib/cloud/instance"))
 }

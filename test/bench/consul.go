@@ -17,9 +17,12 @@ func consulScenarios() []scenario {
 	return []scenario{
 		{name: "consul-join", unit: "ms", ours: b.join(wallTime, false), peer: b.fetch, peerName: peer, goal: 0.5},
 		{name: "consul-newer", unit: "ms", ours: b.join(wallTime, true), peer: b.fetch, peerName: peer, goal: 0.5},
-		{name: "consul-bundle", unit: "ms", ours: b.join(wallTime, false), peer: b.fetchBundle, peerName: "one consul kv get of all three, and kv delete"},
+		{name: "consul-bundle", unit: "ms", ours: b.join(wallTime, false), peer: b.fetchBundle,
+			peerName: "one consul kv get of all three, and kv delete"},
 		{
-			name: "consul-memory", unit: "MiB", ours: b.join(peakMemory, false), peer: func(lab.T) float64 { return consulMemoryLimit },
+			name: "consul-memory", unit: "MiB", ours: b.join(peakMemory, false), peer: func(lab.T) float64 {
+				return consulMemoryLimit
+			},
 			peerName: "a limit of 25 MB", goal: 1,
 		},
 	}
@@ -53,7 +56,8 @@ func (b *consulBench) join(measure meter, newer bool) sample {
 
 func (b *consulBench) fetch(t lab.T) float64 {
 	c := b.start(t)
-	return b.fetchAndDelete(t, map[string]string{"token": c.Management, "ca": lab.ReadFile(t, c.CAFile), "gossip": c.GossipKey})
+	return b.fetchAndDelete(t,
+		map[string]string{"token": c.Management, "ca": lab.ReadFile(t, c.CAFile), "gossip": c.GossipKey})
 }
 
 func (b *consulBench) fetchBundle(t lab.T) float64 {

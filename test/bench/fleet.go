@@ -36,7 +36,8 @@ type fleetKind struct {
 }
 
 func fleetKinds() []fleetKind {
-	return []fleetKind{{"fleet-lxd", "lxc remote add", lxdFleet}, {"fleet-consul", "consul kv get, kv delete", consulFleet}}
+	return []fleetKind{{"fleet-lxd", "lxc remote add", lxdFleet},
+		{"fleet-consul", "consul kv get, kv delete", consulFleet}}
 }
 
 // outcome is one fleet's run. Its processor times and requests are for each join.
@@ -58,7 +59,8 @@ func (k fleetKind) measure(t lab.T, out io.Writer, machines int) (missed []strin
 			fmt.Fprintln(os.Stderr, "measuring", k.name, size, who)
 			var o outcome
 			scoped(t, func(t lab.T) { o = k.setUp(t, size, who == k.peerName).run(t) })
-			fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%d\t%.1f s\t%.1f s\t%.1f\t%.1f ms\t%.1f ms\n", who, size, o.failed, o.lost, o.doubled,
+			fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%d\t%.1f s\t%.1f s\t%.1f\t%.1f ms\t%.1f ms\n", who, size, o.failed,
+				o.lost, o.doubled,
 				o.p50.Seconds(), o.p99.Seconds(), o.requests, milliseconds(o.clientCPU), milliseconds(o.serverCPU))
 			if who == k.peerName {
 				continue
@@ -72,7 +74,8 @@ func (k fleetKind) measure(t lab.T, out io.Writer, machines int) (missed []strin
 	small, large := ours[0], ours[1]
 	growth := float64(large.clientCPU+large.serverCPU) / float64(small.clientCPU+small.serverCPU)
 	client, server := large.clientCPU-small.clientCPU, large.serverCPU-small.serverCPU
-	fmt.Fprintf(out, "From %d to %d machines, a join costs %.2fx (goal %.1fx, unless the server is the cause): %+.1f ms on the client, and %+.1f ms on the server.\n",
+	fmt.Fprintf(out, "From %d to %d machines, a join costs %.2fx (goal %.1fx, unless the server is the cause): %+.1f "+
+		"ms on the client, and %+.1f ms on the server.\n",
 		fleetSizes[0], fleetSizes[1], growth, growthGoal, milliseconds(client), milliseconds(server))
 	if growth > growthGoal && client > server {
 		missed = append(missed, k.name)

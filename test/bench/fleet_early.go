@@ -55,7 +55,8 @@ func early(t lab.T, out io.Writer, size int) (missed []string) {
 	}
 	lost, doubled := audit()
 	each := float64(turnedAway) / float64(size)
-	fmt.Fprintf(out, "\n%s: %d machines, told for %v to retry after %v, each asked %.1f times. Then at most %d came in one second, and the last had joined %.0f s later; %d lost, %d doubled.\n",
+	fmt.Fprintf(out, "\n%s: %d machines, told for %v to retry after %v, each asked %.1f times. Then at most %d came "+
+		"in one second, and the last had joined %.0f s later; %d lost, %d doubled.\n",
 		earlyName, size, earlyWait, retryAfter, each, busiest, (took[size-1] - earlyWait).Seconds(), lost, doubled)
 	if lost+doubled > 0 || each > float64(earlyWait/retryAfter) || busiest == 0 || busiest > size/2 {
 		return []string{earlyName}

@@ -40,7 +40,8 @@ func lxdFleet(t lab.T, size int, stock bool) fleet {
 			named[c.Name] = true
 			text, _ := os.ReadFile(filepath.Join(folders[c.Name], "client.crt"))
 			_, unusable := os.Stat(filepath.Join(folders[c.Name], "config.yml"))
-			if block, _ := pem.Decode(text); block != nil && unusable == nil && fmt.Sprintf("%x", sha256.Sum256(block.Bytes)) == c.Fingerprint {
+			if block, _ := pem.Decode(text); block != nil && unusable == nil &&
+				fmt.Sprintf("%x", sha256.Sum256(block.Bytes)) == c.Fingerprint {
 				held[c.Name] = true
 			}
 		}
@@ -64,7 +65,9 @@ func consulFleet(t lab.T, size int, stock bool) fleet {
 	return f
 }
 
-func consulJoiners(t lab.T, c *lab.Consul, size int, address string) (commands []*exec.Cmd, audit func() (lost, doubled int)) {
+func consulJoiners(
+	t lab.T, c *lab.Consul, size int, address string,
+) (commands []*exec.Cmd, audit func() (lost, doubled int)) {
 	folders := map[string]string{}
 	for range size {
 		m, node := lab.NewMachine(t), lab.UniqueName("node")
@@ -93,7 +96,8 @@ func consulFetchers(t lab.T, c *lab.Consul, size int) (commands []*exec.Cmd, aud
 	for i := range size {
 		key := fmt.Sprint("handover/", i)
 		c.Call(t, http.MethodPut, "/v1/kv/"+key, key+bundle, nil)
-		cmd := exec.Command("sh", "-ec", `"$0" kv get "$1" >"$2"; "$0" kv delete "$1"`, lab.ConsulProgram(t), key, filepath.Join(dir, fmt.Sprint(i)))
+		cmd := exec.Command("sh", "-ec", `"$0" kv get "$1" >"$2"; "$0" kv delete "$1"`, lab.ConsulProgram(t), key,
+			filepath.Join(dir, fmt.Sprint(i)))
 		cmd.Env = c.AdminCommand(t).Env
 		commands = append(commands, cmd)
 	}

@@ -20,7 +20,8 @@ func manyJoinsScenarios() []scenario {
 			if m == nil {
 				m = withJoins(t, vault, joins)
 			}
-			return wallTime(t, m.Command("renew", "--state-dir", m.State, "--config", filepath.Join(m.Dir, "config.yaml")))
+			return wallTime(t,
+				m.Command("renew", "--state-dir", m.State, "--config", filepath.Join(m.Dir, "config.yaml")))
 		}
 	}
 	return []scenario{{

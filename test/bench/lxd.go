@@ -15,15 +15,20 @@ func lxdScenarios() []scenario {
 	const peer = "lxc remote add"
 	b := &lxdBench{}
 	return []scenario{
-		{name: "join", unit: "ms", ours: b.join(wallTime, false), peer: b.remoteAdd(wallTime, false), peerName: peer, goal: 0.4},
+		{name: "join", unit: "ms", ours: b.join(wallTime, false), peer: b.remoteAdd(wallTime, false), peerName: peer,
+			goal: 0.4},
 		{
 			name: "dead-address", unit: "ms", ours: b.join(wallTime, true), peer: b.remoteAdd(wallTime, true),
 			peerName: peer + ", run once", peerRounds: 1, goal: 0.02,
 		},
-		{name: "already-joined", unit: "ms", ours: b.rerun, peer: b.remoteAdd(wallTime, false), peerName: peer, goal: 0.15},
-		{name: "memory", unit: "MiB", ours: b.join(peakMemory, false), peer: b.remoteAdd(peakMemory, false), peerName: peer, goal: 1},
-		{name: "floor", unit: "ms", ours: b.join(wallTime, false), peer: b.bare, peerName: "a program that makes one bare request and its fsyncs", goal: 1.5},
-		{name: "floor-warm", unit: "ms", ours: b.join(wallTime, false), peer: b.floor, peerName: "one request and four fsyncs, in a running process"},
+		{name: "already-joined", unit: "ms", ours: b.rerun, peer: b.remoteAdd(wallTime, false), peerName: peer,
+			goal: 0.15},
+		{name: "memory", unit: "MiB", ours: b.join(peakMemory, false), peer: b.remoteAdd(peakMemory, false),
+			peerName: peer, goal: 1},
+		{name: "floor", unit: "ms", ours: b.join(wallTime, false), peer: b.bare,
+			peerName: "a program that makes one bare request and its fsyncs", goal: 1.5},
+		{name: "floor-warm", unit: "ms", ours: b.join(wallTime, false), peer: b.floor,
+			peerName: "one request and four fsyncs, in a running process"},
 	}
 }
 
@@ -79,7 +84,8 @@ func (b *lxdBench) rerun(t lab.T) float64 {
 func (b *lxdBench) bare(t lab.T) float64 {
 	dir, token, pair := lab.Dir(t), b.mint(t, false), lab.NewKeyPair(t, time.Now().Add(-time.Hour))
 	defer b.settle(t, token)
-	request := lab.WriteFile(t, filepath.Join(dir, "request"), fmt.Sprintf(`{"type": "client", "password": %q}`, token.Text()))
+	request := lab.WriteFile(t, filepath.Join(dir, "request"),
+		fmt.Sprintf(`{"type": "client", "password": %q}`, token.Text()))
 	pem := lab.WriteFile(t, filepath.Join(dir, "pair"), pair.Certificate+pair.Key)
 	return wallTime(t, exec.Command(built(t, "bare"), b.server.Address, pem, request, dir))
 }

@@ -87,10 +87,12 @@ func compare(t lab.T, scenarios []scenario, rounds int) (missed []string) {
 				verdict, missed = "MISSED", append(missed, s.name)
 			}
 		}
-		fmt.Fprintf(table, "%s\t%.1f %s\t%.1f %[3]s\t%.3[5]fx\t%s\t%s\t%s\n", s.name, ours, s.unit, peer, ours/peer, goal, verdict, s.peerName)
+		fmt.Fprintf(table, "%s\t%.1f %s\t%.1f %[3]s\t%.3[5]fx\t%s\t%s\t%s\n", s.name, ours, s.unit, peer, ours/peer,
+			goal, verdict, s.peerName)
 	}
 	lab.Must(t, table.Flush())
-	fmt.Printf("Medians of %d interleaved rounds (fewer for the slowest rows), on disk under /var/tmp with every fsync on.\n", rounds)
+	fmt.Printf("Medians of %d interleaved rounds (fewer for the slowest rows), on disk under /var/tmp with every "+
+		"fsync on.\n", rounds)
 	return missed
 }
 

@@ -19,14 +19,22 @@ func operatorScenarios(joins int) []scenario {
 		first.small = append(first.small, &sweepBench{joins: small.joins})
 	}
 	return []scenario{
-		{name: "mint", unit: "ms", ours: b.ours, peer: b.stock, peerName: "lxc config trust add, then lxc config set", goal: 1},
-		{name: "mint-first", unit: "ms", ours: fresh.opening, peer: fresh.stock, peerName: "the same, where the mint must first make the ledger"},
-		{name: "sweep-tokens", unit: "ms", ours: sweepTokens(joins), peer: sweepTokens(joins / 10), peerName: "a sweep of a tenth as many joins", goal: 12, rounds: 1},
-		{name: "sweep", unit: "ms", ours: first.ours, peer: first.peer, peerName: "the same, where each join has an instance", goal: 12, rounds: 1},
-		{name: "sweep-idle", unit: "ms", ours: large.again, peer: small.again, peerName: "the same, with nothing left to do", goal: 12, rounds: 5},
-		{name: "server-read", unit: "ms", ours: large.read, peer: small.read, peerName: "one bare reading of an instance, on each of those servers"},
-		{name: "sweep-revoke", unit: "ms", ours: large.revoke, peer: small.revoke, peerName: "the same, with --revoke-orphans", rounds: 1},
-		{name: "server-revoke", unit: "ms", ours: large.distrust, peer: small.distrust, peerName: "one bare removal of a certificate, on each of those servers"},
+		{name: "mint", unit: "ms", ours: b.ours, peer: b.stock, peerName: "lxc config trust add, then lxc config set",
+			goal: 1},
+		{name: "mint-first", unit: "ms", ours: fresh.opening, peer: fresh.stock,
+			peerName: "the same, where the mint must first make the ledger"},
+		{name: "sweep-tokens", unit: "ms", ours: sweepTokens(joins), peer: sweepTokens(joins / 10),
+			peerName: "a sweep of a tenth as many joins", goal: 12, rounds: 1},
+		{name: "sweep", unit: "ms", ours: first.ours, peer: first.peer,
+			peerName: "the same, where each join has an instance", goal: 12, rounds: 1},
+		{name: "sweep-idle", unit: "ms", ours: large.again, peer: small.again,
+			peerName: "the same, with nothing left to do", goal: 12, rounds: 5},
+		{name: "server-read", unit: "ms", ours: large.read, peer: small.read,
+			peerName: "one bare reading of an instance, on each of those servers"},
+		{name: "sweep-revoke", unit: "ms", ours: large.revoke, peer: small.revoke,
+			peerName: "the same, with --revoke-orphans", rounds: 1},
+		{name: "server-revoke", unit: "ms", ours: large.distrust, peer: small.distrust,
+			peerName: "one bare removal of a certificate, on each of those servers"},
 	}
 }
 
@@ -107,7 +115,8 @@ func (b *sweepBench) fill(t lab.T) {
 	for i, instance := range instances {
 		state := states[i%len(states)]
 		if state == "joined" || state == "orphaned" {
-			b.server.Redeem(t, lab.NewKeyPair(t, time.Now().Add(-time.Hour)), lab.ParseToken(t, instance.Get(t, tokenKey)))
+			b.server.Redeem(t, lab.NewKeyPair(t, time.Now().Add(-time.Hour)),
+				lab.ParseToken(t, instance.Get(t, tokenKey)))
 		}
 		if state == "orphaned" {
 			b.server.Call(t, http.MethodDelete, instance.Path(), nil, nil)
@@ -193,7 +202,8 @@ func sweepTokens(joins int) sample {
 			if i < joins/2 {
 				ttl = "1s"
 			}
-			lab.Exec(t, b.operator.Command("mint", "lxd", "--name", lab.UniqueName("client"), "--ttl", ttl)).Expect(t, 0)
+			lab.Exec(t, b.operator.Command("mint", "lxd", "--name", lab.UniqueName("client"), "--ttl", ttl)).
+				Expect(t, 0)
 		}
 		time.Sleep(time.Second)
 		b.want = map[string]int{"expired": joins / 2, "pending": joins - joins/2}

@@ -14,9 +14,12 @@ func vaultScenarios() []scenario {
 	const peer = "vault agent with exit_after_auth"
 	b := &vaultBench{}
 	return []scenario{
-		{name: "vault-render", unit: "ms", ours: b.round(wallTime, b.join), peer: b.round(wallTime, b.agent), peerName: peer, goal: 0.25},
-		{name: "vault-memory", unit: "MiB", ours: b.round(peakMemory, b.join), peer: b.round(peakMemory, b.agent), peerName: peer, goal: 0.25},
-		{name: "size", unit: "MB", ours: binarySize, peer: func(lab.T) float64 { return 20 }, peerName: "a limit of 20 MB", goal: 1},
+		{name: "vault-render", unit: "ms", ours: b.round(wallTime, b.join), peer: b.round(wallTime, b.agent),
+			peerName: peer, goal: 0.25},
+		{name: "vault-memory", unit: "MiB", ours: b.round(peakMemory, b.join), peer: b.round(peakMemory, b.agent),
+			peerName: peer, goal: 0.25},
+		{name: "size", unit: "MB", ours: binarySize, peer: func(lab.T) float64 { return 20 },
+			peerName: "a limit of 20 MB", goal: 1},
 	}
 }
 
@@ -41,7 +44,8 @@ func (b *vaultBench) start(t lab.T) {
 	b.vault = lab.StartVault(t, lab.VaultOptions{})
 	b.vault.Put(t, "app", map[string]any{"key": benchSecret})
 	b.vault.Call(t, http.MethodPost, "sys/auth/approle", map[string]string{"type": "approle"}, nil)
-	b.vault.Call(t, http.MethodPost, benchRole, map[string]any{"token_policies": b.vault.NewPolicy(t, "secret/data/app")}, nil)
+	b.vault.Call(t, http.MethodPost, benchRole,
+		map[string]any{"token_policies": b.vault.NewPolicy(t, "secret/data/app")}, nil)
 	var id struct{ Data map[string]string }
 	b.vault.Call(t, http.MethodGet, benchRole+"/role-id", nil, &id)
 	b.roleID = id.Data["role_id"]
@@ -64,7 +68,8 @@ func (b *vaultBench) round(measure meter, side func(t lab.T, m *lab.Machine, ren
 
 func (b *vaultBench) join(t lab.T, m *lab.Machine, rendered string) *exec.Cmd {
 	m.GiveToken(t, b.vault.Mint(t, "--approle", "web"))
-	m.GiveConfig(t, "joins: {default: {vault: {read: {app: secret/app}}, files: [{path: "+rendered+", template: '{{.secrets.app.key}}'}]}}")
+	m.GiveConfig(t,
+		"joins: {default: {vault: {read: {app: secret/app}}, files: [{path: "+rendered+", template: '{{.secrets.app.key}}'}]}}")
 	return m.JoinCommand()
 }
 

@@ -26,7 +26,8 @@ func demoConsul(t lab.T) {
 	agent := cluster.NewAgent(t, guest.Out)
 	agent.Start(t)
 	agent.AwaitMember(t, "web")
-	if members := show(t, "operator$ consul members", 0, cluster.AdminCommand(t, "members")); !strings.Contains(members, "web") {
+	if members := show(t, "operator$ consul members", 0, cluster.AdminCommand(t, "members")); !strings.Contains(members,
+		"web") {
 		t.Fatalf("consul does not list the node")
 	}
 	show(t, "web$ tokenjoin status --verify", 0, guest.Command("status", "--verify", "--state-dir", guest.State))

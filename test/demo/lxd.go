@@ -15,18 +15,21 @@ func demoLXD(t lab.T) {
 	say("No container can boot here, so a stand-in serves the guest socket of the instance \"web\".")
 
 	say("The operator mints a token and puts it in the instance's config.")
-	show(t, "host$ tokenjoin mint lxd --instance web", 0, server.NewOperator(t).Command("mint", "lxd", "--instance", "web"))
+	show(t, "host$ tokenjoin mint lxd --instance web", 0, server.NewOperator(t).
+		Command("mint", "lxd", "--instance", "web"))
 	token := instance.Get(t, key)
 
 	say("The instance joins, and stock lxc works with what was written.")
 	guest.Flags = []string{"--lxd-socket", instance.Socket}
 	show(t, "web$ tokenjoin", 0, guest.JoinCommand())
-	if list := show(t, "web$ lxc list -c nst", 0, server.Client(t, guest.Out, "list", "-c", "nst")); !strings.Contains(list, "web") {
+	if list := show(t, "web$ lxc list -c nst", 0,
+		server.Client(t, guest.Out, "list", "-c", "nst")); !strings.Contains(list, "web") {
 		t.Fatalf("lxc does not list the instance")
 	}
 
 	say("The key is gone from the instance's config.")
-	if left := show(t, "host$ lxc config get web "+key, 0, server.AdminCommand(t, "config", "get", "web", key)); strings.TrimSpace(left) != "" {
+	if left := show(t, "host$ lxc config get web "+key, 0,
+		server.AdminCommand(t, "config", "get", "web", key)); strings.TrimSpace(left) != "" {
 		t.Fatalf("the token was not erased")
 	}
 

@@ -29,7 +29,8 @@ func StartConsul(t lab.T, servers int) ConsulCluster {
 	t.Helper()
 	signer := lab.NewSigner(t)
 	stanza := lab.Exec(t, exec.Command(lab.Binary(),
-		"mint", "consul", "--auto-config", "--signing-key", signer.KeyFile, "--print-server-config")).Expect(t, 0).Stdout
+		"mint", "consul", "--auto-config", "--signing-key", signer.KeyFile, "--print-server-config")).
+		Expect(t, 0).Stdout
 	return ConsulCluster{lab.StartConsul(t, lab.ConsulOptions{Servers: servers, Extra: stanza}), signer}
 }
 
@@ -187,7 +188,8 @@ func (c ConsulCluster) NewAutoConfigured(t *testing.T, flags ...string) *AutoCon
 	t.Helper()
 	m := &AutoConfigured{Machine: lab.NewMachine(t), cluster: c, Node: lab.UniqueName("node")}
 	m.Agent = c.NewAgent(t, m.Out)
-	m.GiveConfig(t, fmt.Sprintf("joins: {default: {consul: {data_dir: %s}, run: [[touch, %s]]}}", m.Agent.DataDir, m.hookMark()))
+	m.GiveConfig(t,
+		fmt.Sprintf("joins: {default: {consul: {data_dir: %s}, run: [[touch, %s]]}}", m.Agent.DataDir, m.hookMark()))
 	m.Give(t, flags...)
 	return m
 }
@@ -196,7 +198,8 @@ func (m *AutoConfigured) hookMark() string { return filepath.Join(m.Dir, "activa
 
 func (m *AutoConfigured) Give(t *testing.T, flags ...string) {
 	t.Helper()
-	args := append([]string{"mint", "consul", "--auto-config", "--signing-key", m.cluster.Signer.KeyFile, "--node", m.Node}, flags...)
+	args := append([]string{"mint", "consul", "--auto-config", "--signing-key", m.cluster.Signer.KeyFile, "--node",
+		m.Node}, flags...)
 	line := strings.TrimSpace(lab.Exec(t, m.cluster.Tokenjoin(args...)).Expect(t, 0).Stdout)
 	parsed := ParseConsulTicket(t, line)
 	m.TokenFile, m.Jwt, m.Expires = m.GiveToken(t, line), parsed.Secret.Reveal(), parsed.Expires
@@ -282,14 +285,17 @@ func (c ConsulCluster) WantOneOfEach(t *testing.T, node string) {
 	tickets := c.Tokens(t, func(token lab.ConsulToken) bool {
 		return strings.HasPrefix(token.Description+" ", "tokenjoin ticket "+node+" ")
 	})
-	if agents, records := c.AgentTokens(t, node), c.Keys(t, "tokenjoin/records/"+node+"/"); len(agents) != 1 || len(tickets) != 1 || len(records) != 1 {
-		t.Errorf("%s has %d agent tokens, %d ticket tokens and %d records", node, len(agents), len(tickets), len(records))
+	if agents, records := c.AgentTokens(t, node), c.Keys(t, "tokenjoin/records/"+node+"/"); len(agents) != 1 ||
+		len(tickets) != 1 || len(records) != 1 {
+		t.Errorf("%s has %d agent tokens, %d ticket tokens and %d records", node, len(agents), len(tickets),
+			len(records))
 	}
 }
 
 func WantConsulAccepts(t *testing.T, out string) {
 	t.Helper()
-	rest := lab.WriteFile(t, filepath.Join(lab.Dir(t), "rest.json"), `{"data_dir": "/run/unused", "bind_addr": "`+lab.HostIP+`"}`)
+	rest := lab.WriteFile(t, filepath.Join(lab.Dir(t), "rest.json"),
+		`{"data_dir": "/run/unused", "bind_addr": "`+lab.HostIP+`"}`)
 	lab.Exec(t, lab.ConsulCommand(t, nil, "validate", out, rest)).Expect(t, 0)
 }
 

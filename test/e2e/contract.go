@@ -260,7 +260,8 @@ func (c Contract) KilledAtEachStep(t *testing.T) {
 		afterSpending += a.Grants(t)
 		a.WantNoSecret(t, run.Result)
 		rerun := a.Join(t)
-		rerun.Command += " (killed before, after " + run.Steps[killer.Step-1].Call + " " + run.Steps[killer.Step-1].Path + ")"
+		rerun.Command += " (killed before, after " + run.Steps[killer.Step-1].Call + " " +
+			run.Steps[killer.Step-1].Path + ")"
 		if EndedInWindow(run.Steps, a.State) && c.LostInWindow(t, a, rerun) {
 			continue
 		}

@@ -104,7 +104,8 @@ func InInstance(t *testing.T, s *lab.Server, m *lab.Machine) *lab.Instance {
 // WantTrusted checks that the token yielded exactly the certificate in out, and that the stock client works there.
 func WantTrusted(t *testing.T, s *lab.Server, token lab.Token, out string) {
 	t.Helper()
-	if got, want := s.Certificates(t, token.Name), InstalledPair(t, out).Fingerprint(t); !slices.Equal(got, []string{want}) {
+	if got, want := s.Certificates(t, token.Name), InstalledPair(t, out).
+		Fingerprint(t); !slices.Equal(got, []string{want}) {
 		t.Fatalf("the server trusts %v as %s, want %s alone", got, token.Name, want)
 	}
 	if s.Pending(t, token) {
@@ -147,7 +148,8 @@ func ClientTrusting(t *testing.T, server, pair lab.KeyPair) *http.Transport {
 	roots := x509.NewCertPool()
 	roots.AddCert(leaf)
 	transport := &http.Transport{
-		TLSClientConfig: &tls.Config{RootCAs: roots, ServerName: leaf.DNSNames[0], Certificates: []tls.Certificate{pair.TLS(t)}},
+		TLSClientConfig: &tls.Config{RootCAs: roots, ServerName: leaf.DNSNames[0],
+			Certificates: []tls.Certificate{pair.TLS(t)}},
 	}
 	t.Cleanup(transport.CloseIdleConnections)
 	return transport

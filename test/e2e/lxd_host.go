@@ -105,7 +105,8 @@ func (h LXDHost) WantNoted(t *testing.T, name string) {
 	t.Helper()
 	records := h.Admin(t, "image", "alias", "list", "--project=tokenjoin", "--format=csv")
 	clients, tokens := h.Certificates(t, name), h.PendingSecrets(t, name)
-	if len(clients) != 1 || len(tokens) != 0 || strings.Count(records, "join-") != 1 || !strings.Contains(records, clients[0]) {
+	if len(clients) != 1 || len(tokens) != 0 || strings.Count(records, "join-") != 1 ||
+		!strings.Contains(records, clients[0]) {
 		t.Errorf("%s has the clients %v and %d tokens, and the ledger is\n%s", name, clients, len(tokens), records)
 	}
 }
@@ -284,7 +285,8 @@ func (h LXDHost) WantSweep(t *testing.T, states map[string]string, args ...strin
 	if !maps.EqualFunc(rows, states, func(row LXDSweepRow, state string) bool { return row.State == state }) {
 		t.Fatalf("want %v, got %+v", states, rows)
 	}
-	if !maps.EqualFunc(rows, foretold, func(a, b LXDSweepRow) bool { return a.State == b.State && a.Action == b.Action }) {
+	if !maps.EqualFunc(rows, foretold,
+		func(a, b LXDSweepRow) bool { return a.State == b.State && a.Action == b.Action }) {
 		t.Errorf("the dry run said %+v\nand the sweep %+v", foretold, rows)
 	}
 	return rows
@@ -333,7 +335,8 @@ func (h LXDHost) Await(t *testing.T, instance *lab.Instance, args ...string) LXD
 		}
 		return errors.New("no line of progress")
 	})
-	return LXDWait{run, lab.ParseToken(t, instance.Get(t, TokenKey)), func(s syscall.Signal) { lab.Must(t, cmd.Process.Signal(s)) }}
+	return LXDWait{run, lab.ParseToken(t, instance.Get(t, TokenKey)),
+		func(s syscall.Signal) { lab.Must(t, cmd.Process.Signal(s)) }}
 }
 
 // Through returns the server as a default remote whose requests first pass before.
@@ -359,6 +362,7 @@ func (h LXDHost) Behind(t *testing.T, intercept func(http.ResponseWriter, *http.
 	}))
 	InstallPair(t, far.Desk.Out, pair)
 	lab.WriteFile(t, filepath.Join(far.Desk.Out, "servercerts", "far.crt"), h.Identity(t).Certificate)
-	lab.WriteFile(t, filepath.Join(far.Desk.Out, "config.yml"), "default-remote: far\nremotes: {far: {addr: 'https://"+address+"'}}\n")
+	lab.WriteFile(t, filepath.Join(far.Desk.Out, "config.yml"),
+		"default-remote: far\nremotes: {far: {addr: 'https://"+address+"'}}\n")
 	return far
 }

@@ -38,7 +38,8 @@ func SharedNomadCluster(t *testing.T) NomadCluster {
 	theNomadCluster.Lock()
 	defer theNomadCluster.Unlock()
 	if theNomadCluster.Nomad == nil {
-		theNomadCluster.NomadCluster = StartNomadCluster(Lasting{t}, lab.NomadOptions{Extra: `acl { token_min_expiration_ttl = "1s" }`})
+		theNomadCluster.NomadCluster = StartNomadCluster(Lasting{t},
+			lab.NomadOptions{Extra: `acl { token_min_expiration_ttl = "1s" }`})
 	}
 	return theNomadCluster.NomadCluster
 }
@@ -71,14 +72,16 @@ func (n NomadCluster) BareOneTime(t *testing.T, as string) string {
 }
 
 func (n NomadCluster) BareConfig(options string) string {
-	return fmt.Sprintf("joins: {default: {addresses: [%q], nomad: {ca_file: %q, %s}}}", n.Servers[0].HTTPS(), n.CAFile, options)
+	return fmt.Sprintf("joins: {default: {addresses: [%q], nomad: {ca_file: %q, %s}}}", n.Servers[0].HTTPS(), n.CAFile,
+		options)
 }
 
 // NomadWithEnvFile runs the stock CLI with nothing but the file that a join wrote.
 func NomadWithEnvFile(t *testing.T, out string, args ...string) lab.Result {
 	t.Helper()
 	nomad := lab.NomadCommand(t, nil, args...)
-	cmd := exec.Command("sh", append([]string{"-c", `set -a; . "$0"; exec "$@"`, filepath.Join(out, "tokenjoin.env")}, nomad.Args...)...)
+	cmd := exec.Command("sh",
+		append([]string{"-c", `set -a; . "$0"; exec "$@"`, filepath.Join(out, "tokenjoin.env")}, nomad.Args...)...)
 	cmd.Env = nomad.Env
 	return lab.Exec(t, cmd)
 }
@@ -195,7 +198,8 @@ func (n NomadCluster) NewWorker(t *testing.T, option string) *NomadWorker {
 }
 
 func (n NomadCluster) WorkerOptions(w *NomadWorker) string {
-	return fmt.Sprintf("data_dir: %q, cert_file: %q, key_file: %q", filepath.Join(w.Dir, "data"), n.ClientCert, n.ClientKey)
+	return fmt.Sprintf("data_dir: %q, cert_file: %q, key_file: %q", filepath.Join(w.Dir, "data"), n.ClientCert,
+		n.ClientKey)
 }
 
 func (w *NomadWorker) Own(name string) string { return filepath.Join(w.Dir, "data", "client", name) }

@@ -144,7 +144,8 @@ func WithOwnRemote(t *testing.T) (*lab.Machine, lab.Token) {
 	m, token := lab.NewMachine(t), SharedServer(t, lab.LXD).Mint(t)
 	m.GiveToken(t, token.Text())
 	m.Join(t).Expect(t, 0)
-	lab.Exec(t, lab.Incus.Client(t, m.Out, "remote", "add", "mine", SharedServer(t, lab.Incus).Mint(t).Text())).Expect(t, 0)
+	lab.Exec(t, lab.Incus.Client(t, m.Out, "remote", "add", "mine", SharedServer(t, lab.Incus).Mint(t).Text())).
+		Expect(t, 0)
 	return m, token
 }
 

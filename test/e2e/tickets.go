@@ -156,7 +156,8 @@ func (s TicketServers) ConsulTicket(t *testing.T) TicketMode {
 	flags := []string{"--node", node, "--gossip-key-file", c.GossipKeyFile}
 	return TicketMode{"consul", flags, c.Env(), "CONSUL_HTTP_TOKEN", JoinAndVerify, func(t *testing.T) []string {
 		made := c.Keys(t, "tokenjoin/records/"+node+"/")
-		for _, token := range c.Tokens(t, func(token lab.ConsulToken) bool { return strings.HasSuffix(token.Description, " "+node) }) {
+		for _, token := range c.Tokens(t,
+			func(token lab.ConsulToken) bool { return strings.HasSuffix(token.Description, " "+node) }) {
 			made = append(made, token.Description)
 		}
 		return made
@@ -192,7 +193,8 @@ func (s TicketServers) VaultToken(t *testing.T) TicketMode {
 	policy := v.NewPolicy(t, "secret/data/none")
 	return v.mode([]string{"--policy", policy}, func(t *testing.T) []string {
 		return slices.DeleteFunc(v.List(t, "auth/token/accessors"), func(accessor string) bool {
-			token := v.CallAs(t, v.Root, http.MethodPost, "auth/token/lookup-accessor", map[string]string{"accessor": accessor})
+			token := v.CallAs(t, v.Root, http.MethodPost, "auth/token/lookup-accessor",
+				map[string]string{"accessor": accessor})
 			return !strings.Contains(token.Body, `"`+policy+`"`)
 		})
 	})
@@ -201,7 +203,9 @@ func (s TicketServers) VaultToken(t *testing.T) TicketMode {
 func (s TicketServers) vaultAppRole(t *testing.T) TicketMode {
 	v := s.Vault(t)
 	mount := v.NewAppRole(t, "default")
-	return v.mode([]string{"--approle", "web", "--mount", mount}, func(t *testing.T) []string { return v.List(t, "auth/"+mount+"/role/web/secret-id") })
+	return v.mode([]string{"--approle", "web", "--mount", mount}, func(t *testing.T) []string {
+		return v.List(t, "auth/"+mount+"/role/web/secret-id")
+	})
 }
 
 func (s TicketServers) VaultData(t *testing.T) TicketMode {
@@ -216,18 +220,20 @@ const WrappedPassword = "correct-horse-in-a-wrapper"
 
 func (s TicketServers) NomadToken(t *testing.T) TicketMode {
 	n, name := s.Nomad(t), lab.UniqueName("runner")
-	return TicketMode{"nomad", []string{"--policy", n.Policy, "--name", name}, n.Env(), "NOMAD_TOKEN", JoinAndVerify, func(t *testing.T) (made []string) {
-		for _, token := range n.Tokens(t, "tokenjoin "+name) {
-			made = append(made, token.AccessorID)
-		}
-		return made
-	}}
+	return TicketMode{"nomad", []string{"--policy", n.Policy, "--name", name}, n.Env(), "NOMAD_TOKEN", JoinAndVerify,
+		func(t *testing.T) (made []string) {
+			for _, token := range n.Tokens(t, "tokenjoin "+name) {
+				made = append(made, token.AccessorID)
+			}
+			return made
+		}}
 }
 
 func (s TicketServers) NomadClient(t *testing.T) TicketMode {
 	n := s.Nomad(t)
 	w := n.NewWorker(t, "")
-	return TicketMode{"nomad", []string{"--node", w.Node}, n.Env(), "NOMAD_TOKEN", func(t *testing.T, line string) { w.JoinWith(t, line) }, nil}
+	return TicketMode{"nomad", []string{"--node", w.Node}, n.Env(), "NOMAD_TOKEN",
+		func(t *testing.T, line string) { w.JoinWith(t, line) }, nil}
 }
 
 // With returns the same mode with more variables, which outrank the others.
@@ -292,7 +298,8 @@ func (m TicketMode) Track(t *testing.T, line string) operator.Tracker {
 func (m TicketMode) WantNoSecret(t *testing.T, line string, results ...lab.Result) {
 	t.Helper()
 	for _, result := range results {
-		for _, text := range []string{ticketformat.Prefix, m.Parse(t, line).Secret.Reveal(), m.Getenv(m.TokenVariable), "hvs.", WrappedPassword} {
+		for _, text := range []string{ticketformat.Prefix, m.Parse(t, line).Secret.Reveal(), m.Getenv(m.TokenVariable),
+			"hvs.", WrappedPassword} {
 			if strings.Contains(result.Stdout+result.Stderr, text) {
 				t.Errorf("a secret was printed by %v", result)
 			}

@@ -71,7 +71,8 @@ func (v VaultCluster) EnableAuth(t *testing.T, kind string) (mount string) {
 // NewAppRole makes the role web, whose secret ids work once.
 func (v VaultCluster) NewAppRole(t *testing.T, policy string) (mount string) {
 	mount = v.EnableAuth(t, "approle")
-	v.Call(t, http.MethodPost, "auth/"+mount+"/role/web", map[string]any{"token_policies": policy, "secret_id_num_uses": 1}, nil)
+	v.Call(t, http.MethodPost, "auth/"+mount+"/role/web",
+		map[string]any{"token_policies": policy, "secret_id_num_uses": 1}, nil)
 	return mount
 }
 
@@ -85,7 +86,8 @@ func (k VaultTicket) Text() string { return k.Line }
 func (k VaultTicket) Secrets() []string { return []string{k.Line, k.Wrapping} }
 
 func (k VaultTicket) Live(t *testing.T) bool {
-	return k.Cluster.CallAs(t, "", http.MethodPost, "sys/wrapping/lookup", map[string]string{"token": k.Wrapping}).Status == http.StatusOK
+	return k.Cluster.CallAs(t, "", http.MethodPost, "sys/wrapping/lookup",
+		map[string]string{"token": k.Wrapping}).Status == http.StatusOK
 }
 
 // What is wrapped is made with the ticket, and counts once the ticket has given it up.
@@ -130,7 +132,8 @@ func ReadJSON[V any](t *testing.T, path string) (v V) {
 func WantCLIReads(t *testing.T, m *lab.Machine, path, field, want string) {
 	t.Helper()
 	vault := lab.VaultCommand(t, nil, "kv", "get", "-field="+field, path)
-	cmd := exec.Command("sh", append([]string{"-c", `set -a; . "$0"; exec "$@"`, filepath.Join(m.Out, "tokenjoin.env")}, vault.Args...)...)
+	cmd := exec.Command("sh",
+		append([]string{"-c", `set -a; . "$0"; exec "$@"`, filepath.Join(m.Out, "tokenjoin.env")}, vault.Args...)...)
 	cmd.Env = vault.Env
 	if got := lab.Exec(t, cmd).Expect(t, 0).Stdout; got != want {
 		t.Errorf("the CLI read %q, want %q", got, want)
@@ -175,7 +178,8 @@ func (v VaultCluster) UsesLeft(t *testing.T, m *lab.Machine) int {
 func (v VaultCluster) WithJWT(t *testing.T, policy, options string, files string) (*lab.Machine, string) {
 	m, signer := lab.NewMachine(t), lab.NewSigner(t)
 	jwt := lab.WriteFile(t, filepath.Join(m.Dir, "identity.jwt"), signer.JWT(t, "web-1", time.Hour)+"\n")
-	m.GiveConfig(t, fmt.Sprintf("joins: {default: {addresses: ['%s'], vault: {ca_file: %s, jwt: {role: web, mount: %s, file: %s}, %s}, files: [%s]}}",
+	m.GiveConfig(t, fmt.Sprintf("joins: {default: {addresses: ['%s'], vault: {ca_file: %s, jwt: {role: web, mount: "+
+		"%s, file: %s}, %s}, files: [%s]}}",
 		v.Address(), v.CAFile, v.NewJWTLogin(t, signer, "web-1", policy), jwt, options, files))
 	return m, jwt
 }

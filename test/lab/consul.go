@@ -101,7 +101,8 @@ func newHost(t T) (ip, loopback string) {
 func StartConsul(t T, options ConsulOptions) *Consul {
 	t.Helper()
 	pki := Dir(t)
-	for _, args := range [][]string{{"tls", "ca", "create"}, {"tls", "cert", "create", "-server", "-dc", ConsulDatacenter}} {
+	for _, args := range [][]string{{"tls", "ca", "create"},
+		{"tls", "cert", "create", "-server", "-dc", ConsulDatacenter}} {
 		cmd := ConsulCommand(t, nil, args...)
 		cmd.Dir = pki
 		Exec(t, cmd).Expect(t, 0)
@@ -148,8 +149,9 @@ func (c *Consul) serverConfig(s *ConsulServer, pki string) map[string]any {
 		peers = append(peers, peer.Gossip())
 	}
 	config := object{
-		"server": true, "bootstrap_expect": len(c.Servers), "datacenter": ConsulDatacenter, "primary_datacenter": ConsulDatacenter,
-		"node_name": UniqueName("server"), "data_dir": s.DataDir(), "log_level": "warn",
+		"server": true, "bootstrap_expect": len(c.Servers), "datacenter": ConsulDatacenter,
+		"primary_datacenter": ConsulDatacenter,
+		"node_name":          UniqueName("server"), "data_dir": s.DataDir(), "log_level": "warn",
 		"bind_addr": s.IP, "client_addr": s.IP, "retry_join": peers, "retry_interval": "200ms",
 		"ports":                object{"http": -1, "https": 8501, "dns": -1, "serf_wan": -1},
 		"disable_update_check": true,
@@ -185,7 +187,8 @@ func (c *Consul) AwaitReady(t T) {
 			if !s.process.Running() {
 				t.Fatalf("consul ended at start-up: %v", s.process.Wait(t))
 			}
-			if err := c.callAt(s, http.MethodGet, "/v1/catalog/nodes?consistent", nil, nil); err != nil || c.Management == "" {
+			if err := c.callAt(s, http.MethodGet, "/v1/catalog/nodes?consistent", nil, nil); err != nil ||
+				c.Management == "" {
 				return err
 			}
 			return c.callAt(s, http.MethodGet, "/v1/acl/policies", nil, nil)

@@ -25,7 +25,8 @@ type ConsulAgent struct {
 func (c *Consul) NewAgent(t T, configDir string) *ConsulAgent {
 	t.Helper()
 	ip, loopback := newHost(t)
-	return &ConsulAgent{IP: ip, HTTP: loopback + ":8500", DataDir: filepath.Join(Dir(t), "data"), cluster: c, configDir: configDir}
+	return &ConsulAgent{IP: ip, HTTP: loopback + ":8500", DataDir: filepath.Join(Dir(t), "data"), cluster: c,
+		configDir: configDir}
 }
 
 // Start starts the agent, on its old data if it has run before.
@@ -89,7 +90,8 @@ func (a *ConsulAgent) Reaches() error {
 // token, and is shown as alive by "consul members".
 func (a *ConsulAgent) AwaitMember(t T, node string) {
 	t.Helper()
-	alive := regexp.MustCompile(`(?m)^` + regexp.QuoteMeta(node) + ` +` + regexp.QuoteMeta(a.IP) + `:8301 +alive +client `)
+	alive := regexp.MustCompile(`(?m)^` + regexp.QuoteMeta(node) + ` +` + regexp.QuoteMeta(a.IP) +
+		`:8301 +alive +client `)
 	Eventually(t, func() error {
 		if !a.Running() {
 			t.Fatalf("the agent ended:\n%s", a.Log())

@@ -37,7 +37,8 @@ func (c *Consul) Call(t T, method, path string, body, result any) {
 // Keys returns the keys in the KV store that start with prefix.
 func (c *Consul) Keys(t T, prefix string) (keys []string) {
 	t.Helper()
-	if reply := c.CallAs(t, c.Management, http.MethodGet, "/v1/kv/"+prefix+"?keys", nil); reply.Status != http.StatusNotFound {
+	if reply := c.CallAs(t, c.Management, http.MethodGet, "/v1/kv/"+prefix+"?keys",
+		nil); reply.Status != http.StatusNotFound {
 		Must(t, reply.decode(&keys))
 	}
 	return keys

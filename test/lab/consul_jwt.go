@@ -28,7 +28,8 @@ func NewSigner(t T) *Signer {
 	Must(t, err)
 	private, err := x509.MarshalPKCS8PrivateKey(key)
 	Must(t, err)
-	return &Signer{KeyFile: WriteFile(t, filepath.Join(Dir(t), "signing.pem"), encodePEM("PRIVATE KEY", private)), key: key}
+	return &Signer{KeyFile: WriteFile(t, filepath.Join(Dir(t), "signing.pem"), encodePEM("PRIVATE KEY", private)),
+		key: key}
 }
 
 func encodePEM(kind string, der []byte) string {
@@ -39,7 +40,8 @@ func encodePEM(kind string, der []byte) string {
 func (s *Signer) JWT(t T, node string, lifetime time.Duration) string {
 	t.Helper()
 	expires := time.Now().Add(lifetime)
-	claims, err := json.Marshal(map[string]any{"sub": node, "nbf": expires.Add(-24 * time.Hour).Unix(), "exp": expires.Unix()})
+	claims, err := json.Marshal(map[string]any{"sub": node, "nbf": expires.Add(-24 * time.Hour).
+		Unix(), "exp": expires.Unix()})
 	Must(t, err)
 	encode := base64.RawURLEncoding.EncodeToString
 	signed := encode([]byte(`{"alg":"ES256","typ":"JWT"}`)) + "." + encode(claims)
@@ -55,12 +57,14 @@ func (c *Consul) NewAuthMethod(t T, signer *Signer) string {
 	public, err := x509.MarshalPKIXPublicKey(signer.key.Public())
 	Must(t, err)
 	name := UniqueName("platform")
-	c.Call(t, http.MethodPut, "/v1/acl/auth-method", map[string]any{"Name": name, "Type": "jwt", "Config": map[string]any{
-		"JWTValidationPubKeys": []string{encodePEM("PUBLIC KEY", public)},
-		"JWTSupportedAlgs":     []string{"ES256"},
-		"ClaimMappings":        map[string]string{"sub": "node"},
-	}}, nil)
-	c.Call(t, http.MethodPut, "/v1/acl/binding-rule", map[string]any{"AuthMethod": name, "BindType": "node", "BindName": "${value.node}"}, nil)
+	c.Call(t, http.MethodPut, "/v1/acl/auth-method",
+		map[string]any{"Name": name, "Type": "jwt", "Config": map[string]any{
+			"JWTValidationPubKeys": []string{encodePEM("PUBLIC KEY", public)},
+			"JWTSupportedAlgs":     []string{"ES256"},
+			"ClaimMappings":        map[string]string{"sub": "node"},
+		}}, nil)
+	c.Call(t, http.MethodPut, "/v1/acl/binding-rule",
+		map[string]any{"AuthMethod": name, "BindType": "node", "BindName": "${value.node}"}, nil)
 	return name
 }
 
@@ -83,9 +87,11 @@ func (a *ConsulAgent) AgeCertificate(t T, ends time.Time) {
 
 	leaf := parse(issued["CertPEM"])
 	leaf.NotBefore, leaf.NotAfter = ends.Add(-leaf.NotAfter.Sub(leaf.NotBefore)), ends
-	der, err := x509.CreateCertificate(rand.Reader, leaf, parse(roots.Roots[0].RootCert), leaf.PublicKey, a.cluster.connectKey.TLS(t).PrivateKey)
+	der, err := x509.CreateCertificate(rand.Reader, leaf, parse(roots.Roots[0].RootCert), leaf.PublicKey,
+		a.cluster.connectKey.TLS(t).PrivateKey)
 	Must(t, err)
-	issued["CertPEM"], issued["ValidAfter"], issued["ValidBefore"] = encodePEM("CERTIFICATE", der), leaf.NotBefore.UTC(), ends.UTC()
+	issued["CertPEM"], issued["ValidAfter"], issued["ValidBefore"] = encodePEM("CERTIFICATE", der),
+		leaf.NotBefore.UTC(), ends.UTC()
 	encoded, err := json.Marshal(saved)
 	Must(t, err)
 	WriteFile(t, path, string(encoded))

@@ -102,7 +102,8 @@ func privateDev() error {
 
 func privateEtc() error {
 	own := map[string]string{
-		"passwd":        fmt.Sprintf("root:x:0:0::%s:/bin/sh\n%s:x:%d:%[3]d::/run/%[2]s:/bin/sh\n", os.Getenv("HOME"), User, UserID),
+		"passwd": fmt.Sprintf("root:x:0:0::%s:/bin/sh\n%s:x:%d:%[3]d::/run/%[2]s:/bin/sh\n", os.Getenv("HOME"),
+			User, UserID),
 		"group":         fmt.Sprintf("root:x:0:\n%s:x:%d:\n", User, UserID),
 		"subuid":        "root:2000:60000\n",
 		"subgid":        "root:2000:60000\n",
@@ -112,7 +113,8 @@ func privateEtc() error {
 		"machine-id":    "1ab01ab01ab01ab01ab01ab01ab01ab0\n",
 	}
 	err := rebuild("/etc", func(name string) bool {
-		return own[name] == "" && !slices.Contains([]string{"tokenjoin", "cloud", "credstore", "credstore.encrypted"}, name)
+		return own[name] == "" &&
+			!slices.Contains([]string{"tokenjoin", "cloud", "credstore", "credstore.encrypted"}, name)
 	})
 	if err != nil {
 		return err

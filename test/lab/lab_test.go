@@ -31,7 +31,8 @@ func TestNothingLeadsOut(t *testing.T) {
 		unix.Close(fd)
 		t.Error("a vsock socket can be made")
 	}
-	for _, path := range []string{"/dev/vsock", "/dev/lxd", "/etc/tokenjoin", "/var/lib/tokenjoin", "/var/lib/cloud", "/run/systemd"} {
+	for _, path := range []string{"/dev/vsock", "/dev/lxd", "/etc/tokenjoin", "/var/lib/tokenjoin", "/var/lib/cloud",
+		"/run/systemd"} {
 		if _, err := os.Lstat(path); !errors.Is(err, os.ErrNotExist) {
 			t.Errorf("%s is visible", path)
 		}

@@ -51,7 +51,8 @@ func (s *Server) CountRequests(t T) func() int {
 	return func() (n int) {
 		catchUp()
 		for line := range strings.Lines(monitor.stdout.String()) {
-			if strings.Contains(line, `"url":`) && strings.Contains(line, `"ip":"`) && !strings.Contains(line, `"ip":"@`) {
+			if strings.Contains(line, `"url":`) && strings.Contains(line, `"ip":"`) &&
+				!strings.Contains(line, `"ip":"@`) {
 				n++
 			}
 		}

@@ -13,7 +13,8 @@ func (s *Server) NewOperator(t T) *Machine {
 	return m
 }
 
-// NewRemoteOperator returns a machine with no daemon. Its stock client keeps its settings in Out, and has no remote yet.
+// NewRemoteOperator returns a machine with no daemon. Its stock client keeps its settings in Out, and has no remote
+// yet.
 func (f Flavor) NewRemoteOperator(t T) *Machine {
 	t.Helper()
 	m := NewMachine(t)
@@ -36,7 +37,8 @@ func (s *Server) PendingSecrets(t T, name string) (secrets []string) {
 	}
 	s.Call(t, http.MethodGet, "/1.0/operations?recursion=1", nil, &operations)
 	for _, operation := range operations.Running {
-		if m := operation.Metadata; operation.Class == "token" && m.Request.Name != "" && (name == "" || name == m.Request.Name) {
+		if m := operation.Metadata; operation.Class == "token" && m.Request.Name != "" &&
+			(name == "" || name == m.Request.Name) {
 			secrets = append(secrets, m.Secret)
 		}
 	}

@@ -28,7 +28,8 @@ type Six struct {
 // StartSix starts the stand-in.
 func StartSix(t T) *Six {
 	t.Helper()
-	s := &Six{Identity: NewKeyPair(t, time.Now().Add(-time.Hour)), pending: map[string]Token{}, trusted: map[string]string{}}
+	s := &Six{Identity: NewKeyPair(t, time.Now().Add(-time.Hour)), pending: map[string]Token{},
+		trusted: map[string]string{}}
 	s.identities = map[string]bool{}
 	s.fingerprint = s.Identity.Fingerprint(t)
 	s.Address = ServeTLS(t, s.Identity, http.HandlerFunc(s.serve))
@@ -88,7 +89,8 @@ type trustRequest struct {
 
 func (s *Six) serve(w http.ResponseWriter, r *http.Request) {
 	var request trustRequest
-	if (r.Method == http.MethodPost || r.Method == http.MethodPatch) && json.NewDecoder(r.Body).Decode(&request) != nil {
+	if (r.Method == http.MethodPost || r.Method == http.MethodPatch) && json.NewDecoder(r.Body).
+		Decode(&request) != nil {
 		refuse(w, http.StatusBadRequest, "invalid JSON")
 		return
 	}
@@ -96,7 +98,8 @@ func (s *Six) serve(w http.ResponseWriter, r *http.Request) {
 		request.caller, request.tooEarly = fingerprint(peers[0].Raw), time.Now().Before(peers[0].NotBefore)
 	}
 	var token Token
-	if decoded, err := base64.StdEncoding.DecodeString(request.TrustToken); err == nil && json.Unmarshal(decoded, &token) == nil {
+	if decoded, err := base64.StdEncoding.DecodeString(request.TrustToken); err == nil &&
+		json.Unmarshal(decoded, &token) == nil {
 		request.secret = token.Secret
 	}
 
@@ -117,7 +120,8 @@ func (s *Six) serve(w http.ResponseWriter, r *http.Request) {
 		status, message = s.activateIdentity(request, trusted)
 	case !trusted:
 		status, message = http.StatusForbidden, "Forbidden"
-	case strings.HasPrefix(r.URL.Path, "/1.0/certificates/"), strings.HasPrefix(r.URL.Path, "/1.0/auth/identities/tls/"):
+	case strings.HasPrefix(r.URL.Path, "/1.0/certificates/"),
+		strings.HasPrefix(r.URL.Path, "/1.0/auth/identities/tls/"):
 		status, message, metadata = s.changeSelf(r, request)
 	case route == "GET /1.0/projects" && r.FormValue("recursion") != "":
 		metadata = []map[string]string{{"name": "default"}}
@@ -129,7 +133,8 @@ func (s *Six) serve(w http.ResponseWriter, r *http.Request) {
 		status, message = http.StatusNotFound, "Not Found"
 	}
 	if status == 0 {
-		writeJSON(w, http.StatusOK, map[string]any{"type": "sync", "status": "Success", "status_code": 200, "metadata": metadata})
+		writeJSON(w, http.StatusOK,
+			map[string]any{"type": "sync", "status": "Success", "status_code": 200, "metadata": metadata})
 		return
 	}
 	if r.Method == http.MethodPost {
@@ -170,9 +175,11 @@ func (s *Six) addCertificate(request trustRequest, trusted bool) (status int, me
 	case !known:
 		return http.StatusForbidden, "No matching certificate add operation found"
 	case token.Type != "" && trusted:
-		return http.StatusInternalServerError, "Failed during search for certificate add token operation: TLS Identity token detected (you must update your client)"
+		return http.StatusInternalServerError, "Failed during search for certificate add token operation: TLS " +
+			"Identity token detected (you must update your client)"
 	case token.Type != "":
-		return http.StatusBadRequest, "Failed during search for certificate add token operation: TLS Identity token detected (you must update your client)"
+		return http.StatusBadRequest, "Failed during search for certificate add token operation: TLS Identity token " +
+			"detected (you must update your client)"
 	}
 	delete(s.pending, token.Secret)
 	switch {
@@ -204,7 +211,8 @@ func (s *Six) activateIdentity(request trustRequest, trusted bool) (status int, 
 	case request.tooEarly:
 		return http.StatusBadRequest, "The provided certificate is not valid yet"
 	case token.Type == "":
-		return http.StatusInternalServerError, searchFailed + "Failed finding a matching pending identity: No pending identities found with given secret"
+		return http.StatusInternalServerError,
+			searchFailed + "Failed finding a matching pending identity: No pending identities found with given secret"
 	}
 	delete(s.pending, token.Secret)
 	if time.Now().After(token.ExpiresAt) {

@@ -69,7 +69,8 @@ func (s *Server) MintFor(t T, name string, projects ...string) Token {
 		"name": name, "type": "client", "token": true, "restricted": len(projects) > 0, "projects": projects,
 	}, &operation)
 	m := operation.Metadata
-	return Token{Name: name, Fingerprint: m.Fingerprint, Addresses: m.Addresses, Secret: m.Secret, ExpiresAt: m.ExpiresAt}
+	return Token{Name: name, Fingerprint: m.Fingerprint, Addresses: m.Addresses, Secret: m.Secret,
+		ExpiresAt: m.ExpiresAt}
 }
 
 // Pending reports whether the server still holds the token for someone to redeem.
@@ -106,7 +107,8 @@ func (s *Server) Trust(t T, pair KeyPair, projects ...string) string {
 	name := UniqueName("client")
 	block, _ := pem.Decode([]byte(pair.Certificate))
 	s.Call(t, http.MethodPost, "/1.0/certificates", map[string]any{
-		"name": name, "type": "client", "certificate": block.Bytes, "restricted": len(projects) > 0, "projects": projects,
+		"name": name, "type": "client", "certificate": block.Bytes, "restricted": len(projects) > 0,
+		"projects": projects,
 	}, nil)
 	return name
 }
@@ -127,7 +129,8 @@ func (s *Server) CallAs(t T, pair KeyPair, method, path string, body any) Answer
 	roots.AddCert(leaf)
 	client := &http.Client{Timeout: Patience, Transport: &http.Transport{
 		DisableKeepAlives: true,
-		TLSClientConfig:   &tls.Config{RootCAs: roots, ServerName: leaf.DNSNames[0], Certificates: []tls.Certificate{pair.TLS(t)}},
+		TLSClientConfig: &tls.Config{RootCAs: roots, ServerName: leaf.DNSNames[0],
+			Certificates: []tls.Certificate{pair.TLS(t)}},
 	}}
 	answer, err := exchange(client, method, "https://"+s.Address+path, body)
 	Must(t, err)
@@ -137,5 +140,6 @@ func (s *Server) CallAs(t T, pair KeyPair, method, path string, body any) Answer
 // Redeem presents a token with one bare request.
 func (s *Server) Redeem(t T, pair KeyPair, token Token) Answer {
 	t.Helper()
-	return s.CallAs(t, pair, http.MethodPost, "/1.0/certificates", map[string]string{"type": "client", s.TokenField: token.Text()})
+	return s.CallAs(t, pair, http.MethodPost, "/1.0/certificates",
+		map[string]string{"type": "client", s.TokenField: token.Text()})
 }

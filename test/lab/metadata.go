@@ -24,20 +24,21 @@ type Metadata struct {
 func StartMetadata(t T, cloud Cloud, address string) *Metadata {
 	t.Helper()
 	m := &Metadata{Address: address, labels: map[string]string{}, sessions: map[string]bool{}}
-	server := &http.Server{ReadHeaderTimeout: time.Minute, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		m.mu.Lock()
-		m.requests++
-		fault := m.fault
-		m.mu.Unlock()
-		if fault != nil && fault(w, r) {
-			return
-		}
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		status, body := cloud.answer(m, r)
-		w.WriteHeader(status)
-		_, _ = w.Write([]byte(body)) // The client may have been killed.
-	})}
+	server := &http.Server{ReadHeaderTimeout: time.Minute,
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			m.mu.Lock()
+			m.requests++
+			fault := m.fault
+			m.mu.Unlock()
+			if fault != nil && fault(w, r) {
+				return
+			}
+			m.mu.Lock()
+			defer m.mu.Unlock()
+			status, body := cloud.answer(m, r)
+			w.WriteHeader(status)
+			_, _ = w.Write([]byte(body)) // The client may have been killed.
+		})}
 	listener := Listen(t, address)
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(func() { server.Close() })

@@ -19,12 +19,17 @@ type Cloud struct {
 
 // The providers.
 var (
-	EC2          = Cloud{"ec2", map[string]string{"sys_vendor": "Amazon EC2", "product_name": "t3.micro"}, answerEC2}
-	GCE          = Cloud{"gce", map[string]string{"sys_vendor": "Google", "product_name": "Google Compute Engine"}, answerGCE}
-	Azure        = Cloud{"azure", map[string]string{"sys_vendor": "Microsoft Corporation", "chassis_asset_tag": "7783-7084-3265-9085-8269-3286-77"}, answerAzure}
-	OpenStack    = Cloud{"openstack", map[string]string{"sys_vendor": "OpenStack Foundation", "product_name": "OpenStack Nova"}, answerOpenStack}
-	Hetzner      = Cloud{"hetzner", map[string]string{"sys_vendor": "Hetzner", "product_name": "vServer"}, answerHetzner}
-	DigitalOcean = Cloud{"digitalocean", map[string]string{"sys_vendor": "DigitalOcean", "product_name": "Droplet"}, answerDigitalOcean}
+	EC2 = Cloud{"ec2", map[string]string{"sys_vendor": "Amazon EC2", "product_name": "t3.micro"}, answerEC2}
+	GCE = Cloud{"gce", map[string]string{"sys_vendor": "Google", "product_name": "Google Compute Engine"},
+		answerGCE}
+	Azure = Cloud{"azure", map[string]string{"sys_vendor": "Microsoft Corporation",
+		"chassis_asset_tag": "7783-7084-3265-9085-8269-3286-77"}, answerAzure}
+	OpenStack = Cloud{"openstack",
+		map[string]string{"sys_vendor": "OpenStack Foundation", "product_name": "OpenStack Nova"}, answerOpenStack}
+	Hetzner = Cloud{"hetzner", map[string]string{"sys_vendor": "Hetzner", "product_name": "vServer"},
+		answerHetzner}
+	DigitalOcean = Cloud{"digitalocean", map[string]string{"sys_vendor": "DigitalOcean", "product_name": "Droplet"},
+		answerDigitalOcean}
 )
 
 // serve answers a GET from a table of paths, in which an empty value is a missing one.

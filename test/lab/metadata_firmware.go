@@ -35,7 +35,8 @@ func (f Firmware) SetDMI(t T, fields map[string]string) {
 func (f Firmware) SetOEMStrings(t T, entry string, texts ...string) {
 	t.Helper()
 	header := []byte{11, 5, 0x00, 0x0e, byte(len(texts))} // type, length, handle, count
-	WriteFile(t, f.Path("/sys/firmware/dmi/entries/"+entry+"/raw"), string(header)+strings.Join(texts, "\x00")+"\x00\x00")
+	WriteFile(t, f.Path("/sys/firmware/dmi/entries/"+entry+"/raw"),
+		string(header)+strings.Join(texts, "\x00")+"\x00\x00")
 }
 
 // SetFwCfg adds a file as the kernel's qemu_fw_cfg driver shows it: a link, by name, to a numbered folder.

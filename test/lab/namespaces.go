@@ -105,7 +105,8 @@ func mapIDs(pid int) error {
 		} else if first, ok := subordinateIDs("/etc/sub" + kind); ok {
 			err = execute("new"+kind+"map", strconv.Itoa(pid), "0", strconv.Itoa(own), "1", "1", first, "65535")
 		} else {
-			err = fmt.Errorf("/etc/sub%s gives you no ids: add 65536 with usermod --add-sub%ss, or run as root", kind, kind)
+			err = fmt.Errorf("/etc/sub%s gives you no ids: add 65536 with usermod --add-sub%ss, or run as root", kind,
+				kind)
 		}
 		if err != nil {
 			return err

@@ -115,7 +115,8 @@ func StartNomad(t T, options NomadOptions) *Nomad {
 	t.Helper()
 	pki := Dir(t)
 	base := filepath.Join(pki, NomadRegion)
-	n := &Nomad{CAFile: filepath.Join(pki, "nomad-agent-ca.pem"), ClientCert: base + "-client-nomad.pem", ClientKey: base + "-client-nomad-key.pem"}
+	n := &Nomad{CAFile: filepath.Join(pki, "nomad-agent-ca.pem"), ClientCert: base + "-client-nomad.pem",
+		ClientKey: base + "-client-nomad-key.pem"}
 	serverCert := []string{"cert", "create", "-server", "-region", NomadRegion}
 	var peers []string
 	for range cmp.Or(options.Servers, 1) {
@@ -123,7 +124,8 @@ func StartNomad(t T, options NomadOptions) *Nomad {
 		n.Servers = append(n.Servers, &NomadServer{IP: ip, dir: Dir(t), DataDir: filepath.Join(Dir(t), "data")})
 		serverCert, peers = append(serverCert, "-additional-ipaddress", ip), append(peers, ip+":4648")
 	}
-	for _, args := range [][]string{{"ca", "create"}, serverCert, {"cert", "create", "-client", "-region", NomadRegion}} {
+	for _, args := range [][]string{{"ca", "create"}, serverCert,
+		{"cert", "create", "-client", "-region", NomadRegion}} {
 		cmd := NomadCommand(t, nil, append([]string{"tls"}, args...)...)
 		cmd.Dir = pki
 		Exec(t, cmd).Expect(t, 0)
@@ -144,11 +146,14 @@ func StartNomad(t T, options NomadOptions) *Nomad {
 			"client_introduction": object{"enforcement": "strict"},
 		}
 		if len(peers) > 1 {
-			server["server_join"] = object{"retry_join": slices.DeleteFunc(slices.Clone(peers), func(p string) bool { return p == s.IP+":4648" }), "retry_interval": "200ms"}
+			server["server_join"] = object{"retry_join": slices.DeleteFunc(slices.Clone(peers),
+				func(p string) bool { return p == s.IP+":4648" }), "retry_interval": "200ms"}
 		}
 		config, err := json.Marshal(object{
-			"name": UniqueName("server"), "region": NomadRegion, "data_dir": s.DataDir, "bind_addr": s.IP, "log_level": "warn",
-			"server": server, "acl": object{"enabled": !options.NoACLs}, "autopilot": object{"cleanup_dead_servers": false},
+			"name": UniqueName("server"), "region": NomadRegion, "data_dir": s.DataDir, "bind_addr": s.IP,
+			"log_level": "warn",
+			"server":    server, "acl": object{"enabled": !options.NoACLs},
+			"autopilot": object{"cleanup_dead_servers": false},
 			// Every client in the lab seems to come from the server's own address.
 			"limits": object{"http_max_conns_per_client": 0, "rpc_max_conns_per_client": 0},
 			"tls": object{
@@ -235,7 +240,8 @@ func (n *Nomad) Leader(t T) (leader *NomadServer) {
 
 // Env returns the variables with which an operator reaches the first server. A later value overrides an earlier one.
 func (n *Nomad) Env() []string {
-	return []string{"NOMAD_ADDR=https://" + n.Servers[0].HTTPS(), "NOMAD_TOKEN=" + n.Management, "NOMAD_CACERT=" + n.CAFile}
+	return []string{"NOMAD_ADDR=https://" + n.Servers[0].HTTPS(), "NOMAD_TOKEN=" + n.Management,
+		"NOMAD_CACERT=" + n.CAFile}
 }
 
 // AdminCommand returns the nomad program as the operator runs it.

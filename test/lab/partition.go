@@ -45,7 +45,8 @@ func Partition(t T, address string, directions ...Direction) (heal func()) {
 func AwaitLateRequests(t T, address string) {
 	t.Helper()
 	Eventually(t, func() error {
-		if left := Exec(t, exec.Command("ss", "-Htn", "state", "fin-wait-1", "dst", address)).Expect(t, 0).Stdout; left != "" {
+		if left := Exec(t, exec.Command("ss", "-Htn", "state", "fin-wait-1", "dst", address)).
+			Expect(t, 0).Stdout; left != "" {
 			return fmt.Errorf("still sending:\n%s", left)
 		}
 		return nil

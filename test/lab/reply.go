@@ -81,7 +81,9 @@ func pastElection(t T, request func() (Reply, error)) (reply Reply) {
 }
 
 // serveFront gives each request to intercept, and then to the server unless that returns true.
-func serveFront(t T, identity KeyPair, client *http.Client, server string, intercept func(http.ResponseWriter, *http.Request) bool) string {
+func serveFront(
+	t T, identity KeyPair, client *http.Client, server string, intercept func(http.ResponseWriter, *http.Request) bool,
+) string {
 	t.Helper()
 	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "https", Host: server})
 	proxy.Transport = client.Transport

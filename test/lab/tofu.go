@@ -45,7 +45,8 @@ func MainWithTofu(m *testing.M) {
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "lab:", err)
 	} else {
-		os.Args = slices.Insert(os.Args, 1, "-"+pluginsFlag+"="+dir) // the lab keeps the arguments, and drops the environment
+		// The lab keeps the arguments, and drops the environment.
+		os.Args = slices.Insert(os.Args, 1, "-"+pluginsFlag+"="+dir)
 		status = inside(m.Run)
 	}
 	_ = os.RemoveAll(dir)
@@ -96,7 +97,8 @@ func (f *Tofu) Command(t T, args ...string) *exec.Cmd {
 	t.Helper()
 	cmd := exec.Command(filepath.Join(Unpacked(t, "opentofu"), "bin", "tofu"), args...)
 	cmd.Dir = f.Dir
-	cmd.Env = slices.Concat([]string{"PATH=" + systemPath, "TMPDIR=" + os.TempDir(), "TF_INPUT=0", "TF_CLI_ARGS=-no-color"}, f.Env, []string{"HOME=" + f.Home})
+	cmd.Env = slices.Concat([]string{"PATH=" + systemPath, "TMPDIR=" + os.TempDir(), "TF_INPUT=0",
+		"TF_CLI_ARGS=-no-color"}, f.Env, []string{"HOME=" + f.Home})
 	return cmd
 }
 

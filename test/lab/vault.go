@@ -103,7 +103,8 @@ func StartVault(t T, options VaultOptions) *Vault {
 	v.Unseal(t)
 	for _, s := range v.Servers[1:] {
 		v.awaitHealth(t, s, http.StatusNotImplemented)
-		Must(t, v.CallAt(t, s, "", http.MethodPost, "sys/storage/raft/join", object{"leader_api_addr": "https://" + first.Address, "leader_ca_cert": ca}).decode(nil))
+		Must(t, v.CallAt(t, s, "", http.MethodPost, "sys/storage/raft/join",
+			object{"leader_api_addr": "https://" + first.Address, "leader_ca_cert": ca}).decode(nil))
 		Must(t, v.CallAt(t, s, "", http.MethodPut, "sys/unseal", object{"key": v.unsealKey}).decode(nil))
 	}
 	for _, s := range v.Servers[1:] {
@@ -123,7 +124,8 @@ func (v *Vault) awaitHealth(t T, s *VaultServer, status int) {
 		}
 		reply, err := v.exchange(s, "", http.MethodGet, "sys/health", nil, nil)
 		if err == nil && reply.Status != status {
-			err = fmt.Errorf("vault's health is HTTP %d, not %d: %s\n%s", reply.Status, status, reply.Body, s.process.Stderr())
+			err = fmt.Errorf("vault's health is HTTP %d, not %d: %s\n%s", reply.Status, status, reply.Body,
+				s.process.Stderr())
 		}
 		return err
 	})
@@ -205,7 +207,8 @@ func (v *Vault) NewPolicy(t T, paths ...string) string {
 	for _, path := range paths {
 		rules[path] = map[string]any{"capabilities": []string{"read"}}
 	}
-	v.Call(t, http.MethodPut, "sys/policies/acl/"+name, map[string]string{"policy": asJSON(map[string]any{"path": rules})}, nil)
+	v.Call(t, http.MethodPut, "sys/policies/acl/"+name,
+		map[string]string{"policy": asJSON(map[string]any{"path": rules})}, nil)
 	return name
 }
 

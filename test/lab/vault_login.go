@@ -22,7 +22,8 @@ func (v *Vault) NewJWTLogin(t T, signer *Signer, subject, policy string) string 
 	Must(t, err)
 	mount := UniqueName("jwt")
 	v.Call(t, http.MethodPost, "sys/auth/"+mount, map[string]string{"type": "jwt"}, nil)
-	v.Call(t, http.MethodPost, "auth/"+mount+"/config", map[string]any{"jwt_validation_pubkeys": []string{encodePEM("PUBLIC KEY", public)}}, nil)
+	v.Call(t, http.MethodPost, "auth/"+mount+"/config",
+		map[string]any{"jwt_validation_pubkeys": []string{encodePEM("PUBLIC KEY", public)}}, nil)
 	v.Call(t, http.MethodPost, "auth/"+mount+"/role/web", map[string]any{
 		"role_type": "jwt", "user_claim": "sub", "bound_subject": subject, "token_policies": policy,
 	}, nil)
@@ -55,17 +56,18 @@ func (role AWSRole) EC2() Cloud {
 // asks a stand-in for the STS of the region, and nothing else.
 func (v *Vault) NewAWSLogin(t T, role AWSRole, region, serverID, policy string) string {
 	t.Helper()
-	sts := &http.Server{ReadHeaderTimeout: time.Minute, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("Content-Type", "text/xml")
-		if code := role.objection(r, region); code != "" {
-			w.WriteHeader(http.StatusForbidden)
-			fmt.Fprintf(w, "<ErrorResponse><Error><Code>%s</Code></Error></ErrorResponse>", code)
-			return
-		}
-		fmt.Fprint(w, `<GetCallerIdentityResponse xmlns="https://sts.amazonaws.com/doc/2011-06-15/"><GetCallerIdentityResult>
+	sts := &http.Server{ReadHeaderTimeout: time.Minute,
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Content-Type", "text/xml")
+			if code := role.objection(r, region); code != "" {
+				w.WriteHeader(http.StatusForbidden)
+				fmt.Fprintf(w, "<ErrorResponse><Error><Code>%s</Code></Error></ErrorResponse>", code)
+				return
+			}
+			fmt.Fprint(w, `<GetCallerIdentityResponse xmlns="https://sts.amazonaws.com/doc/2011-06-15/"><GetCallerIdentityResult>
 <Arn>arn:aws:sts::123456789012:assumed-role/web/i-0abc</Arn><UserId>AROAEXAMPLE:i-0abc</UserId><Account>123456789012</Account>
 </GetCallerIdentityResult></GetCallerIdentityResponse>`)
-	})}
+		})}
 	listener := Listen(t, FreeAddress())
 	go func() { _ = sts.Serve(listener) }()
 	t.Cleanup(func() { sts.Close() })
@@ -83,7 +85,8 @@ func (v *Vault) NewAWSLogin(t T, role AWSRole, region, serverID, policy string) 
 	return mount
 }
 
-var awsAuthorization = regexp.MustCompile(`^AWS4-HMAC-SHA256 Credential=(\w+)/(\S+), ?SignedHeaders=(\S+), ?Signature=(\w+)$`)
+var awsAuthorization = regexp.MustCompile(
+	`^AWS4-HMAC-SHA256 Credential=(\w+)/(\S+), ?SignedHeaders=(\S+), ?Signature=(\w+)$`)
 
 // objection checks a request's Signature Version 4, and returns the error code with which STS would refuse it.
 func (role AWSRole) objection(r *http.Request, region string) string {
@@ -99,14 +102,16 @@ func (role AWSRole) objection(r *http.Request, region string) string {
 	for _, name := range names {
 		fmt.Fprintf(&headers, "%s:%s\n", name, r.Header.Get(name))
 	}
-	canonical := fmt.Sprintf("%s\n%s\n%s\n%s\n%s\n%x", r.Method, path.Clean(r.URL.EscapedPath()), r.URL.RawQuery, &headers, parts[3], sha256.Sum256(body))
+	canonical := fmt.Sprintf("%s\n%s\n%s\n%s\n%s\n%x", r.Method, path.Clean(r.URL.EscapedPath()), r.URL.RawQuery,
+		&headers, parts[3], sha256.Sum256(body))
 	mac := func(key []byte, text string) []byte {
 		h := hmac.New(sha256.New, key)
 		h.Write([]byte(text))
 		return h.Sum(nil)
 	}
 	key := mac(mac(mac(mac([]byte("AWS4"+role.SecretAccessKey), stamp[:8]), region), "sts"), "aws4_request")
-	signature := mac(key, fmt.Sprintf("AWS4-HMAC-SHA256\n%s\n%s\n%x", stamp, parts[2], sha256.Sum256([]byte(canonical))))
+	signature := mac(key,
+		fmt.Sprintf("AWS4-HMAC-SHA256\n%s\n%s\n%x", stamp, parts[2], sha256.Sum256([]byte(canonical))))
 	switch {
 	case parts[1] != role.AccessKeyID || r.Header.Get("X-Amz-Security-Token") != role.Token:
 		return "InvalidClientTokenId"

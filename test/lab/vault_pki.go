@@ -38,5 +38,6 @@ func newVaultPKIFor(t T, name string) (ca string, server KeyPair) {
 	Must(t, err)
 	private, err := x509.MarshalPKCS8PrivateKey(key)
 	Must(t, err)
-	return encodePEM("CERTIFICATE", rootDER), KeyPair{encodePEM("CERTIFICATE", leafDER), encodePEM("PRIVATE KEY", private)}
+	return encodePEM("CERTIFICATE", rootDER),
+		KeyPair{encodePEM("CERTIFICATE", leafDER), encodePEM("PRIVATE KEY", private)}
 }

@@ -92,7 +92,8 @@ func Read(t lab.T, path string) Page {
 		case *ast.Link:
 			page.Links = append(page.Links, string(n.Destination))
 		case *ast.FencedCodeBlock:
-			page.Examples = append(page.Examples, Example{path, string(n.Language(source)), string(n.Lines().Value(source))})
+			page.Examples = append(page.Examples,
+				Example{path, string(n.Language(source)), string(n.Lines().Value(source))})
 		case *ast.CodeBlock:
 			page.Examples = append(page.Examples, Example{path, "sh", string(n.Lines().Value(source))})
 		case *tables.TableHeader:

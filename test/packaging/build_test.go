@@ -43,7 +43,8 @@ func packages(t *testing.T, pattern string, want int) []string {
 func copySource(t *testing.T) string {
 	t.Helper()
 	dir := t.TempDir()
-	for name := range strings.SplitSeq(run(t, top, nil, "git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"), "\x00") {
+	for name := range strings.SplitSeq(run(t, top, nil, "git", "ls-files", "-z", "--cached", "--others",
+		"--exclude-standard"), "\x00") {
 		if info, err := os.Stat(filepath.Join(top, name)); err == nil && info.Mode().IsRegular() {
 			copied := lab.WriteFile(t, filepath.Join(dir, name), lab.ReadFile(t, filepath.Join(top, name)))
 			lab.Must(t, os.Chmod(copied, info.Mode()&fs.FileMode(0o700)))
@@ -63,7 +64,8 @@ func TestASecondBuildElsewhereIsIdentical(t *testing.T) {
 	source := copySource(t)
 	gitDir := run(t, top, nil, "git", "rev-parse", "--absolute-git-dir")
 	version := run(t, top, nil, "git", "describe", "--tags", "--always", "--dirty")
-	run(t, source, []string{"GIT_DIR=" + gitDir, "TZ=Pacific/Chatham"}, "sh", "-c", `umask 077; make package VERSION="$0"`, version)
+	run(t, source, []string{"GIT_DIR=" + gitDir, "TZ=Pacific/Chatham"}, "sh", "-c",
+		`umask 077; make package VERSION="$0"`, version)
 	if second := lab.ReadFile(t, source+"/dist/SHA256SUMS"); second != first {
 		t.Errorf("first:\n%ssecond:\n%s", first, second)
 	}
@@ -74,7 +76,8 @@ func TestGoInstallFromAGitURL(t *testing.T) {
 	const module = "github.com/tokenjoin/tokenjoin"
 	repository, scratch := copySource(t), t.TempDir()
 	run(t, repository, []string{"GIT_CONFIG_GLOBAL=/dev/null"}, "sh", "-ec",
-		"git init -q; git add .; git -c user.name=test -c user.email=test@example.org commit -qm source; git tag v0.9.9")
+		"git init -q; git add .; git -c user.name=test -c user.email=test@example.org commit -qm source; git "+
+			"tag v0.9.9")
 	goEnv := func(name string) string { return run(t, top, nil, "go", "env", name) }
 	run(t, scratch, []string{
 		"GIT_ALLOW_PROTOCOL=file", "GIT_CONFIG_COUNT=1",
@@ -82,15 +85,18 @@ func TestGoInstallFromAGitURL(t *testing.T) {
 		"GOPATH=" + scratch, "GOMODCACHE=" + scratch + "/mod", "GOBIN=" + scratch + "/bin", "GOTOOLCHAIN=local",
 		"GOPRIVATE=" + module, "GONOPROXY=" + module, "GOSUMDB=off",
 		// These let it draw on the downloads and the compiled packages that the machine has.
-		"GOPROXY=file://" + goEnv("GOMODCACHE") + "/cache/download," + goEnv("GOPROXY"), "GOFLAGS=-modcacherw -trimpath",
+		"GOPROXY=file://" + goEnv("GOMODCACHE") + "/cache/download," + goEnv("GOPROXY"),
+		"GOFLAGS=-modcacherw -trimpath",
 	}, goEnv("GOROOT")+"/bin/go", "install", module+"/cmd/tokenjoin@v0.9.9")
 
 	binary := scratch + "/bin/tokenjoin"
 	if got := run(t, scratch, nil, binary, "--version"); got != "tokenjoin v0.9.9" {
 		t.Errorf("got %q", got)
 	}
-	token := lab.Token{Name: "installed-by-go", Fingerprint: strings.Repeat("ab", 32), Secret: strings.Repeat("cd", 32)}.At("192.0.2.7:8443")
-	if got := run(t, scratch, nil, binary, "inspect", lab.WriteFile(t, scratch+"/token", token.Text())); !strings.Contains(got, token.Name) {
+	token := lab.Token{Name: "installed-by-go", Fingerprint: strings.Repeat("ab", 32),
+		Secret: strings.Repeat("cd", 32)}.At("192.0.2.7:8443")
+	if got := run(t, scratch, nil, binary, "inspect",
+		lab.WriteFile(t, scratch+"/token", token.Text())); !strings.Contains(got, token.Name) {
 		t.Errorf("got %q", got)
 	}
 }

@@ -17,12 +17,14 @@ import (
 
 func TestLintianFindsNoError(t *testing.T) {
 	t.Parallel()
-	t.Log(run(t, "", nil, append([]string{"lintian", "--allow-root", "--fail-on", "error"}, packages(t, "*.deb", 2)...)...))
+	t.Log(run(t, "", nil,
+		append([]string{"lintian", "--allow-root", "--fail-on", "error"}, packages(t, "*.deb", 2)...)...))
 }
 
 func TestRpmlintFindsNoError(t *testing.T) {
 	t.Parallel()
-	output := run(t, "", nil, append([]string{"rpmlint", "--config", top + "/packaging/rpm/rpmlint.toml"}, packages(t, "*.rpm", 2)...)...)
+	output := run(t, "", nil,
+		append([]string{"rpmlint", "--config", top + "/packaging/rpm/rpmlint.toml"}, packages(t, "*.rpm", 2)...)...)
 	if !strings.Contains(output, "2 packages and 0 specfiles checked; 0 errors") {
 		t.Error(output)
 	}
@@ -43,10 +45,12 @@ func TestSystemdAcceptsTheUnits(t *testing.T) {
 	lab.Must(t, os.MkdirAll(root+"/usr/local/lib/systemd", 0o755))
 	run(t, "", nil, "cp", "-a", "/lib/systemd/system", root+"/usr/local/lib/systemd/")
 	for unit, exposure := range map[string]string{
-		"tokenjoin.service": "75", "tokenjoin-redact.service": "45", "tokenjoin-renew.service": "75", "tokenjoin-sweep.service": "55",
-		"tokenjoin-renew.timer": "", "tokenjoin-sweep.timer": "",
+		"tokenjoin.service": "75", "tokenjoin-redact.service": "45", "tokenjoin-renew.service": "75",
+		"tokenjoin-sweep.service": "55",
+		"tokenjoin-renew.timer":   "", "tokenjoin-sweep.timer": "",
 	} {
-		if output := run(t, "", nil, "systemd-analyze", "verify", "--man=no", "--root", root, units+unit); strings.Contains(output, "tokenjoin") {
+		if output := run(t, "", nil, "systemd-analyze", "verify", "--man=no", "--root", root,
+			units+unit); strings.Contains(output, "tokenjoin") {
 			t.Error(output)
 		}
 		if exposure != "" {
@@ -57,7 +61,8 @@ func TestSystemdAcceptsTheUnits(t *testing.T) {
 
 func TestTheManPageHasEveryCommandAndFlag(t *testing.T) {
 	t.Parallel()
-	page := run(t, "", []string{"LC_ALL=C.UTF-8", "MANWIDTH=200"}, "man", "--warnings", "--local-file", unpack(t)+"/usr/share/man/man1/tokenjoin.1.gz")
+	page := run(t, "", []string{"LC_ALL=C.UTF-8", "MANWIDTH=200"}, "man", "--warnings", "--local-file",
+		unpack(t)+"/usr/share/man/man1/tokenjoin.1.gz")
 	if strings.Contains(page, "troff:") {
 		t.Error(page)
 	}

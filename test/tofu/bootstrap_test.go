@@ -49,7 +49,8 @@ func startFresh(t *testing.T, kind string) freshCluster {
 func (c freshCluster) wantManages(t *testing.T, token, accessor string) {
 	t.Helper()
 	var self struct{ AccessorID string }
-	if _, body := c.get(token, "/v1/acl/token/self"); json.Unmarshal([]byte(body), &self) != nil || self.AccessorID != accessor {
+	if _, body := c.get(token, "/v1/acl/token/self"); json.Unmarshal([]byte(body), &self) != nil ||
+		self.AccessorID != accessor {
 		t.Fatalf("want the token %s, got %s", accessor, body)
 	}
 	if status, body := c.get(token, "/v1/acl/tokens"); status != http.StatusOK {
@@ -96,7 +97,8 @@ func TestBootstrapGivesTheSameTokenFromAnEmptyFolder(t *testing.T) {
 				f.Write(t, bootstrapOf, kind, place, user)
 				f.Trace()
 				f.Plan(t, "-out=plan").Expect(t, hasChanges)
-				if reply := vault.CallAs(t, vault.Root, http.MethodGet, "secret/data/"+kind, nil); folder == "first" && reply.Status != http.StatusNotFound {
+				if reply := vault.CallAs(t, vault.Root, http.MethodGet, "secret/data/"+kind, nil); folder == "first" &&
+					reply.Status != http.StatusNotFound {
 					t.Fatalf("a plan wrote to Vault: HTTP %d", reply.Status)
 				}
 				f.Apply(t, "plan").Expect(t, 0)
@@ -131,7 +133,8 @@ func TestBootstrapWithASuppliedSecret(t *testing.T) {
 	// The same secret is then moved into a store.
 	identity, err := age.GenerateX25519Identity()
 	lab.Must(t, err)
-	place := fmt.Sprintf("age_file = %q\nage_identity_file = %q", filepath.Join(keys, "nomad.age"), lab.WriteFile(t, filepath.Join(keys, "key"), identity.String()))
+	place := fmt.Sprintf("age_file = %q\nage_identity_file = %q", filepath.Join(keys, "nomad.age"),
+		lab.WriteFile(t, filepath.Join(keys, "key"), identity.String()))
 	user, read := readBack(t, place)
 	f.Write(t, bootstrapOf, "nomad", place+"\nsecret_wo = var.secret", variable+user)
 	f.Apply(t).Expect(t, 0)
@@ -142,7 +145,8 @@ func TestBootstrapWithASuppliedSecret(t *testing.T) {
 
 	other := lab.NewTofu(t, c.env...)
 	other.Write(t, bootstrapOf, "nomad", `secret_file = "other.token"`, "")
-	wantSaid(t, other.Apply(t).Expect(t, 1), "bootstrapped with another secret", "Next: use that secret, or reset", "acl-bootstrap-reset")
+	wantSaid(t, other.Apply(t).
+		Expect(t, 1), "bootstrapped with another secret", "Next: use that secret, or reset", "acl-bootstrap-reset")
 }
 
 func TestBootstrapFollowsTheCluster(t *testing.T) {
@@ -150,7 +154,8 @@ func TestBootstrapFollowsTheCluster(t *testing.T) {
 	file := filepath.Join(lab.Dir(t), "consul.token")
 	first := startFreshConsul(t)
 	f := lab.NewTofu(t, first.Env()...)
-	f.Write(t, bootstrapOf, "consul", fmt.Sprintf("secret_file = %q\ntimeout = var.timeout", file), `variable "timeout" { default = "1m" }`)
+	f.Write(t, bootstrapOf, "consul", fmt.Sprintf("secret_file = %q\ntimeout = var.timeout", file),
+		`variable "timeout" { default = "1m" }`)
 	f.Apply(t).Expect(t, 0)
 	wantSaid(t, f.Apply(t, "-var=timeout=2s").Expect(t, 0), "1 changed") // which the next refresh goes by
 	token := strings.TrimSpace(lab.ReadFile(t, file))

@@ -34,7 +34,8 @@ func wantNoTicket(t *testing.T, c *lab.Consul) {
 func agentToken(t *testing.T, c *lab.Consul, m *lab.Machine, node string) string {
 	t.Helper()
 	token := strings.TrimSpace(lab.ReadFile(t, filepath.Join(m.Out, "tokenjoin.token")))
-	if reply := c.CallAs(t, token, http.MethodGet, "/v1/acl/token/self", nil); !strings.Contains(reply.Body, `"NodeName":"`+node+`"`) {
+	if reply := c.CallAs(t, token, http.MethodGet, "/v1/acl/token/self", nil); !strings.Contains(reply.Body,
+		`"NodeName":"`+node+`"`) {
 		t.Fatalf("the machine has no token for %s: HTTP %d", node, reply.Status)
 	}
 	return token
@@ -87,7 +88,8 @@ func TestOneApplyBootstrapsAndMintsForUserData(t *testing.T) {
 	t.Parallel()
 	c, store := startFreshConsul(t), filepath.Join(lab.Dir(t), "consul.token")
 	f := lab.NewTofu(t, "TF_VAR_address=https://"+c.Servers[0].HTTPS(), "TF_VAR_ca="+c.CAFile, "TF_VAR_store="+store,
-		"CONSUL_HTTP_TOKEN_FILE="+lab.WriteFile(t, store+".other", secret.NewUUID().Reveal())) // the provider block must win over it
+		// The provider block must win over it.
+		"CONSUL_HTTP_TOKEN_FILE="+lab.WriteFile(t, store+".other", secret.NewUUID().Reveal()))
 	f.Write(t, wholeCluster)
 	f.Trace()
 	f.Plan(t, "-out=create").Expect(t, hasChanges)
@@ -108,7 +110,8 @@ func TestOneApplyBootstrapsAndMintsForUserData(t *testing.T) {
 	parsed, err := ticket.Parse("consul", secret.New(line))
 	lab.Must(t, err)
 	var readable []struct{ Key string }
-	lab.Must(t, json.Unmarshal([]byte(c.CallAs(t, consulkv.TicketSecret(parsed).Reveal(), http.MethodGet, "/v1/kv/?recurse", nil).Body), &readable))
+	lab.Must(t, json.Unmarshal([]byte(c.CallAs(t, consulkv.TicketSecret(parsed).
+		Reveal(), http.MethodGet, "/v1/kv/?recurse", nil).Body), &readable))
 	if len(readable) != 1 || filepath.Base(readable[0].Key) != "claim" {
 		t.Errorf("the spent ticket can read %v", readable)
 	}
@@ -117,7 +120,8 @@ func TestOneApplyBootstrapsAndMintsForUserData(t *testing.T) {
 	wantSaid(t, again.Join(t).Expect(t, 4), "the ticket is spent")
 
 	// A new server leaves the provider block unknown in the plan.
-	wantSaid(t, f.Apply(t, "-replace=terraform_data.server").Expect(t, 0), "Deferred due to pending dependencies", "1 to add")
+	wantSaid(t, f.Apply(t, "-replace=terraform_data.server").
+		Expect(t, 0), "Deferred due to pending dependencies", "1 to add")
 	if f.Output(t, "ticket") != line {
 		t.Error("the user-data has changed")
 	}
@@ -131,7 +135,8 @@ func TestOneApplyBootstrapsAndMintsForUserData(t *testing.T) {
 func TestConsulTickets(t *testing.T) {
 	t.Parallel()
 	signer := lab.NewSigner(t)
-	stanza := lab.Exec(t, exec.Command(lab.Binary(), "mint", "consul", "--auto-config", "--signing-key", signer.KeyFile, "--print-server-config"))
+	stanza := lab.Exec(t, exec.Command(lab.Binary(), "mint", "consul", "--auto-config", "--signing-key", signer.KeyFile,
+		"--print-server-config"))
 	c := lab.StartConsul(t, lab.ConsulOptions{Servers: 1, Extra: stanza.Expect(t, 0).Stdout})
 	const declared = "resource \"tokenjoin_consul_ticket\" \"it\" {\nnode = %q\n%s\n}\n" +
 		"output \"ticket\" {\nvalue = tokenjoin_consul_ticket.it.ticket\nsensitive = true\n}"

@@ -13,15 +13,18 @@ import (
 	"github.com/tokenjoin/tokenjoin/test/manual"
 )
 
-// hclExamples applies each of the manual's HCL examples. terraform_data or a variable stands in for another provider's resource.
+// hclExamples applies each of the manual's HCL examples. terraform_data or a variable stands in for another provider's
+// resource.
 var hclExamples = map[string]func(t *testing.T, e manual.Example){
 	"README.md: terraform {":         applyAndJoin,
 	"docs/terraform.md: terraform {": applyAndJoin,
 	`docs/terraform.md: resource "tokenjoin_lxd_join"`: func(t *testing.T, e manual.Example) {
 		h := startHost(t)
-		h.tofu.Write(t, "%s\nvariable \"maas\" {\ntype = map(string)\ndefault = { name = \"maas\", image = \"old\" }\n}", strings.ReplaceAll(e.Text, "lxd_instance.", "var."))
+		h.tofu.Write(t, "%s\nvariable \"maas\" {\ntype = map(string)\ndefault = { name = \"maas\", image = "+
+			"\"old\" }\n}", strings.ReplaceAll(e.Text, "lxd_instance.", "var."))
 		h.applyAndBoot(t, h.NewInstanceIn(t, "default", "maas"))
-		wantSaid(t, h.tofu.Plan(t, `-var=maas={ name = "maas", image = "new" }`).Expect(t, hasChanges), "tokenjoin_lxd_join.maas must be replaced")
+		wantSaid(t, h.tofu.Plan(t, `-var=maas={ name = "maas", image = "new" }`).
+			Expect(t, hasChanges), "tokenjoin_lxd_join.maas must be replaced")
 	},
 	`docs/terraform.md: resource "tokenjoin_consul_ticket"`: func(t *testing.T, e manual.Example) {
 		c := lab.StartConsul(t, lab.ConsulOptions{Servers: 1})

@@ -43,7 +43,8 @@ output "user_data" { value = local.user_data }`)
 	g.Join(t).Expect(t, 0)
 	wantRunnerToken := func(want string) {
 		t.Helper()
-		if config := lab.ReadFile(t, filepath.Join(g.Dir, "etc/gitlab-runner/config.toml")); !strings.Contains(config, "\ntoken = \""+want+"\"\n") {
+		if config := lab.ReadFile(t, filepath.Join(g.Dir, "etc/gitlab-runner/config.toml")); !strings.Contains(config,
+			"\ntoken = \""+want+"\"\n") {
 			t.Errorf("want the token %s in\n%s", want, config)
 		}
 	}

@@ -31,7 +31,8 @@ func bootHetzner(t *testing.T, userData string, host int) *guest {
 	consul, nomad := filepath.Join(g.Dir, "etc/consul.d"), filepath.Join(g.Dir, "etc/nomad.d")
 	lab.Exec(t, lab.ConsulCommand(t, nil, "validate", consul)).Expect(t, 0)
 	lab.Exec(t, lab.NomadCommand(t, nil, "config", "validate", nomad)).Expect(t, 0)
-	lab.Start(t, lab.ConsulCommand(t, nil, "agent", "-config-dir", consul, "-hcl", "disable_update_check = true performance { raft_multiplier = 2 }"))
+	lab.Start(t, lab.ConsulCommand(t, nil, "agent", "-config-dir", consul, "-hcl",
+		"disable_update_check = true performance { raft_multiplier = 2 }"))
 	agent := new(lab.Nomad).NewClient(t, nomad) // it starts whatever the folder describes
 	agent.IP = ip
 	agent.Start(t)
@@ -41,7 +42,8 @@ func bootHetzner(t *testing.T, userData string, host int) *guest {
 func awaitOutput(t *testing.T, command func() *exec.Cmd, pattern string, times int) {
 	t.Helper()
 	lab.Eventually(t, func() error {
-		if result := lab.Exec(t, command()); len(regexp.MustCompile(pattern).FindAllString(result.Stdout, -1)) != times {
+		if result := lab.Exec(t, command()); len(regexp.MustCompile(pattern).
+			FindAllString(result.Stdout, -1)) != times {
 			return fmt.Errorf("want %d of %q from %v", times, pattern, result)
 		}
 		return nil
@@ -52,7 +54,8 @@ func TestExampleHetzner(t *testing.T) {
 	t.Parallel()
 	vault, launched := lab.StartVault(t, lab.VaultOptions{}), lab.Dir(t)
 	path := strings.Join([]string{
-		filepath.Dir(lab.ConsulProgram(t)), filepath.Dir(lab.NomadProgram(t)), filepath.Dir(lab.VaultCommand(t, nil).Path), "/usr/bin", "/bin",
+		filepath.Dir(lab.ConsulProgram(t)), filepath.Dir(lab.NomadProgram(t)),
+		filepath.Dir(lab.VaultCommand(t, nil).Path), "/usr/bin", "/bin",
 	}, ":")
 	e := newExample(t, "hetzner", append(vault.Env(), "PATH="+path)...)
 	seed := func() {
@@ -76,8 +79,9 @@ func TestExampleHetzner(t *testing.T) {
 			launcher("client", "local.clients", "local.client_user_data[each.key]", launched)+
 			`locals { running_servers = { for name, ip in local.servers : name => { id = terraform_data.server[name].id, address = terraform_data.server[name].id == "" ? "" : ip } } }`)
 	e.setVariables(t, map[string]any{
-		"name": "prod", "clients": 1, "subnet": hetznerNet + "0/24", "image": "unused", "operator_cidrs": []string{}, "ssh_keys": []string{"unused"},
-		"vault": map[string]any{"address": vault.Address(), "ca_file": vault.CAFile},
+		"name": "prod", "clients": 1, "subnet": hetznerNet + "0/24", "image": "unused", "operator_cidrs": []string{},
+		"ssh_keys": []string{"unused"},
+		"vault":    map[string]any{"address": vault.Address(), "ca_file": vault.CAFile},
 	})
 	e.Plan(t, "-out=plan").Expect(t, hasChanges)
 	apply := lab.Start(t, e.Command(t, "apply", "plan"))
@@ -104,15 +108,18 @@ func TestExampleHetzner(t *testing.T) {
 		}, args...)
 	}
 	// Only an agent that has a token for its node can add its tagged addresses.
-	awaitOutput(t, func() *exec.Cmd { return consul(consulToken, "catalog", "nodes", "-detailed") }, `(?m)^prod-.* lan=`, 4)
+	awaitOutput(t, func() *exec.Cmd { return consul(consulToken, "catalog", "nodes", "-detailed") },
+		`(?m)^prod-.* lan=`, 4)
 	awaitOutput(t, func() *exec.Cmd { return nomad(nomadToken, "server", "members") }, `prod-server.* alive `, 3)
 	awaitOutput(t, func() *exec.Cmd { return nomad(nomadToken, "node", "status") }, `prod-client-1 .* ready`, 1)
 	wantSaid(t, lab.Exec(t, consul("", "kv", "put", "key", "value")).Expect(t, 1), "403")
 	wantSaid(t, lab.Exec(t, nomad("", "node", "status")).Expect(t, 1), "403")
 
 	own := func(file string) string { return strings.TrimSpace(lab.ReadFile(t, filepath.Join(client.Dir, file))) }
-	clientVault, clientConsul := own("etc/tokenjoin/credentials/vault/tokenjoin.token"), own("etc/consul.d/tokenjoin.token")
-	for name, want := range map[string]int{"client": 200, "server": 403, "ca": 403, "consul-management": 403, "nomad-management": 403} {
+	clientVault, clientConsul := own("etc/tokenjoin/credentials/vault/tokenjoin.token"),
+		own("etc/consul.d/tokenjoin.token")
+	for name, want := range map[string]int{"client": 200, "server": 403, "ca": 403, "consul-management": 403,
+		"nomad-management": 403} {
 		if reply := vault.CallAs(t, clientVault, http.MethodGet, "secret/data/prod/"+name, nil); reply.Status != want {
 			t.Errorf("want HTTP %d when a client reads %s, got %d", want, name, reply.Status)
 		}
@@ -129,7 +136,8 @@ func TestExampleHetzner(t *testing.T) {
 			if strings.HasSuffix(field, "_gossip") {
 				secrets = append(secrets, value)
 			} else if strings.HasSuffix(field, "_key") {
-				secrets = append(secrets, strings.Split(value, "\n")[1]) // a line is the same however the PEM is escaped
+				// A line is the same however the PEM is escaped.
+				secrets = append(secrets, strings.Split(value, "\n")[1])
 			}
 		}
 	}
@@ -144,16 +152,20 @@ func TestExampleHetzner(t *testing.T) {
 	}
 
 	e.Plan(t, `-replace=terraform_data.machine["prod-client-1"]`, "-out=rebuild").Expect(t, hasChanges)
-	wantReplaced(t, e, "rebuild", `terraform_data.machine["prod-client-1"]`, `tokenjoin_consul_ticket.client["prod-client-1"]`,
+	wantReplaced(t, e, "rebuild", `terraform_data.machine["prod-client-1"]`,
+		`tokenjoin_consul_ticket.client["prod-client-1"]`,
 		`vault_approle_auth_backend_role_secret_id.machine["prod-client-1"]`)
 
 	// The provider's address is then unknown, which must not cost a client its ticket.
-	e.Plan(t, `-replace=terraform_data.machine["prod-server-1"]`, `-replace=terraform_data.server["prod-server-1"]`, "-out=rebuild").Expect(t, hasChanges)
+	e.Plan(t, `-replace=terraform_data.machine["prod-server-1"]`, `-replace=terraform_data.server["prod-server-1"]`,
+		"-out=rebuild").Expect(t, hasChanges)
 	wantReplaced(t, e, "rebuild", `terraform_data.machine["prod-server-1"]`, `terraform_data.server["prod-server-1"]`,
-		`terraform_data.server_token["prod-server-1"]`, `vault_approle_auth_backend_role_secret_id.machine["prod-server-1"]`)
+		`terraform_data.server_token["prod-server-1"]`,
+		`vault_approle_auth_backend_role_secret_id.machine["prod-server-1"]`)
 
 	e.Destroy(t).Expect(t, 0)
-	if reply := vault.CallAs(t, clientVault, http.MethodGet, "secret/data/prod/client", nil); reply.Status != http.StatusForbidden {
+	if reply := vault.CallAs(t, clientVault, http.MethodGet, "secret/data/prod/client",
+		nil); reply.Status != http.StatusForbidden {
 		t.Errorf("a destroyed client's Vault token gets HTTP %d", reply.Status)
 	}
 }

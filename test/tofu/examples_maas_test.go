@@ -32,16 +32,19 @@ func TestExampleMAAS(t *testing.T) {
 		}
 		return nil
 	})
-	lab.Exec(t, g.Command(slices.Concat(g.config.Runcmd[0][1:], g.Flags, []string{"--state-dir", g.State, "--lxd-socket", container.Socket})...)).Expect(t, 0)
+	lab.Exec(t, g.Command(slices.Concat(g.config.Runcmd[0][1:], g.Flags,
+		[]string{"--state-dir", g.State, "--lxd-socket", container.Socket})...)).Expect(t, 0)
 	apply.Wait(t).Expect(t, 0)
 	if container.Get(t, key) != "" {
 		t.Error("the spent token is still in the container's config")
 	}
 
 	out := filepath.Join(g.Dir, "var/snap/maas/common/lxd")
-	pair := lab.KeyPair{Certificate: lab.ReadFile(t, filepath.Join(out, "client.crt")), Key: lab.ReadFile(t, filepath.Join(out, "client.key"))}
+	pair := lab.KeyPair{Certificate: lab.ReadFile(t, filepath.Join(out, "client.crt")),
+		Key: lab.ReadFile(t, filepath.Join(out, "client.key"))}
 	lab.Exec(t, lab.LXD.Client(t, out, "profile", "list")).Expect(t, 0)
-	if answer := host.CallAs(t, pair, http.MethodGet, container.Path(), nil); answer.HTTPStatus != http.StatusForbidden {
+	if answer := host.CallAs(t, pair, http.MethodGet, container.Path(),
+		nil); answer.HTTPStatus != http.StatusForbidden {
 		t.Errorf("MAAS can reach its own container: %+v", answer)
 	}
 	e.Plan(t, "-out=plan").Expect(t, noChanges)

@@ -24,7 +24,8 @@ func newExample(t *testing.T, name string, env ...string) example {
 	e := example{lab.NewTofu(t, env...)}
 	source := os.DirFS(filepath.Join("..", "..", "examples", name))
 	lab.Must(t, fs.WalkDir(source, ".", func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || !regexp.MustCompile(`^[^.].*\.(tf|tftpl|sh)$`).MatchString(path) { // not what an apply there has left
+		// Not what an apply there has left.
+		if err != nil || !regexp.MustCompile(`^[^.].*\.(tf|tftpl|sh)$`).MatchString(path) {
 			return err
 		}
 		content, err := fs.ReadFile(source, path)
@@ -48,7 +49,8 @@ func newExample(t *testing.T, name string, env ...string) example {
 		}
 		fmt.Fprintf(&overrides, "%q = %q\n", provider, filepath.Dir(found[0]))
 	}
-	lab.WriteFile(t, filepath.Join(e.Home, ".tofurc"), "provider_installation {\ndev_overrides {\n"+overrides.String()+"}\n}\n")
+	lab.WriteFile(t, filepath.Join(e.Home, ".tofurc"),
+		"provider_installation {\ndev_overrides {\n"+overrides.String()+"}\n}\n")
 	return e
 }
 
@@ -58,7 +60,8 @@ func (e example) replacePlatform(t *testing.T, provider, hcl string) {
 	lab.Must(t, os.Remove(filepath.Join(e.Dir, provider+".tf")))
 	lab.WriteFile(t, filepath.Join(e.Dir, "lab.tf"), hcl)
 	versions := filepath.Join(e.Dir, "versions.tf")
-	lab.WriteFile(t, versions, regexp.MustCompile(`(?m)^ +`+provider+` += .*$`).ReplaceAllString(lab.ReadFile(t, versions), ""))
+	lab.WriteFile(t, versions, regexp.MustCompile(`(?m)^ +`+provider+` += .*$`).
+		ReplaceAllString(lab.ReadFile(t, versions), ""))
 }
 
 func (e example) setVariables(t *testing.T, values map[string]any) {
@@ -86,7 +89,8 @@ func TestExamplesAreValid(t *testing.T) {
 				lab.WriteFile(t, filepath.Join(e.Dir, "ca", program+".pem"), "")
 			}
 			// The planted mistake shows that the provider's schema was applied.
-			lab.WriteFile(t, filepath.Join(e.Dir, "planted.tf"), fmt.Sprintf("resource %q \"planted\" { no_such_argument = 1 }", resource))
+			lab.WriteFile(t, filepath.Join(e.Dir, "planted.tf"),
+				fmt.Sprintf("resource %q \"planted\" { no_such_argument = 1 }", resource))
 			var report struct {
 				Diagnostics []struct {
 					Summary, Detail string

@@ -11,7 +11,8 @@ import (
 func TestBadAttributesAreRefusedBeforeAnyServerIsAsked(t *testing.T) {
 	t.Parallel()
 	f := lab.NewTofu(t)
-	const join, ticket, bootstrap = `resource "tokenjoin_lxd_join"`, `resource "tokenjoin_consul_ticket"`, `resource "tokenjoin_bootstrap"`
+	const join, ticket, bootstrap = `resource "tokenjoin_lxd_join"`, `resource "tokenjoin_consul_ticket"`,
+		`resource "tokenjoin_bootstrap"`
 	var config string
 	var messages []string
 	for _, c := range []struct{ block, body, message string }{
@@ -60,7 +61,8 @@ resource "tokenjoin_lxd_join" "bad" {
   key      = lookup(each.value, "key", null)
 }`, instance.Name)
 	wantSaid(t, h.tofu.Apply(t).Expect(t, 1),
-		"nobody: there is no such instance Next: create it first, or look for its name and project in `lxc list --all-projects`",
+		"nobody: there is no such instance Next: create it first, or look for its name and project in `lxc list "+
+			"--all-projects`",
 		"there is no such project Next: see `lxc project list`",
 		`has no remote "far"`, "lxc remote add",
 		"you lack the rights", "a remote whose certificate is not restricted",

@@ -33,7 +33,8 @@ func startHost(t *testing.T, env ...string) host {
 // declare makes the instance's join the folder's only resource.
 func (h host) declare(t *testing.T, instance *lab.Instance, more string) {
 	t.Helper()
-	h.tofu.Write(t, "resource \"tokenjoin_lxd_join\" \"it\" {\ninstance = %q\nproject = %q\n%s\n}", instance.Name, instance.Project, more)
+	h.tofu.Write(t, "resource \"tokenjoin_lxd_join\" \"it\" {\ninstance = %q\nproject = %q\n%s\n}", instance.Name,
+		instance.Project, more)
 }
 
 // boot runs tokenjoin as the instance does, and returns its disk.
@@ -91,7 +92,8 @@ func (h host) wantNothing(t *testing.T, instances ...*lab.Instance) {
 		}
 	}
 	var projects []string
-	if h.Call(t, http.MethodGet, "/1.0/projects", nil, &projects); slices.Contains(projects, "/1.0/projects/tokenjoin") {
+	if h.Call(t, http.MethodGet, "/1.0/projects", nil, &projects); slices.Contains(projects,
+		"/1.0/projects/tokenjoin") {
 		t.Error("the record is still there")
 	}
 	wantNoKey(t, instances...)
@@ -148,8 +150,10 @@ func TestLXDJoinWaitsOverARemote(t *testing.T) {
 	operator, conf := h.Mint(t), lab.Dir(t)
 	lab.Exec(t, h.Client(t, conf, "remote", "add", "far", operator.Text())).Expect(t, 0)
 	h.tofu = lab.NewTofu(t, "LXD_CONF=/nonexistent")
-	h.declare(t, instance, fmt.Sprintf("remote = \"far\"\nname = \"maas\"\nprojects = [%q]\naddresses = [%q]\nwait = true", project, h.Address))
-	lab.WriteFile(t, filepath.Join(h.tofu.Dir, "provider.tf"), fmt.Sprintf(`provider "tokenjoin" { lxd = { config_dir = %q } }`, conf))
+	h.declare(t, instance, fmt.Sprintf(
+		"remote = \"far\"\nname = \"maas\"\nprojects = [%q]\naddresses = [%q]\nwait = true", project, h.Address))
+	lab.WriteFile(t, filepath.Join(h.tofu.Dir, "provider.tf"),
+		fmt.Sprintf(`provider "tokenjoin" { lxd = { config_dir = %q } }`, conf))
 
 	h.applyAndBoot(t, instance)
 	wantNoKey(t, instance)
@@ -157,7 +161,8 @@ func TestLXDJoinWaitsOverARemote(t *testing.T) {
 		Restricted bool
 		Projects   []string
 	}
-	if h.Call(t, http.MethodGet, "/1.0/certificates/"+h.onlyCertificate(t, "maas"), nil, &granted); !granted.Restricted || !slices.Equal(granted.Projects, []string{project}) {
+	if h.Call(t, http.MethodGet, "/1.0/certificates/"+h.onlyCertificate(t, "maas"), nil,
+		&granted); !granted.Restricted || !slices.Equal(granted.Projects, []string{project}) {
 		t.Errorf("the guest got %+v", granted)
 	}
 

@@ -18,18 +18,22 @@ func TestUnitJoinsOnFirstBootAndSoDoesACopy(t *testing.T) {
 		k := mintBoth(t, name)
 		c := machine{
 			name: name, image: image,
-			keys: map[string]string{lxdKey: k.lxd, consulKey: k.consul, userDataKey: "#cloud-config\nwrite_files:\n" + canaryFile},
+			keys: map[string]string{lxdKey: k.lxd, consulKey: k.consul,
+				userDataKey: "#cloud-config\nwrite_files:\n" + canaryFile},
 			files: map[string]string{
-				units + "systemd-user-sessions.service.d/watch.conf": "[Service]\nExecStartPre=cp " + instanceData + " /run/as-logins-open\n",
-				units + "multi-user.target.d/client.conf":            "[Unit]\nWants=client.service\n",
+				units + "systemd-user-sessions.service.d/watch.conf": "[Service]\nExecStartPre=cp " + instanceData +
+					" /run/as-logins-open\n",
+				units + "multi-user.target.d/client.conf": "[Unit]\nWants=client.service\n",
 				units + "client.service": "[Unit]\nRequires=tokenjoin.service\nAfter=tokenjoin.service\n" +
-					"[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=ls " + lxdKeyFile + " " + consulTokenFile + "\n",
+					"[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=ls " + lxdKeyFile + " " + consulTokenFile +
+					"\n",
 			},
 		}.create(t)
 
 		reconnect := cutOff(t, c)
 		c.PowerOn(t)
-		c.Must(t, "sh", "-c", "until [ -s /run/as-logins-open ]; do sleep 1; done; systemctl start systemd-user-sessions")
+		c.Must(t, "sh", "-c",
+			"until [ -s /run/as-logins-open ]; do sleep 1; done; systemctl start systemd-user-sessions")
 		equal(t, "the unit as logins open", unitState(t, c.Shell, joinUnit, "ActiveState"), "ActiveState=activating")
 		equal(t, "the unit after it", unitState(t, c.Shell, "client.service", "ActiveState"), "ActiveState=inactive")
 		waiting := takeSnapshot(t, c)
@@ -48,14 +52,16 @@ func TestUnitJoinsOnFirstBootAndSoDoesACopy(t *testing.T) {
 		c.AwaitBoot(t)
 		equal(t, "the unit after it", unitState(t, c.Shell, "client.service", "ActiveState"), "ActiveState=active")
 		for _, kind := range []string{"lxd", "consul"} {
-			entries := c.Must(t, "journalctl", "--output", "json", "_SYSTEMD_UNIT="+joinUnit, "TOKENJOIN_JOIN="+kind, "TOKENJOIN_STATE=joined")
+			entries := c.Must(t, "journalctl", "--output", "json", "_SYSTEMD_UNIT="+joinUnit, "TOKENJOIN_JOIN="+kind,
+				"TOKENJOIN_STATE=joined")
 			equal(t, "journal entries for the join "+kind, strings.Count(entries, `"TOKENJOIN_KIND":"`+kind+`"`), 1)
 		}
 		first := k.settled(t, c)
 
 		c.Stop(t)
 		fresh := mintBoth(t, name+"-copy")
-		twin := guest.Launch(t, vm.Spec{Name: fresh.name, CopyOf: name, Config: map[string]string{lxdKey: fresh.lxd, consulKey: fresh.consul}})
+		twin := guest.Launch(t, vm.Spec{Name: fresh.name, CopyOf: name,
+			Config: map[string]string{lxdKey: fresh.lxd, consulKey: fresh.consul}})
 		copied := fresh.settled(t, twin)
 		sameCredentials(t, first, copied, false)
 		equal(t, "files of the copy with the original's tokens", copied.holding(k.needles(t)...), nil)
@@ -74,9 +80,11 @@ func TestUnitJoinsOnFirstBootAndSoDoesACopy(t *testing.T) {
 func TestRuncmdJoinsOnFirstBoot(t *testing.T) {
 	eachCloudInit(t, "runcmd", vm.CloudInit25, func(t *testing.T, name, image string) {
 		k := mintBoth(t, name)
-		userData := strings.Replace(k.example(t, "files.yaml"), "content: "+k.consul, "encoding: gz+b64\n    content: "+packed(k.consul), 1) +
+		userData := strings.Replace(k.example(t, "files.yaml"), "content: "+k.consul,
+			"encoding: gz+b64\n    content: "+packed(k.consul), 1) +
 			canaryFile +
-			"  - {path: /etc/tokenjoin/config.d/restart.yaml, content: 'joins: {consul: {restart: [late.service]}}'}\n" +
+			"  - {path: /etc/tokenjoin/config.d/restart.yaml, content: 'joins: {consul: {restart: " +
+			"[late.service]}}'}\n" +
 			k.example(t, "runcmd.yaml")
 		c := machine{
 			name: name, image: image, masked: []string{joinUnit, redactUnit},
@@ -100,8 +108,10 @@ func TestRuncmdJoinsOnFirstBoot(t *testing.T) {
 func TestModuleJoinsOnFirstBoot(t *testing.T) {
 	eachCloudInit(t, "module", vm.CloudInit22, func(t *testing.T, name, image string) {
 		k := mintBoth(t, name)
-		userData := k.example(t, "block.yaml") + "runcmd: ['ls " + consulTokenFile + " >/srv/seen']\nwrite_files:\n" + canaryFile
-		c := machine{name: name, image: image, masked: []string{joinUnit}, keys: map[string]string{userDataKey: userData}}.create(t)
+		userData := k.example(t, "block.yaml") + "runcmd: ['ls " + consulTokenFile + " >/srv/seen']\nwrite_files:\n" +
+			canaryFile
+		c := machine{name: name, image: image, masked: []string{joinUnit},
+			keys: map[string]string{userDataKey: userData}}.create(t)
 		c.Boot(t)
 
 		files := k.settled(t, c)

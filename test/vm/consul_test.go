@@ -50,7 +50,8 @@ WantedBy=multi-user.target
 }
 
 func consulGet(token, path string) []string {
-	return []string{"curl", "--silent", "--fail-with-body", "--header", "X-Consul-Token: " + token, "http://127.0.0.1:8500" + path}
+	return []string{"curl", "--silent", "--fail-with-body", "--header", "X-Consul-Token: " + token,
+		"http://127.0.0.1:8500" + path}
 }
 
 // mintConsul returns a new ticket for a node.

@@ -19,11 +19,13 @@ func TestDatasourceJoinsOnFirstBoot(t *testing.T) {
 		k := mintBoth(t, name)
 		c := machine{
 			name: name, image: image, masked: []string{joinUnit, redactUnit},
-			keys: map[string]string{userDataKey: strings.Replace(k.example(t, "part.mime"), "write_files:\n", "write_files:\n"+canaryFile, 1)},
+			keys: map[string]string{userDataKey: strings.Replace(k.example(t, "part.mime"), "write_files:\n",
+				"write_files:\n"+canaryFile, 1)},
 			files: map[string]string{
 				optIn: k.example(t, "datasource.cfg"),
 				// This keeps the pickle as it is between cloud-init's stages, where no erase will look for it.
-				units + "cloud-init-local.service.d/watch.conf": "[Service]\nExecStartPost=cp -n /var/lib/cloud/instance/obj.pkl /srv/early.pkl\n",
+				units + "cloud-init-local.service.d/watch.conf": "[Service]\nExecStartPost=cp -n " +
+					"/var/lib/cloud/instance/obj.pkl /srv/early.pkl\n",
 			},
 		}.create(t)
 		c.Boot(t)
@@ -37,7 +39,8 @@ func TestDatasourceJoinsOnFirstBoot(t *testing.T) {
 		k.survivesReboot(t, c, files)
 
 		const format = "{{ v1.platform }} {{ tokenjoin.lxd.state }} {{ tokenjoin.consul.details.node }}"
-		equal(t, "cloud-init query, as any user", c.Must(t, "runuser", "-u", "nobody", "--", "cloud-init", "query", "--format", format), "lxd joined "+name)
+		equal(t, "cloud-init query, as any user",
+			c.Must(t, "runuser", "-u", "nobody", "--", "cloud-init", "query", "--format", format), "lxd joined "+name)
 	})
 }
 
@@ -48,7 +51,8 @@ func TestFailedJoinInTheDatasourceCostsNothing(t *testing.T) {
 		userData := "#cloud-config\nssh_authorized_keys: [" + sshKey + "]\n" +
 			"runcmd: [touch /run/runcmd-began, tokenjoin]\nwrite_files:\n" + canaryFile
 		c := machine{
-			name: name, image: image, keys: map[string]string{userDataKey: userData, lxdKey: k.lxd, consulKey: k.consul},
+			name: name, image: image,
+			keys: map[string]string{userDataKey: userData, lxdKey: k.lxd, consulKey: k.consul},
 			files: map[string]string{
 				optIn: strings.Replace(k.example(t, "datasource.cfg"), "timeout: 1m", "timeout: 1s", 1),
 				units + "tokenjoin.service.d/quick.conf": "[Service]\nExecStart=\n" +
@@ -94,7 +98,8 @@ func TestDatasourceWithNoTokenIsThePlatformsOwn(t *testing.T) {
 		files := takeSnapshot(t, c)
 		c.Must(t, "ls", "/srv/ran")
 		equal(t, "the vendor's token is live", live(t, name), true)
-		contains(t, "cloud-init's log", string(files["/var/log/cloud-init-output.log"]), "Cloud-init v. "+strings.TrimPrefix(image, "cloud-init-")+".")
+		contains(t, "cloud-init's log", string(files["/var/log/cloud-init-output.log"]),
+			"Cloud-init v. "+strings.TrimPrefix(image, "cloud-init-")+".")
 		contains(t, "the cloud", string(files[instanceData]), `"cloud_id": "lxd"`)
 		contains(t, "the result", string(files["/var/lib/cloud/data/result.json"]), `"datasource": "DataSourceLXD"`)
 		includes(t, "files that name the wrapper", files.holding("DataSourceTokenjoin.DataSourceLXD"), "obj.pkl")

@@ -70,7 +70,8 @@ func TestErasesInItsOwnProjectOnly(t *testing.T) {
 		namesake.LXC(t, "config", "device", "add", "twin", "eth0", "none")
 		namesakes[namesake] = namesake.Instance(t)
 	}
-	c := launch(t, vm.Spec{Name: "twin", Project: "tenant", Config: map[string]string{tokenKey: mint(t, "twin-tenant")}})
+	c := launch(t,
+		vm.Spec{Name: "twin", Project: "tenant", Config: map[string]string{tokenKey: mint(t, "twin-tenant")}})
 	before := c.Instance(t)
 
 	joins(t, c.Run(t, "tokenjoin", "--json"), "default")["default"].onlyCopy(t, "erased")
@@ -91,7 +92,8 @@ func TestConcurrentEditsAreKept(t *testing.T) {
 		install(t, "./meddler"), relay, vm.HostAddress+":8443", c.Name)
 	t.Cleanup(func() { guest.Must(t, "systemctl", "stop", "meddler") })
 	guest.Until(t, "sh", "-c", "ss -Hltn src "+relay+" | grep -q .")
-	addTable(t, "meddle", `chain divert { type nat hook prerouting priority dstnat; tcp dport 8443 dnat to `+relay+`; }`)
+	addTable(t, "meddle",
+		`chain divert { type nat hook prerouting priority dstnat; tcp dport 8443 dnat to `+relay+`; }`)
 
 	joins(t, c.Run(t, "tokenjoin", "--json"), "default")["default"].onlyCopy(t, "erased")
 

@@ -53,7 +53,8 @@ func cutOff(t *testing.T, c *vm.Container) (reconnect func()) {
 	t.Helper()
 	table := "cut-" + c.Name
 	mac := c.Instance(t).Config["volatile.eth0.hwaddr"]
-	addTable(t, table, `chain cut { type filter hook input priority raw; ether saddr `+mac+` ip protocol tcp reject with tcp reset; }`)
+	addTable(t, table,
+		`chain cut { type filter hook input priority raw; ether saddr `+mac+` ip protocol tcp reject with tcp reset; }`)
 	return func() {
 		t.Helper()
 		guest.Must(t, "nft", "flush", "table", "ip", table)

@@ -70,7 +70,8 @@ func (g *Guest) PowerOn(qemuArgs ...string) error {
 	if g.qemu != nil {
 		return errors.New("the guest is already on")
 	}
-	qemu := exec.Command("./boot.sh", slices.Concat([]string{g.image, g.disk(), g.console(), "--"}, g.hardware, qemuArgs)...)
+	qemu := exec.Command("./boot.sh",
+		slices.Concat([]string{g.image, g.disk(), g.console(), "--"}, g.hardware, qemuArgs)...)
 	qemu.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	g.qemuErrors.Reset()
 	qemu.Stderr = &g.qemuErrors

@@ -29,13 +29,17 @@ func TestWholeLifeOfAJoinLeavesNothing(t *testing.T) {
 	lxcWorks()
 
 	// The image masks timers.target.
-	equal(t, "the timers", c.Run(t, "systemctl", "is-enabled", "tokenjoin-renew.timer", "tokenjoin-sweep.timer").Stdout, "enabled\ndisabled\n")
+	equal(t, "the timers", c.Run(t, "systemctl", "is-enabled", "tokenjoin-renew.timer", "tokenjoin-sweep.timer").Stdout,
+		"enabled\ndisabled\n")
 	// Under the unit's own restrictions, which must let it write the credentials.
 	before := c.Must(t, "cat", lxdKeyFile)
-	c.Push(t, units+"tokenjoin-renew.service.d/force.conf", 0o644, []byte("[Service]\nExecStart=\nExecStart=/usr/bin/tokenjoin renew --force\n"))
-	c.Push(t, units+"tokenjoin-renew.timer.d/now.conf", 0o644, []byte("[Timer]\nOnActiveSec=1\nRandomizedDelaySec=0\nAccuracySec=1\n"))
+	c.Push(t, units+"tokenjoin-renew.service.d/force.conf", 0o644,
+		[]byte("[Service]\nExecStart=\nExecStart=/usr/bin/tokenjoin renew --force\n"))
+	c.Push(t, units+"tokenjoin-renew.timer.d/now.conf", 0o644,
+		[]byte("[Timer]\nOnActiveSec=1\nRandomizedDelaySec=0\nAccuracySec=1\n"))
 	c.Must(t, "sh", "-ec", "systemctl daemon-reload; systemctl start tokenjoin-renew.timer")
-	c.Until(t, "sh", "-c", `[ "$(systemctl show --value -p ExecMainExitTimestampMonotonic tokenjoin-renew.service)" != 0 ]`)
+	c.Until(t, "sh", "-c",
+		`[ "$(systemctl show --value -p ExecMainExitTimestampMonotonic tokenjoin-renew.service)" != 0 ]`)
 	c.Must(t, "systemctl", "stop", "tokenjoin-renew.timer")
 	equal(t, "the key was replaced", c.Must(t, "cat", lxdKeyFile) != before, true)
 	lxcWorks()

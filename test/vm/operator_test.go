@@ -27,7 +27,8 @@ func launch(t *testing.T, spec vm.Spec) *vm.Container {
 // mint returns a new token for a client of that name.
 func mint(t *testing.T, name string, flags ...string) string {
 	t.Helper()
-	words := strings.Fields(guest.Must(t, slices.Concat([]string{"lxc", "config", "trust", "add", "--name", name}, flags)...))
+	words := strings.Fields(guest.Must(t,
+		slices.Concat([]string{"lxc", "config", "trust", "add", "--name", name}, flags)...))
 	return words[len(words)-1]
 }
 
@@ -55,7 +56,8 @@ func trusted(t *testing.T, names ...string) int {
 // live reports whether the host would still accept a token for that name.
 func live(t *testing.T, name string) bool {
 	t.Helper()
-	return strings.Contains("\n"+guest.Must(t, "lxc", "config", "trust", "list-tokens", "--format", "csv"), "\n"+name+",")
+	return strings.Contains("\n"+guest.Must(t, "lxc", "config", "trust", "list-tokens", "--format", "csv"),
+		"\n"+name+",")
 }
 
 // seesItself checks that lxc in the container lists the host's instances. The

@@ -49,7 +49,8 @@ func TestCredentialsFromTheFirmware(t *testing.T) {
 	guest.PowerCut()
 	if err := guest.PowerOn(
 		"-smbios", "type=11,path="+file("io.systemd.credential:tokenjoin.token="+token),
-		"-fw_cfg", "name=opt/io.systemd.credentials/tokenjoin.config,file="+file("joins: {default: {out: /srv/firmware}}"),
+		"-fw_cfg",
+		"name=opt/io.systemd.credentials/tokenjoin.config,file="+file("joins: {default: {out: /srv/firmware}}"),
 	); err != nil {
 		t.Fatal(err)
 	}

@@ -30,7 +30,8 @@ type System struct {
 func (System) Check(spec config.Join) error {
 	for _, argv := range spec.Run {
 		if _, err := exec.LookPath(argv[0]); err != nil {
-			return fault.New(fault.Usage, "run: %w", err).Next("install that program or correct its path; arguments are separate items of the list")
+			return fault.New(fault.Usage, "run: %w", err).
+				Next("install that program or correct its path; arguments are separate items of the list")
 		}
 	}
 	return nil
@@ -51,7 +52,8 @@ func (s System) Activate(parent context.Context, spec config.Join, details map[s
 	}
 	for _, argv := range spec.Run {
 		if err := s.run(ctx, argv, environment(spec.Name, details)); err != nil {
-			return fault.New(fault.Local, "%s: %w", argv[0], err).Next("correct the command, then run again; every `run` command is then repeated")
+			return fault.New(fault.Local, "%s: %w", argv[0], err).
+				Next("correct the command, then run again; every `run` command is then repeated")
 		}
 	}
 	return nil

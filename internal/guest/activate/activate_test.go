@@ -14,7 +14,8 @@ import (
 
 func run(ctx context.Context, commands ...[]string) (string, error) {
 	var out strings.Builder
-	err := activate.System{Output: &out}.Activate(ctx, config.Join{Name: "maas", Run: commands}, map[string]string{"remote": "a b"})
+	err := activate.System{Output: &out}.Activate(ctx, config.Join{Name: "maas", Run: commands},
+		map[string]string{"remote": "a b"})
 	return out.String(), err
 }
 
@@ -32,7 +33,8 @@ func TestCommandsGetACleanEnvironment(t *testing.T) {
 }
 
 func TestCommandsRunInOrderWithNoShellUntilOneFails(t *testing.T) {
-	out, err := run(t.Context(), []string{"echo", "$HOME; *"}, []string{"cat"}, []string{"false"}, []string{"echo", "too far"})
+	out, err := run(t.Context(), []string{"echo", "$HOME; *"}, []string{"cat"}, []string{"false"},
+		[]string{"echo", "too far"})
 	if _, exited := errors.AsType[*exec.ExitError](err); !exited || out != "$HOME; *\n" {
 		t.Errorf("got %q, %v", out, err)
 	}

@@ -32,12 +32,14 @@ func (s System) restart(ctx context.Context, units []string, ifPresent bool) err
 	for _, unit := range units {
 		unit = withType(unit)
 		if ifPresent {
-			if state, err := conn.GetUnitPropertyContext(ctx, unit, "LoadState"); err == nil && state.Value.Value() != "loaded" {
+			if state, err := conn.GetUnitPropertyContext(ctx, unit, "LoadState"); err == nil &&
+				state.Value.Value() != "loaded" {
 				continue
 			}
 		}
 		if _, err := conn.RestartUnitContext(ctx, unit, "replace", nil); err != nil {
-			return fault.New(fault.Local, "cannot restart %s: %w", unit, err).Next("install the unit or correct its name, then run again")
+			return fault.New(fault.Local, "cannot restart %s: %w", unit, err).
+				Next("install the unit or correct its name, then run again")
 		}
 		s.Log.Info("restarting " + unit)
 	}
@@ -46,7 +48,8 @@ func (s System) restart(ctx context.Context, units []string, ifPresent bool) err
 
 // withType completes a name as systemctl does.
 func withType(unit string) string {
-	for _, kind := range []string{"service", "socket", "target", "timer", "path", "mount", "automount", "swap", "slice", "scope", "device"} {
+	for _, kind := range []string{"service", "socket", "target", "timer", "path", "mount", "automount", "swap", "slice",
+		"scope", "device"} {
 		if strings.HasSuffix(unit, "."+kind) {
 			return unit
 		}

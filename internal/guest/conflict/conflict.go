@@ -138,7 +138,8 @@ func (x *Index) CheckOwn(files []render.File, own []string) error {
 func (x *Index) Check(ctx context.Context, j *discover.Join, t journal.Type, own []string) error {
 	refuse := func(path string, u use, cure string) error {
 		if u.join != nil && u.join.Name == j.Name && u.of != t && u.purpose != tokenFile {
-			cure = fmt.Sprintf("give this token a join of its own, or first end the %s credentials with `tokenjoin leave %s`",
+			cure = fmt.Sprintf(
+				"give this token a join of its own, or first end the %s credentials with `tokenjoin leave %s`",
 				u.of.Kind, j.Name)
 		}
 		return fault.New(fault.Usage, "%w: the join would write %s, which is also %v", ErrCollision, path, u).
@@ -172,11 +173,15 @@ func (x *Index) Check(ctx context.Context, j *discover.Join, t journal.Type, own
 
 // Renderable is `files:` for a credential that the machine has, which a collision must not keep from being renewed.
 // It leaves out each path that has another use, with a note. Of two joins that render one path, the later keeps it.
-func (x *Index) Renderable(ctx context.Context, j *discover.Join, e *journal.Entry) (files []render.File, notes []string) {
+func (x *Index) Renderable(
+	ctx context.Context, j *discover.Join, e *journal.Entry,
+) (files []render.File, notes []string) {
 	seen := map[string]bool{}
 	for _, f := range slices.Backward(j.SettingsFor(e.Type).Files) {
 		id, all := x.inv.FS.Identify(f.Path), x.lookup(ctx, f.Path)
-		own := slices.IndexFunc(all, func(u use) bool { return u.purpose == rendered && u.join.Name == j.Name && u.of == e.Type })
+		own := slices.IndexFunc(all, func(u use) bool {
+			return u.purpose == rendered && u.join.Name == j.Name && u.of == e.Type
+		})
 		rivals := slices.DeleteFunc(x.rivals(ctx, j, e.Type, f.Path), func(u use) bool {
 			written := u.purpose == credential || u.purpose == rendered
 			return written && !u.join.Record.Granted() || u.purpose == rendered && slices.Index(all, u) < own
@@ -188,7 +193,8 @@ func (x *Index) Renderable(ctx context.Context, j *discover.Join, e *journal.Ent
 		consumed := !e.Todo.Render && j.Record.Rendered[f.Path].Recipe == f.Recipe() && x.inv.FS.Missing(f.Path) &&
 			slices.ContainsFunc(all, func(u use) bool { return u.purpose == tokenFile && u.join.Record.Granted() })
 		if len(rivals) > 0 {
-			notes = append(notes, fmt.Sprintf("%s is not rendered, since it is also %v; choose another path", f.Path, rivals[0]))
+			notes = append(notes,
+				fmt.Sprintf("%s is not rendered, since it is also %v; choose another path", f.Path, rivals[0]))
 		} else if !consumed {
 			files, seen[id] = append(files, f), true
 		}

@@ -32,8 +32,9 @@ func (j *Join) CheckToken(ctx context.Context, records *journal.Snapshot) (warni
 	}
 	offer := j.offer(j.Fresh.Digest())
 	if other := j.rival(ctx, offer, records); other != "" {
-		return warnings, fault.New(fault.Usage, "%w: the token in %s is also that of the join %q", ErrSameToken, offer.Place, other).
-			Next("a token works once: mint another for %q, or remove that join", j.Name)
+		return warnings,
+			fault.New(fault.Usage, "%w: the token in %s is also that of the join %q", ErrSameToken, offer.Place, other).
+				Next("a token works once: mint another for %q, or remove that join", j.Name)
 	}
 	if j.Configured || j.Record.Holds() {
 		return warnings, nil
@@ -68,7 +69,7 @@ func (j *Join) rival(ctx context.Context, offer Offer, records *journal.Snapshot
 	for _, other := range j.Inventory.All(ctx) {
 		if other.Name == j.Name {
 			break
-		} else if other.Fresh != nil && other.Fresh.Text == j.Fresh.Text && slices.Contains(j.Inventory.Names, other.Name) {
+		} else if other.Fresh.Digest() == offer.Digest && slices.Contains(j.Inventory.Names, other.Name) {
 			return other.Name
 		}
 	}

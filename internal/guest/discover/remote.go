@@ -13,7 +13,9 @@ import (
 
 // askRemotes completes the inventory, whose config so far is that of docs, with what the sources across the network
 // hold.
-func (inv *Inventory) askRemotes(ctx context.Context, schema config.Schema, docs []config.Document, recorded []string) error {
+func (inv *Inventory) askRemotes(
+	ctx context.Context, schema config.Schema, docs []config.Document, recorded []string,
+) error {
 	var joins []*Join
 	for _, name := range inv.Names {
 		joins = append(joins, inv.join(name, inv.Records.Record(name)))
@@ -23,7 +25,8 @@ func (inv *Inventory) askRemotes(ctx context.Context, schema config.Schema, docs
 		return inv.reload(docs)
 	}
 	local, before := inv.Config, len(inv.offers)
-	query := source.Query{Hurried: slices.ContainsFunc(joins, (*Join).canStart), Optional: inv.Request.IfPresent, Log: inv.Log}
+	query := source.Query{Hurried: slices.ContainsFunc(joins, (*Join).canStart), Optional: inv.Request.IfPresent,
+		Log: inv.Log}
 	for _, s := range inv.Sources {
 		if s.Ask == nil {
 			continue

@@ -135,7 +135,8 @@ func (j *Join) TokenFiles() (paths []string) {
 		places = append(places, l.Place)
 	}
 	for _, place := range places {
-		if sources := j.Inventory.Sources; sources.IsFile(place) && strings.HasPrefix(place.Key, "/") && !sources.IsStream(place) {
+		if sources := j.Inventory.Sources; sources.IsFile(place) && strings.HasPrefix(place.Key, "/") &&
+			!sources.IsStream(place) {
 			paths = append(paths, place.Key)
 		}
 	}
@@ -145,7 +146,9 @@ func (j *Join) TokenFiles() (paths []string) {
 // pick returns the one token among candidates. A token that the server has refused gives way to any other,
 // since it may sit where it cannot be removed.
 func pick(candidates []Offer, refused []string) (*target.Token, error) {
-	untried := slices.DeleteFunc(slices.Clone(candidates), func(o Offer) bool { return slices.Contains(refused, o.Digest) })
+	untried := slices.DeleteFunc(slices.Clone(candidates), func(o Offer) bool {
+		return slices.Contains(refused, o.Digest)
+	})
 	if len(untried) > 0 {
 		candidates = untried
 	}
@@ -158,7 +161,8 @@ func pick(candidates []Offer, refused []string) (*target.Token, error) {
 			return nil, o.Err
 		}
 		if o.Digest != first.Digest {
-			return nil, fault.New(fault.Usage, "%w for one join: one in %s and one in %s", source.ErrTwoTokens, first.Place, o.Place).
+			return nil, fault.New(fault.Usage, "%w for one join: one in %s and one in %s", source.ErrTwoTokens,
+				first.Place, o.Place).
 				Next("remove one of them, or give it a join of its own; neither was spent")
 		}
 	}
@@ -174,7 +178,8 @@ func (j *Join) NoToken() error {
 	}
 	where := strings.Join(append([]string{strings.Join(searched, " or ")}, inv.Ignored...), "; ignored ")
 	if o, ok := j.strayToken(); ok {
-		return fault.New(fault.NoToken, "no token found in %s; the one in %s is for %q, which has no config", where, o.Place, o.Join).
+		return fault.New(fault.NoToken, "no token found in %s; the one in %s is for %q, which has no config", where,
+			o.Place, o.Join).
 			Next("if it is meant for this join, %s; or else mint a token for it", inv.cure(j.Name, o.Join, o.Place))
 	}
 	return fault.New(fault.NoToken, "no token found in %s", where).

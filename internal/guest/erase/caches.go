@@ -36,7 +36,8 @@ func Conceal(ctx context.Context, g *discover.Guest) (erased []journal.TokenLoca
 		}
 		keys, err := s.Conceal(ctx, g.Targets.IsToken)
 		for _, key := range keys {
-			erased = append(erased, journal.TokenLocation{Place: config.Place{Source: s.Kind, Key: key}, State: journal.Erased})
+			erased = append(erased,
+				journal.TokenLocation{Place: config.Place{Source: s.Kind, Key: key}, State: journal.Erased})
 		}
 		failure = cmp.Or(failure, err)
 	}
@@ -53,7 +54,9 @@ func Redact(ctx context.Context, g *discover.Guest) ([]journal.TokenLocation, er
 }
 
 // scrub erases tokens from the caches that are on this machine.
-func scrub(ctx context.Context, g *discover.Guest, digests []string) (locations []journal.TokenLocation, failure error) {
+func scrub(
+	ctx context.Context, g *discover.Guest, digests []string,
+) (locations []journal.TokenLocation, failure error) {
 	spent := g.Targets.Among(digests)
 	for _, s := range g.Sources {
 		if s.Conceal == nil || len(digests) == 0 {

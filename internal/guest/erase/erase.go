@@ -65,7 +65,9 @@ func index(locations []journal.TokenLocation, place config.Place) int {
 
 // Due reports whether a spent token is still in a place from which it may yet be erased.
 func Due(record *journal.Record) bool {
-	return slices.ContainsFunc(record.Locations, func(l journal.TokenLocation) bool { return l.State == journal.Pending })
+	return slices.ContainsFunc(record.Locations, func(l journal.TokenLocation) bool {
+		return l.State == journal.Pending
+	})
 }
 
 // All tries every pending location of a record, and notes there what really became of each. host may be nil.
@@ -78,7 +80,9 @@ func OnDisk(ctx context.Context, g *discover.Guest, record *journal.Record) erro
 	return some(ctx, g, record, nil, g.Sources.IsFile)
 }
 
-func some(ctx context.Context, g *discover.Guest, record *journal.Record, host source.Host, wanted func(config.Place) bool) (failure error) {
+func some(
+	ctx context.Context, g *discover.Guest, record *journal.Record, host source.Host, wanted func(config.Place) bool,
+) (failure error) {
 	erasure := source.Erasure{Spent: g.Targets.Among(record.Erasable()), Host: host}
 	for i, l := range record.Locations {
 		if l.State != journal.Pending || !wanted(l.Place) {
@@ -93,7 +97,9 @@ func some(ctx context.Context, g *discover.Guest, record *journal.Record, host s
 }
 
 // one tries one place. The error is for one that is worth trying again.
-func one(ctx context.Context, g *discover.Guest, place config.Place, erasure source.Erasure) (journal.TokenLocation, error) {
+func one(
+	ctx context.Context, g *discover.Guest, place config.Place, erasure source.Erasure,
+) (journal.TokenLocation, error) {
 	s, err := g.Sources.Find(place.Source)
 	if err == nil {
 		erasure.Key = place.Key

@@ -9,7 +9,8 @@ import (
 
 // InContainer reports whether this is a container, whose DMI and firmware are its host's.
 func InContainer(fs *disk.FS) bool {
-	for _, marker := range []string{"/run/systemd/container", "/run/host/container-manager", "/run/.containerenv", "/.dockerenv"} {
+	for _, marker := range []string{"/run/systemd/container", "/run/host/container-manager", "/run/.containerenv",
+		"/.dockerenv"} {
 		if _, err := fs.Read(marker, 64<<10); err == nil {
 			return true
 		}

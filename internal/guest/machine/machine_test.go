@@ -10,9 +10,11 @@ import (
 
 func TestLookupAccount(t *testing.T) {
 	for owner, want := range map[string]disk.Owner{
-		"root": {}, "0": {}, "root:": {}, "root:54321": {GID: 54321}, "54321": {UID: 54321, GID: 54321}, "54321:root": {UID: 54321},
+		"root": {}, "0": {}, "root:": {}, "root:54321": {GID: 54321}, "54321": {UID: 54321, GID: 54321},
+		"54321:root": {UID: 54321},
 	} {
-		if got, err := machine.LookupAccount(owner); err != nil || got.Owner != want || (got.Home != "") != (want.UID == 0) {
+		if got, err := machine.LookupAccount(owner); err != nil || got.Owner != want ||
+			(got.Home != "") != (want.UID == 0) {
 			t.Errorf("%s: %+v, %v", owner, got, err)
 		}
 	}
@@ -61,7 +63,8 @@ func TestAnInstanceThatKeepsAMACAddressIsTheSame(t *testing.T) {
 	}
 	// The first device may go once the second is on record.
 	second := instance("two", "mac-a", "mac-b")
-	if updated := joined.Updated(second); instance("three", "mac-b").Compare(updated) != machine.Same || updated.Lacks(second) {
+	if updated := joined.Updated(second); instance("three", "mac-b").
+		Compare(updated) != machine.Same || updated.Lacks(second) {
 		t.Errorf("updated to %v", updated)
 	}
 }

@@ -48,7 +48,9 @@ func recorded(g *discover.Guest) (paths []string) {
 }
 
 // find returns the credentials of joins that have no record, and the files that such joins may have rendered.
-func find(ctx context.Context, g *discover.Guest, docs []config.Document) (ours []target.Orphan, doubtful []string, err error) {
+func find(
+	ctx context.Context, g *discover.Guest, docs []config.Document,
+) (ours []target.Orphan, doubtful []string, err error) {
 	joins, known := localConfig(ctx, g, docs), recorded(g)
 	for _, t := range g.Targets {
 		found, failure := t.Orphans(joins)
@@ -56,7 +58,9 @@ func find(ctx context.Context, g *discover.Guest, docs []config.Document) (ours 
 	}
 	ours = slices.DeleteFunc(ours, func(o target.Orphan) bool { return slices.Contains(known, o.Proof.Path) })
 	for _, settings := range joins {
-		joined := slices.ContainsFunc(ours, func(o target.Orphan) bool { return o.Join == settings.Name || o.Join == "" })
+		joined := slices.ContainsFunc(ours, func(o target.Orphan) bool {
+			return o.Join == settings.Name || o.Join == ""
+		})
 		for _, f := range settings.Files {
 			// On a machine that never joined, the file may be a package's own, which a join is meant to replace.
 			info, missing := g.FS.Stat(f.Path)
@@ -71,7 +75,9 @@ func find(ctx context.Context, g *discover.Guest, docs []config.Document) (ours 
 
 // Remove removes the credentials that are provably ours, and fails while others may be left. docs are the config
 // files, and dealtWith the paths that the caller has just removed or put back.
-func Remove(ctx context.Context, g *discover.Guest, docs []config.Document, dealtWith []string) (files []string, failure error) {
+func Remove(
+	ctx context.Context, g *discover.Guest, docs []config.Document, dealtWith []string,
+) (files []string, failure error) {
 	ours, doubtful, failure := find(ctx, g, docs)
 	doubtful = slices.DeleteFunc(doubtful, func(path string) bool { return slices.Contains(dealtWith, path) })
 	for _, o := range ours {
@@ -79,7 +85,8 @@ func Remove(ctx context.Context, g *discover.Guest, docs []config.Document, deal
 		files, failure = append(files, removed...), cmp.Or(failure, err)
 	}
 	for _, o := range ours {
-		// The proof stays while work is left, so that the next reset does not take this for a machine that never joined.
+		// The proof stays while work is left, so that the next reset does not take this for a machine that never
+		// joined.
 		if len(doubtful) > 0 || failure != nil {
 			_, err := g.FS.Write(o.Proof)
 			failure = cmp.Or(failure, err)

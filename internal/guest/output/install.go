@@ -80,7 +80,9 @@ func Paths(files []disk.File) (paths []string) {
 // Unchanged lists the files that are the same after a renewal as before it.
 func Unchanged(before, after []disk.File) []string {
 	return Paths(slices.DeleteFunc(slices.Clone(after), func(f disk.File) bool {
-		return !slices.ContainsFunc(before, func(was disk.File) bool { return was.Path == f.Path && bytes.Equal(was.Data, f.Data) })
+		return !slices.ContainsFunc(before, func(was disk.File) bool {
+			return was.Path == f.Path && bytes.Equal(was.Data, f.Data)
+		})
 	}))
 }
 

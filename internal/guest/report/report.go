@@ -111,7 +111,9 @@ func kept(j *discover.Join, recorded []journal.TokenLocation, digest string) []j
 
 func describeJoined(ctx context.Context, j *discover.Join, conflicts *conflict.Index) Report {
 	record := j.Record
-	unproven := slices.DeleteFunc(slices.Clone(record.Pending), func(e *journal.Entry) bool { return e.Grant == nil || e.Renews })
+	unproven := slices.DeleteFunc(slices.Clone(record.Pending), func(e *journal.Entry) bool {
+		return e.Grant == nil || e.Renews
+	})
 	newest := record.Newest()
 	if n := len(unproven); n > 0 && (newest == nil || unproven[n-1].Grant.RedeemedByAgent) {
 		newest = unproven[n-1]
@@ -121,7 +123,8 @@ func describeJoined(ctx context.Context, j *discover.Join, conflicts *conflict.I
 	r.Locations, r.ManualSteps = record.Locations, record.ManualSteps
 	for _, e := range unproven {
 		if r.Locations = slices.Concat(r.Locations, kept(j, e.Locations, e.Token)); e != newest {
-			r.Notes = append(r.Notes, "newer "+e.Kind+" credentials do not work yet, so these stay in use; `tokenjoin` tries them again")
+			r.Notes = append(r.Notes,
+				"newer "+e.Kind+" credentials do not work yet, so these stay in use; `tokenjoin` tries them again")
 		}
 	}
 	for _, e := range record.Active {
@@ -147,7 +150,8 @@ func AlsoHolds(e *journal.Entry) string {
 }
 
 func describeEntry(ctx context.Context, j *discover.Join, conflicts *conflict.Index, e *journal.Entry) Report {
-	r := Report{Name: j.Name, Type: e.Type, State: Joined, Files: e.Files, Details: e.Grant.Details, Expires: e.Grant.Expires}
+	r := Report{Name: j.Name, Type: e.Type, State: Joined, Files: e.Files, Details: e.Grant.Details,
+		Expires: e.Grant.Expires}
 	if e != j.Record.ActiveOf(e.Type) || e.Todo.Install || e.Todo.Render {
 		r.State = Interrupted
 	}

@@ -58,7 +58,9 @@ type run struct {
 
 // Run does work for every join that a request is about. With a timeout of zero, each has one turn. The error is for a
 // failure that belongs to no one join.
-func Run(ctx context.Context, g *discover.Guest, req discover.Request, timeout time.Duration, mode Mode, work Work) ([]report.Report, error) {
+func Run(
+	ctx context.Context, g *discover.Guest, req discover.Request, timeout time.Duration, mode Mode, work Work,
+) ([]report.Report, error) {
 	ctx, cancel := context.WithTimeout(ctx, cmp.Or(timeout, oneAttempt))
 	defer cancel()
 	r := &run{
@@ -147,7 +149,8 @@ func (r *run) result() []report.Report {
 		}
 		// One join that was left is no reason for the others to wait, or to fail.
 		left := r.mode == AwaitTokens && turn.report.State == report.Left && len(r.req.Names) == 0 && anyNotLeft
-		if err := turn.report.Err; !left && !r.req.IfPresent || !fault.Is(err, fault.NoToken) || errors.Is(err, ErrBlocked) {
+		if err := turn.report.Err; !left && !r.req.IfPresent || !fault.Is(err, fault.NoToken) ||
+			errors.Is(err, ErrBlocked) {
 			reports = append(reports, turn.report)
 		} else if r.req.IfPresent {
 			for _, ignored := range turn.Inventory.Ignored {

@@ -92,7 +92,8 @@ func (t *Turn) After(names []string) error {
 			}
 		}
 		if record, _ := t.run.Journal.Load(name); !record.Working() {
-			blocked := fault.New(cause.Class, "it comes after %q, which %w", name, ErrBlocked).Next("join %q first", name)
+			blocked := fault.New(cause.Class, "it comes after %q, which %w", name, ErrBlocked).
+				Next("join %q first", name)
 			blocked.Temporary = cause.Temporary
 			return blocked
 		}

@@ -26,7 +26,8 @@ func (r *run) wait(ctx context.Context, err error) (again bool) {
 		case missing != nil && r.wake == nil:
 			if r.watch(ctx); r.watching {
 				deadline, _ := ctx.Deadline()
-				r.Log.Info(fmt.Sprintf("%v; waiting up to %v for one", missing, time.Until(deadline).Round(time.Second)))
+				r.Log.Info(fmt.Sprintf("%v; waiting up to %v for one", missing, time.Until(deadline).
+					Round(time.Second)))
 				return true // a token may have come just before the watch began
 			}
 		case missing != nil && r.watching:

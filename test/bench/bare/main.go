@@ -22,7 +22,8 @@ func main() {
 	//nolint:gosec // The server is the benchmark's own.
 	config := &tls.Config{Certificates: []tls.Certificate{must(tls.X509KeyPair(pem, pem))}, InsecureSkipVerify: true}
 	client := &http.Client{Transport: &http.Transport{TLSClientConfig: config}}
-	reply := must(client.Post("https://"+address+"/1.0/certificates", "application/json", bytes.NewReader(must(os.ReadFile(request))))) //nolint:bodyclose // It is, on the next line.
+	reply := must(client.Post("https://"+address+"/1.0/certificates", "application/json",
+		bytes.NewReader(must(os.ReadFile(request))))) //nolint:bodyclose // It is, on the next line.
 	check(reply.Body.Close())
 	if reply.StatusCode >= http.StatusBadRequest {
 		log.Fatal(reply.Status)
@@ -30,7 +31,8 @@ func main() {
 
 	out, certs := filepath.Join(dir, "out"), filepath.Join(dir, "out", "servercerts")
 	check(os.MkdirAll(certs, 0o700))
-	write(pem, filepath.Join(out, "client.key"), filepath.Join(out, "client.crt"), filepath.Join(certs, "host.crt"), filepath.Join(out, "config.yml"))
+	write(pem, filepath.Join(out, "client.key"), filepath.Join(out, "client.crt"), filepath.Join(certs, "host.crt"),
+		filepath.Join(out, "config.yml"))
 	flush(dir, out, certs)
 	check(os.Remove(request))
 	flush(filepath.Dir(request))

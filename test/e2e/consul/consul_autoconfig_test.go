@@ -130,7 +130,8 @@ func TestConsulAutoConfigOutlivesItsJWT(t *testing.T) {
 	late.GiveToken(t, line)
 	e2e.WantFailure(t, late.Join(t, e2e.Briefly), e2e.ExitRefused, "expired")
 
-	if members := lab.Exec(t, c.AdminCommand(t, "members")).Stdout; !regexp.MustCompile(m.Node + ` .* failed `).MatchString(members) {
+	if members := lab.Exec(t, c.AdminCommand(t, "members")).Stdout; !regexp.MustCompile(m.Node + ` .* failed `).
+		MatchString(members) {
 		t.Fatalf("the disconnection went unnoticed:\n%s", members)
 	}
 	plug(true)

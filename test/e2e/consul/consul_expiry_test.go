@@ -31,7 +31,8 @@ func TestConsulTicketExpiresAndIsSwept(t *testing.T) {
 
 	time.Sleep(time.Until(expiring.Parsed.Expires))
 	lab.Eventually(t, func() error {
-		if status := c.CallAs(t, expiring.AclSecret, http.MethodGet, "/v1/acl/token/self", nil).Status; status != http.StatusForbidden {
+		if status := c.CallAs(t, expiring.AclSecret, http.MethodGet, "/v1/acl/token/self",
+			nil).Status; status != http.StatusForbidden {
 			return fmt.Errorf("the ticket's token gives HTTP %d", status)
 		}
 		return nil
@@ -54,7 +55,8 @@ func TestConsulTicketExpiresAndIsSwept(t *testing.T) {
 	for _, join := range e2e.ParseReport(t, plan).Joins {
 		states[join.Name] = join.State
 	}
-	if want := map[string]string{expiring.Node: "expired", redeemed.Node: "joined", fresh.Node: "pending"}; !maps.Equal(states, want) {
+	if want := map[string]string{expiring.Node: "expired", redeemed.Node: "joined",
+		fresh.Node: "pending"}; !maps.Equal(states, want) {
 		t.Errorf("want %v from %v", want, plan)
 	}
 	if !slices.Equal(left(expiring), before) || len(before) < 3 || len(c.AgentTokens(t, expiring.Node)) != 1 {

@@ -62,7 +62,8 @@ func TestConsulServerOfAnotherDatacenter(t *testing.T) {
 func TestConsulWithoutACLs(t *testing.T) {
 	t.Parallel()
 	open := lab.StartConsul(t, lab.ConsulOptions{Servers: 1, NoACLs: true})
-	e2e.WantFailure(t, lab.Exec(t, open.Tokenjoin("mint", "consul", "--node=web", "--gossip-key-file", open.GossipKeyFile)), e2e.ExitRefused, "ACL", "enable")
+	e2e.WantFailure(t, lab.Exec(t, open.Tokenjoin("mint", "consul", "--node=web", "--gossip-key-file",
+		open.GossipKeyFile)), e2e.ExitRefused, "ACL", "enable")
 
 	k := e2e.SharedConsul(t).NewTicket(t)
 	pin, err := x509.MarshalPKIXPublicKey(open.CA(t).PublicKey)

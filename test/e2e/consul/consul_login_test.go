@@ -144,11 +144,13 @@ func TestConsulSweepSparesTheLoginsOfCopiedMachines(t *testing.T) {
 	c := e2e.StartConsul(t, 1)
 	jwtFile := filepath.Join(lab.Dir(t), "jwt")
 	image := lab.NewMachine(t)
-	image.GiveConfig(t, fmt.Sprintf("joins: {default: {addresses: [%q], consul: {datacenter: %s, ca_file: %s, login: {method: %s, jwt_file: %s}}}}",
+	image.GiveConfig(t, fmt.Sprintf(
+		"joins: {default: {addresses: [%q], consul: {datacenter: %s, ca_file: %s, login: {method: %s, jwt_file: %s}}}}",
 		c.Servers[0].HTTPS(), lab.ConsulDatacenter, c.CAFile, c.NewAuthMethod(t, c.Signer), jwtFile))
 	login := func(m *lab.Machine, node string, lifetime time.Duration) lab.Result {
 		lab.WriteFile(t, jwtFile, c.Signer.JWT(t, node, lifetime))
-		return lab.Exec(t, e2e.WithFileAt("/etc/machine-id", lab.WriteFile(t, filepath.Join(m.Dir, "id"), node), m.JoinCommand()))
+		return lab.Exec(t,
+			e2e.WithFileAt("/etc/machine-id", lab.WriteFile(t, filepath.Join(m.Dir, "id"), node), m.JoinCommand()))
 	}
 	login(image, "image", -time.Hour).Expect(t, e2e.ExitRefused)
 

@@ -50,7 +50,8 @@ func TestConsulConcurrentMintsLeaveOneTicket(t *testing.T) {
 		node := lab.UniqueName("node")
 		var runs []*lab.Process
 		for range 20 {
-			runs = append(runs, lab.Start(t, c.Tokenjoin("mint", "consul", "--node", node, "--gossip-key-file", c.GossipKeyFile)))
+			runs = append(runs,
+				lab.Start(t, c.Tokenjoin("mint", "consul", "--node", node, "--gossip-key-file", c.GossipKeyFile)))
 		}
 		var lines []string
 		for _, run := range runs {
@@ -81,8 +82,10 @@ func TestConsulOnASingleServer(t *testing.T) {
 			agent_prefix "" { policy = "read" }
 			node_prefix "" { policy = "read" }`}, nil)
 		var token struct{ SecretID string }
-		c.Call(t, http.MethodPut, "/v1/acl/token", map[string]any{"Policies": []any{map[string]string{"Name": "operator"}}}, &token)
-		for _, args := range [][]string{{"mint", "consul", "--node=modest"}, {"mint", "consul", "--node=modest"}, {"sweep"}} {
+		c.Call(t, http.MethodPut, "/v1/acl/token",
+			map[string]any{"Policies": []any{map[string]string{"Name": "operator"}}}, &token)
+		for _, args := range [][]string{{"mint", "consul", "--node=modest"}, {"mint", "consul", "--node=modest"},
+			{"sweep"}} {
 			cmd := c.Tokenjoin(args...)
 			cmd.Env = append(cmd.Env, "CONSUL_HTTP_TOKEN="+token.SecretID)
 			lab.Exec(t, cmd).Expect(t, 0)
@@ -117,7 +120,8 @@ func TestConsulOnASingleServer(t *testing.T) {
 		for killed := true; killed; {
 			steps++
 			node := lab.UniqueName("node")
-			killed = killer.Run(t, c.Tokenjoin("mint", "consul", "--node", node, "--gossip-key-file", c.GossipKeyFile)).Killed
+			killed = killer.Run(t,
+				c.Tokenjoin("mint", "consul", "--node", node, "--gossip-key-file", c.GossipKeyFile)).Killed
 			c.Mint(t, node)
 			c.WantOneOfEach(t, node)
 		}

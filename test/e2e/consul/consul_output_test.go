@@ -26,7 +26,8 @@ func TestConsulFilesSuitTheAgentAndTheCLI(t *testing.T) {
 
 	token := e2e.ConsulTokenIn(t, a.Out)
 	for path, state := range e2e.Tree(t, a.Out, a.State) {
-		if (strings.Contains(state.Content, token) || strings.Contains(state.Content, c.GossipKey)) && state.Mode.Perm() != 0o600 {
+		if (strings.Contains(state.Content, token) || strings.Contains(state.Content, c.GossipKey)) &&
+			state.Mode.Perm() != 0o600 {
 			t.Errorf("%s holds a secret and has mode %v", path, state.Mode)
 		}
 	}
@@ -66,7 +67,8 @@ func TestConsulAgreesWithTheUsersSettings(t *testing.T) {
 func TestConsulUserOwnsTheFiles(t *testing.T) {
 	t.Parallel()
 	a := e2e.SharedConsul(t).NewTicket(t).Given(t)
-	passwd := lab.WriteFile(t, filepath.Join(a.Dir, "passwd"), lab.ReadFile(t, "/etc/passwd")+"consul:x:1500:1501::/:/bin/false\n")
+	passwd := lab.WriteFile(t, filepath.Join(a.Dir, "passwd"),
+		lab.ReadFile(t, "/etc/passwd")+"consul:x:1500:1501::/:/bin/false\n")
 	a.WantJoined(t, lab.Exec(t, e2e.WithFileAt("/etc/passwd", passwd, a.JoinCommand())))
 	files := e2e.Tree(t, a.Out)
 	for _, name := range []string{"", "tokenjoin.json", "tokenjoin-ca.pem", "tokenjoin.token", "tokenjoin.env"} {

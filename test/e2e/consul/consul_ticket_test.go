@@ -52,7 +52,8 @@ func TestConsulRaceHasOneWinner(t *testing.T) {
 				if result := run.Wait(t); result.Exit == 0 {
 					winners++
 					attempts[i].WantJoined(t, result)
-				} else if e2e.WantFailure(t, result, e2e.ExitRefused); e2e.Exists(filepath.Join(attempts[i].Out, "tokenjoin.token")) {
+				} else if e2e.WantFailure(t, result,
+					e2e.ExitRefused); e2e.Exists(filepath.Join(attempts[i].Out, "tokenjoin.token")) {
 					t.Errorf("a loser has credentials after %v", result)
 				}
 			}

@@ -57,8 +57,10 @@ func (k *killTally) killed() int {
 func (k *killTally) spread() bool { return slices.Min(k.first[:tooLate])*50 >= max(k.killed(), 1) }
 
 func (k *killTally) String() string {
-	return fmt.Sprintf("%d joins killed: %d before the intent, %d in doubt, %d after the answer; %d more kills in reruns; "+
-		"%d too late; %d joined, %d answers lost in the window", k.killed(), k.first[beforeIntent], k.first[inDoubt],
+	return fmt.Sprintf(
+		"%d joins killed: %d before the intent, %d in doubt, %d after the answer; %d more kills in reruns; "+
+			"%d too late; %d joined, %d answers lost in the window", k.killed(), k.first[beforeIntent],
+		k.first[inDoubt],
 		k.first[afterAnswer], k.further, k.first[tooLate], k.killed()-k.lost, k.lost)
 }
 

@@ -26,7 +26,8 @@ func (f faults) diskFails(t *testing.T) {
 	}{
 		// The room for the answer is held until that has come.
 		{"full", "space", lab.Fill, e2e.EndedInWindow},
-		{"read-only", "read-only", lab.MakeReadOnly, func(steps []lab.Step, _ string) bool { return !answerSaved(steps) }},
+		{"read-only", "read-only", lab.MakeReadOnly,
+			func(steps []lab.Step, _ string) bool { return !answerSaved(steps) }},
 	} {
 		t.Run(fault.name, func(t *testing.T) {
 			failed, lost := 0, 0

@@ -65,7 +65,8 @@ func (f faults) suffer(t *testing.T, o outage) {
 		release()
 		close(c.over)
 		joins.Wait()
-		t.Logf("%s: %d points, %d answers lost in the window, %d tokens forgotten by the server", t.Name(), len(points), c.lost.Load(), c.forgotten.Load())
+		t.Logf("%s: %d points, %d answers lost in the window, %d tokens forgotten by the server", t.Name(), len(points),
+			c.lost.Load(), c.forgotten.Load())
 	}()
 
 	c.held.Wait()

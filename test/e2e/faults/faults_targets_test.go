@@ -20,7 +20,8 @@ var fragileTargets = map[string]func(*testing.T) fragile{
 	"nomad": func(t *testing.T) fragile { return fragileNomad{e2e.StartNomadCluster(t, lab.NomadOptions{}), t} },
 	"vault": func(t *testing.T) fragile {
 		v := e2e.VaultCluster{Vault: lab.StartVault(t, lab.VaultOptions{OnDisk: true})}
-		return fragileVault{e2e.VaultTarget{VaultCluster: v, Flags: []string{"--policy", v.NewPolicy(t, "secret/data/app")}}, t}
+		return fragileVault{e2e.VaultTarget{VaultCluster: v,
+			Flags: []string{"--policy", v.NewPolicy(t, "secret/data/app")}}, t}
 	},
 }
 
@@ -38,7 +39,8 @@ func (l fragileLXD) revive(*testing.T) { l.server.Start(l.owner) }
 func (fragileLXD) forgetsTokens() {}
 
 func (l fragileLXD) Mint(t *testing.T, address string) e2e.Ticket {
-	return fragileLXDTicket{e2e.LXDTicket{LXDTarget: e2e.LXDTarget{Store: l.server}, Token: l.server.Mint(t).At(address)}, l.server}
+	return fragileLXDTicket{e2e.LXDTicket{LXDTarget: e2e.LXDTarget{Store: l.server}, Token: l.server.Mint(t).
+		At(address)}, l.server}
 }
 
 type fragileLXDTicket struct {
@@ -101,7 +103,8 @@ func (n fragileNomad) revive(t *testing.T) {
 func (n fragileNomad) Mint(t *testing.T, address string) e2e.Ticket {
 	name := lab.UniqueName("runner")
 	line := n.Nomad.Mint(t, "--policy", n.Policy, "--name", name, "--address", address)
-	return &fragileNomadTicket{cluster: n.NomadCluster, name: name, line: line, oneTime: e2e.ParseNomadTicket(t, line).Secret.Reveal()}
+	return &fragileNomadTicket{cluster: n.NomadCluster, name: name, line: line,
+		oneTime: e2e.ParseNomadTicket(t, line).Secret.Reveal()}
 }
 
 // fragileNomadTicket learns whether it is live by spending itself, so it may be asked only once a join is over.
@@ -117,7 +120,8 @@ func (k *fragileNomadTicket) Secrets() []string { return []string{k.line, k.oneT
 
 func (k *fragileNomadTicket) Live(t *testing.T) bool {
 	if k.exchanged == 0 {
-		k.exchanged = k.cluster.CallAs(t, "", http.MethodPost, e2e.NomadExchangePath, map[string]string{"OneTimeSecretID": k.oneTime}).Status
+		k.exchanged = k.cluster.CallAs(t, "", http.MethodPost, e2e.NomadExchangePath,
+			map[string]string{"OneTimeSecretID": k.oneTime}).Status
 	}
 	return k.exchanged != http.StatusForbidden
 }

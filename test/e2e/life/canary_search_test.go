@@ -81,7 +81,8 @@ func credentialsIn(name string, value any) (secrets []string) {
 			// A key ends with its public half.
 			return []string{string(block.Bytes[:48]), base64.StdEncoding.EncodeToString(block.Bytes[:48])}
 		}
-		if slices.Contains([]string{"token", "secret_id", "password", "Agent"}, name) && len(value) >= 20 && !strings.HasPrefix(value, "sha256:") {
+		if slices.Contains([]string{"token", "secret_id", "password", "Agent"}, name) && len(value) >= 20 &&
+			!strings.HasPrefix(value, "sha256:") {
 			return []string{value}
 		}
 	}
@@ -129,12 +130,17 @@ type watch struct {
 func newWatch(t *testing.T, m *lab.Machine) *watch {
 	w := &watch{Machine: m, supervisor: m.Supervise(t), said: map[string]string{}, state: map[string]string{}}
 	journalEntries(t)
-	m.Env = append(m.Env, "GODEBUG=http2debug=2,netdns=2", "GOTRACEBACK=system", "SSLKEYLOGFILE="+w.file("keylog"), "DEBUG=1",
-		"LXD_DEBUG=1", "INCUS_DEBUG=1", "VAULT_LOG_LEVEL=trace", "CONSUL_LOG_LEVEL=trace", "NOMAD_LOG_LEVEL=trace", "SYSTEMD_LOG_LEVEL=debug")
-	for name, then := range map[string]string{"hook": "", "consul": "echo Consul v1.8.7", "systemd-creds": "/usr/bin/sha256sum"} {
-		script := fmt.Sprintf("#!/bin/sh\n/bin/cat /proc/$$/cmdline /proc/$$/environ >>%s\n%s\n", w.file("children"), then)
+	m.Env = append(m.Env, "GODEBUG=http2debug=2,netdns=2", "GOTRACEBACK=system", "SSLKEYLOGFILE="+w.file("keylog"),
+		"DEBUG=1",
+		"LXD_DEBUG=1", "INCUS_DEBUG=1", "VAULT_LOG_LEVEL=trace", "CONSUL_LOG_LEVEL=trace", "NOMAD_LOG_LEVEL=trace",
+		"SYSTEMD_LOG_LEVEL=debug")
+	for name, then := range map[string]string{"hook": "", "consul": "echo Consul v1.8.7",
+		"systemd-creds": "/usr/bin/sha256sum"} {
+		script := fmt.Sprintf("#!/bin/sh\n/bin/cat /proc/$$/cmdline /proc/$$/environ >>%s\n%s\n", w.file("children"),
+			then)
 		// A file that this process has open for writing may be inherited by a fork, and then cannot be run.
-		lab.Exec(t, exec.Command("install", "-D", lab.WriteFile(t, w.file("spy"), script), w.file("bin/"+name))).Expect(t, 0)
+		lab.Exec(t, exec.Command("install", "-D", lab.WriteFile(t, w.file("spy"), script), w.file("bin/"+name))).
+			Expect(t, 0)
 	}
 	return w
 }
@@ -143,7 +149,8 @@ func (w *watch) file(name string) string { return filepath.Join(w.Dir, name) }
 
 // children is the settings that make a join run the spies.
 func (w *watch) children() string {
-	return "run: [[hook]], files: [{path: " + w.file("sealed") + ", format: systemd-credential, template: '{{json .}}'}]"
+	return "run: [[hook]], files: [{path: " + w.file("sealed") +
+		", format: systemd-credential, template: '{{json .}}'}]"
 }
 
 // expect adds a token. It goes in the environment too, as when a script pipes it in from a variable.
@@ -160,7 +167,8 @@ func (v voice) of(cmd *exec.Cmd) *exec.Cmd {
 	case inJSON:
 		cmd.Args = append(cmd.Args, "--json")
 	case toJournal:
-		return lab.ThroughShell(`exec 2>&1; JOURNAL_STREAM=$(stat -L -c %d:%i /proc/$$/fd/1); export JOURNAL_STREAM`, cmd)
+		return lab.ThroughShell(`exec 2>&1; JOURNAL_STREAM=$(stat -L -c %d:%i /proc/$$/fd/1); export JOURNAL_STREAM`,
+			cmd)
 	}
 	return cmd
 }
@@ -212,8 +220,10 @@ func (w *watch) wantNoLeak(t *testing.T) {
 func TestCanarySearchFindsEachSpelling(t *testing.T) {
 	const canary = "a/canary+that is?not~plain\xff-0123456789"
 	for _, text := range []string{
-		canary, canary[:30], canary[5:], fmt.Sprintf("%x", canary), fmt.Sprintf("%X", canary), url.QueryEscape(canary), url.PathEscape(canary),
-		base64.StdEncoding.EncodeToString([]byte(canary)), base64.RawURLEncoding.EncodeToString([]byte("a" + canary + "z")),
+		canary, canary[:30], canary[5:], fmt.Sprintf("%x", canary), fmt.Sprintf("%X", canary), url.QueryEscape(canary),
+		url.PathEscape(canary),
+		base64.StdEncoding.EncodeToString([]byte(canary)),
+		base64.RawURLEncoding.EncodeToString([]byte("a" + canary + "z")),
 		base64.StdEncoding.EncodeToString([]byte("ab" + canary)),
 	} {
 		if len(leaks(map[string]string{"here": "<" + text + ">", "not here": canary[:10]}, []string{canary})) != 1 {
@@ -233,7 +243,8 @@ func TestCanarySearchFindsOneThatIsPlanted(t *testing.T) {
 	w.inEachVoice(t, func() *exec.Cmd { return e.JoinCommand() })
 	w.inEachVoice(t, func() *exec.Cmd { return e.Command("join", "--state-dir", e.State, "--config", canary) })
 	found := strings.Join(w.leaks(t), "\n")
-	for _, place := range []string{canary + `: "tokenjoin: `, "--json: ", "sd_notify: ", "the systemd journal: ", "/children: ", "default.json after"} {
+	for _, place := range []string{canary + `: "tokenjoin: `, "--json: ", "sd_notify: ", "the systemd journal: ",
+		"/children: ", "default.json after"} {
 		if !strings.Contains(found, place) {
 			t.Errorf("want %q among\n%s", place, cmp.Or(found, "no leaks"))
 		}

@@ -41,7 +41,8 @@ func TestCanaryThroughAJoinsLife(t *testing.T) {
 		}
 
 		if e.agent == nil { // with one, tokenjoin asks no server
-			for exit, address := range map[int]string{e2e.ExitUnreached: lab.FreeAddress(), e2e.ExitUnproven: lab.ServeTLS(t, e2e.NewPair(t), nil)} {
+			for exit, address := range map[int]string{e2e.ExitUnreached: lab.FreeAddress(),
+				e2e.ExitUnproven: lab.ServeTLS(t, e2e.NewPair(t), nil)} {
 				e.aim(t, address)
 				w.expect(t, e.give(t, address))
 				want(exit, join(e2e.Once))
@@ -136,7 +137,8 @@ func (e *echo) intercept(w http.ResponseWriter, r *http.Request) bool {
 	e.seen[kind]++
 	e.all = append(e.all, quoted)
 	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(map[string]any{"error": quoted, "errors": []string{quoted}, "error_code": status, "type": "error"})
+	_ = json.NewEncoder(w).
+		Encode(map[string]any{"error": quoted, "errors": []string{quoted}, "error_code": status, "type": "error"})
 	return true
 }
 
@@ -161,7 +163,9 @@ func TestCanaryWhenTheServerEchoesTheRequest(t *testing.T) {
 		e.aim(t, front)
 		w.expect(t, e.give(t, front))
 		server.exhaust(t, w, func() *exec.Cmd { return e.JoinCommand(e2e.Once) })
-		server.exhaust(t, w, func() *exec.Cmd { return e.Command("status", "--verify", "--state-dir", e.State, e2e.Once) })
+		server.exhaust(t, w, func() *exec.Cmd {
+			return e.Command("status", "--verify", "--state-dir", e.State, e2e.Once)
+		})
 		server.exhaust(t, w, func() *exec.Cmd { return e2e.Tending(e.Machine, "renew", "--force", e2e.Once) })
 		server.exhaust(t, w, func() *exec.Cmd { return e2e.Tending(e.Machine, "leave", e2e.Once) })
 
@@ -231,10 +235,13 @@ func deliverEverywhere(t *testing.T, kind, key string, env []string, flags func(
 func TestCanaryWhenMinting(t *testing.T) {
 	t.Run("lxd", func(t *testing.T) {
 		t.Parallel()
-		deliverEverywhere(t, "lxd", e2e.TokenKey, nil, func() []string { return []string{"--name", lab.UniqueName("client")} })
+		deliverEverywhere(t, "lxd", e2e.TokenKey, nil, func() []string {
+			return []string{"--name", lab.UniqueName("client")}
+		})
 	})
 	e2e.InEachMode(t, func(t *testing.T, m e2e.TicketMode) {
-		deliverEverywhere(t, m.Kind, m.Key(), m.Env, func() []string { return m.Flags }, m.Getenv(m.TokenVariable), e2e.WrappedPassword, e2e.SharedConsul(t).GossipKey)
+		deliverEverywhere(t, m.Kind, m.Key(), m.Env, func() []string { return m.Flags }, m.Getenv(m.TokenVariable),
+			e2e.WrappedPassword, e2e.SharedConsul(t).GossipKey)
 	})
 }
 
@@ -248,7 +255,8 @@ func TestCanaryWhenTheServerEchoesAMint(t *testing.T) {
 		case "vault":
 			m.Env = mode.With("VAULT_ADDR=https://" + vaultEntrant(t).front(t, server.intercept)).Env
 		default:
-			m.Env = mode.With("NOMAD_ADDR=https://"+e2e.SharedNomadCluster(t).Front(t, server.intercept), "NOMAD_TLS_SERVER_NAME="+lab.NomadServerName).Env
+			m.Env = mode.With("NOMAD_ADDR=https://"+e2e.SharedNomadCluster(t).
+				Front(t, server.intercept), "NOMAD_TLS_SERVER_NAME="+lab.NomadServerName).Env
 		}
 		w := newWatch(t, m)
 		server.exhaust(t, w, func() *exec.Cmd {

@@ -52,7 +52,8 @@ var waysIn = []struct {
 	{"vault-approle", func(t *testing.T) *entrant {
 		v := e2e.SharedVault(t)
 		mount := v.EnableAuth(t, "approle")
-		v.Call(t, http.MethodPost, "auth/"+mount+"/role/web", map[string]any{"token_ttl": "1h", "token_max_ttl": "1h"}, nil)
+		v.Call(t, http.MethodPost, "auth/"+mount+"/role/web", map[string]any{"token_ttl": "1h", "token_max_ttl": "1h"},
+			nil)
 		return vaultEntrant(t, "--approle", "web", "--mount", mount)
 	}},
 	{"vault-kv", func(t *testing.T) *entrant {
@@ -79,7 +80,9 @@ func inEachWay(t *testing.T, test func(*testing.T, *entrant), except ...string) 
 }
 
 // frontOf makes a front for a server that the lab has none for. It shows the server no client's certificate.
-func frontOf(t *testing.T, address string, identity lab.KeyPair) func(lab.T, func(http.ResponseWriter, *http.Request) bool) string {
+func frontOf(
+	t *testing.T, address string, identity lab.KeyPair,
+) func(lab.T, func(http.ResponseWriter, *http.Request) bool) string {
 	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "https", Host: address})
 	leaf, roots := identity.TLS(t).Leaf, x509.NewCertPool()
 	roots.AddCert(leaf)
@@ -106,8 +109,9 @@ func lxdEntrant(t *testing.T, flavor lab.Flavor) *entrant {
 func consulEntrant(t *testing.T, options string) *entrant {
 	c := e2e.SharedConsul(t)
 	return &entrant{
-		Machine: lab.NewMachine(t), address: c.Servers[0].HTTPS(), section: "consul: {" + options + "}", front: c.Front, secrets: []string{c.GossipKey},
-		mint: func(t *testing.T, address string) string { return c.NewTicket(t, "--address", address).Line },
+		Machine: lab.NewMachine(t), address: c.Servers[0].HTTPS(), section: "consul: {" + options + "}", front: c.Front,
+		secrets: []string{c.GossipKey},
+		mint:    func(t *testing.T, address string) string { return c.NewTicket(t, "--address", address).Line },
 	}
 }
 
@@ -115,7 +119,8 @@ func autoConfigEntrant(t *testing.T) *entrant {
 	c, e, node := e2e.SharedConsul(t), consulEntrant(t, ""), lab.UniqueName("node")
 	agent := c.NewAgent(t, e.Out)
 	e.section = "consul: {data_dir: " + agent.DataDir + "}"
-	e.agent, e.agentReads, e.agentKeeps = agent.Start, filepath.Join(e.Out, "tokenjoin.json"), filepath.Join(agent.DataDir, "auto-config.json")
+	e.agent, e.agentReads, e.agentKeeps = agent.Start, filepath.Join(e.Out, "tokenjoin.json"),
+		filepath.Join(agent.DataDir, "auto-config.json")
 	e.mint = func(t *testing.T, _ string) string {
 		mint := c.Tokenjoin("mint", "consul", "--auto-config", "--signing-key", c.Signer.KeyFile, "--node", node)
 		return strings.TrimSpace(lab.Exec(t, mint).Expect(t, 0).Stdout)
@@ -134,7 +139,8 @@ func consulLoginEntrant(t *testing.T) *entrant {
 func vaultEntrant(t *testing.T, flags ...string) *entrant {
 	v := e2e.SharedVault(t)
 	return &entrant{
-		Machine: lab.NewMachine(t), address: v.Address(), section: "vault: {}", front: frontOf(t, v.Address(), v.Identity(t)),
+		Machine: lab.NewMachine(t), address: v.Address(), section: "vault: {}",
+		front: frontOf(t, v.Address(), v.Identity(t)),
 		mint: func(t *testing.T, address string) string {
 			return e2e.VaultTarget{VaultCluster: v, Flags: flags}.Mint(t, address).Text()
 		},
@@ -143,7 +149,8 @@ func vaultEntrant(t *testing.T, flags ...string) *entrant {
 
 func vaultJWTEntrant(t *testing.T) *entrant {
 	v, e, signer := e2e.SharedVault(t), vaultEntrant(t), lab.NewSigner(t)
-	e.section = fmt.Sprintf("vault: {ca_file: %s, jwt: {role: web, mount: %s}}", v.CAFile, v.NewJWTLogin(t, signer, "web-1", "default"))
+	e.section = fmt.Sprintf("vault: {ca_file: %s, jwt: {role: web, mount: %s}}", v.CAFile,
+		v.NewJWTLogin(t, signer, "web-1", "default"))
 	e.mint = func(t *testing.T, _ string) string { return signer.JWT(t, "web-1", time.Hour) }
 	return e
 }
@@ -151,7 +158,8 @@ func vaultJWTEntrant(t *testing.T) *entrant {
 func vaultAWSEntrant(t *testing.T) *entrant {
 	v, e, role := e2e.SharedVault(t), vaultEntrant(t), lab.NewAWSRole()
 	e.section = fmt.Sprintf("vault: {ca_file: %s, aws: {role: web, mount: %s, metadata: 'http://%s'}}",
-		v.CAFile, v.NewAWSLogin(t, role, "us-east-1", "", "default"), lab.StartMetadata(t, role.EC2(), lab.FreeAddress()).Address)
+		v.CAFile, v.NewAWSLogin(t, role, "us-east-1", "", "default"),
+		lab.StartMetadata(t, role.EC2(), lab.FreeAddress()).Address)
 	e.mint, e.secrets = nil, []string{role.SecretAccessKey, role.Token}
 	return e
 }
@@ -177,7 +185,8 @@ func nomadClientEntrant(t *testing.T) *entrant {
 
 // aim configures the machine for a server at that address, with any more settings.
 func (e *entrant) aim(t *testing.T, address string, more ...string) {
-	e.GiveConfig(t, fmt.Sprintf("joins: {default: {addresses: [%q], %s}}", address, strings.Join(append(more, e.section), ", ")))
+	e.GiveConfig(t,
+		fmt.Sprintf("joins: {default: {addresses: [%q], %s}}", address, strings.Join(append(more, e.section), ", ")))
 }
 
 // give puts a new token in place and returns it, if the way in has one.

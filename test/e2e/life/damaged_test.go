@@ -70,7 +70,8 @@ func TestDamagedJournalCostsNoCredentials(t *testing.T) {
 			{"reset", "", func() *exec.Cmd { return e2e.ResetCommand(e.Machine) }},
 		}
 		if spent != "" {
-			commands = append(commands, command{"join with a token that is refused", forged(t, e.mint(t, e.address)), join})
+			commands = append(commands,
+				command{"join with a token that is refused", forged(t, e.mint(t, e.address)), join})
 		}
 		// A login's JWT is not used up, and wins new credentials as it should.
 		if spent != "" && (readTicket(t, spent) != nil || !strings.Contains(spent, ".")) {
@@ -97,19 +98,22 @@ func TestDamagedJournalCostsNoCredentials(t *testing.T) {
 					e2e.WantFailure(t, result, e2e.ExitRefused, "may have spent that token itself")
 					// The new journal knows nothing of the credentials, which must not pass into an image unnoticed.
 					e2e.WantFailure(t, lab.Exec(t, e2e.ResetCommand(e.Machine)), e2e.ExitLocal, e.journal()+".damaged-")
-					e2e.WantFailure(t, lab.Exec(t, e.Command("leave", "--state-dir", e.State)), e2e.ExitLocal, e.journal()+".damaged-")
+					e2e.WantFailure(t, lab.Exec(t, e.Command("leave", "--state-dir", e.State)), e2e.ExitLocal,
+						e.journal()+".damaged-")
 				}
 				now := contents(t, e.Out)
 				for path, content := range credentials {
 					if now[path] != content {
-						t.Fatalf("%s, then %s: %s was\n%s\nand is\n%s\nafter %v", damage.name, c.name, filepath.Base(path), content, now[path], result)
+						t.Fatalf("%s, then %s: %s was\n%s\nand is\n%s\nafter %v", damage.name, c.name,
+							filepath.Base(path), content, now[path], result)
 					}
 				}
 				// An agent's own file is moved aside for any token that it is to redeem, and is kept until it has.
 				if len(agents) > 0 {
 					lab.Eventually(t, func() error {
 						if leaks(contents(t, e.agentKeeps, e.agentKeeps+".previous"), agents) == nil {
-							return fmt.Errorf("%s, then %s: the agent's credentials are gone after %v", damage.name, c.name, result)
+							return fmt.Errorf("%s, then %s: the agent's credentials are gone after %v", damage.name,
+								c.name, result)
 						}
 						return nil
 					})

@@ -35,7 +35,8 @@ func TestLeaveGivesUpTheCertificate(t *testing.T) {
 
 func TestLeaveKilledAtEachStep(t *testing.T) {
 	e2e.OnEach(t, func(t *testing.T, s *lab.Server, _ *lab.Machine) {
-		l := e2e.LXDTarget{Store: s, Listens: s.Address, NewToken: func(t *testing.T) lab.Token { return s.Mint(t) }, Client: s.Flavor}
+		l := e2e.LXDTarget{Store: s, Listens: s.Address, NewToken: func(t *testing.T) lab.Token { return s.Mint(t) },
+			Client: s.Flavor}
 		var killer lab.Killer
 		for step := 1; ; step++ {
 			m := l.NewMember(t, s.Address)
@@ -58,8 +59,10 @@ func TestLeaveKilledAtEachStep(t *testing.T) {
 func TestLeaveWhileTheServerStillTrustsADeletedCertificate(t *testing.T) {
 	e2e.OnEachFlavor(t, func(t *testing.T, flavor lab.Flavor) {
 		s := lab.StartServer(t, flavor)
-		m := e2e.LXDTarget{Store: s, Listens: s.Address, NewToken: func(t *testing.T) lab.Token { return s.Mint(t) }, Client: flavor}.NewMember(t, s.Address)
-		s.Call(t, http.MethodPost, "/internal/sql", map[string]string{"database": "global", "query": "DELETE FROM certificates"}, nil)
+		m := e2e.LXDTarget{Store: s, Listens: s.Address, NewToken: func(t *testing.T) lab.Token { return s.Mint(t) },
+			Client: flavor}.NewMember(t, s.Address)
+		s.Call(t, http.MethodPost, "/internal/sql",
+			map[string]string{"database": "global", "query": "DELETE FROM certificates"}, nil)
 		const moreThanAPlainLeaveSends = 10
 		reload := sync.OnceFunc(func() { s.Trust(t, lab.NewKeyPair(t, time.Now())) })
 		run := lab.Trace{After: func(steps []lab.Step) {
@@ -77,7 +80,8 @@ func TestLeaveAfterAnInterruptedRenewal(t *testing.T) {
 	for name, projects := range map[string][]string{"with all rights": nil, "restricted": {"default"}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			l := e2e.LXDTarget{Store: s, Listens: s.Address, NewToken: func(t *testing.T) lab.Token { return s.Mint(t, projects...) }, Client: s.Flavor}
+			l := e2e.LXDTarget{Store: s, Listens: s.Address,
+				NewToken: func(t *testing.T) lab.Token { return s.Mint(t, projects...) }, Client: s.Flavor}
 			var killer lab.Killer
 			for killed := true; killed; killer.Step++ {
 				m := l.NewMember(t, s.Address)
@@ -90,7 +94,10 @@ func TestLeaveAfterAnInterruptedRenewal(t *testing.T) {
 
 func TestLeaveWithNoServer(t *testing.T) {
 	e2e.OnEach(t, func(t *testing.T, s *lab.Server, _ *lab.Machine) {
-		l, proxy := e2e.LXDTarget{Store: s, Listens: s.Address, NewToken: func(t *testing.T) lab.Token { return s.Mint(t) }, Client: s.Flavor}, lab.NewProxy(t, lab.FreeAddress(), s.Address)
+		l, proxy := e2e.LXDTarget{Store: s, Listens: s.Address, NewToken: func(t *testing.T) lab.Token {
+			return s.Mint(
+				t)
+		}, Client: s.Flavor}, lab.NewProxy(t, lab.FreeAddress(), s.Address)
 		cutEverywhere(t, proxy, func(arm func()) {
 			m := l.NewMember(t, proxy.Address)
 			arm()
@@ -100,7 +107,8 @@ func TestLeaveWithNoServer(t *testing.T) {
 		m := l.NewMember(t, proxy.Address)
 		before := e2e.Tree(t, m.Out, m.State)
 		proxy.DropWhen(func(lab.Moment) bool { return true })
-		e2e.WantFailure(t, e2e.Tend(t, m.Machine, "leave", e2e.Briefly), e2e.ExitUnreached, "nothing was removed", "--local")
+		e2e.WantFailure(t, e2e.Tend(t, m.Machine, "leave", e2e.Briefly), e2e.ExitUnreached, "nothing was removed",
+			"--local")
 		if !maps.Equal(before, e2e.Tree(t, m.Out, m.State)) {
 			t.Error("the disk was changed")
 		}
@@ -152,7 +160,8 @@ func TestLeaveKeepsWhatOthersUse(t *testing.T) {
 		e2e.Tend(t, m, "leave").Expect(t, 0)
 		lab.Exec(t, lab.Incus.Client(t, m.Out, "list", "mine:")).Expect(t, 0)
 		e2e.WantOnlyFiles(t, m, "client.crt", "client.key", "config.yml", "default.json", "mine.crt", "notes")
-		if len(lxd.Certificates(t, token.Name)) != 0 || strings.Contains(lab.ReadFile(t, m.Out+"/config.yml"), lxd.Address) {
+		if len(lxd.Certificates(t, token.Name)) != 0 ||
+			strings.Contains(lab.ReadFile(t, m.Out+"/config.yml"), lxd.Address) {
 			t.Error("the identity or its remote is left")
 		}
 	})
@@ -166,7 +175,8 @@ func TestLeaveRemembersATokenThatCannotBeErased(t *testing.T) {
 	lab.MakeReadOnly(t, filepath.Dir(m.GiveToken(t, m.Jwt)))
 	m.Join(t).Expect(t, 0)
 	token := e2e.HeldToken(t, m.Machine)
-	if left := e2e.WantLeft(t, m.Machine, e2e.Tend(t, m.Machine, "leave"), 1, token); len(left.Copies) != 1 || left.Copies[0].State != "read-only" {
+	if left := e2e.WantLeft(t, m.Machine, e2e.Tend(t, m.Machine, "leave"), 1, token); len(left.Copies) != 1 ||
+		left.Copies[0].State != "read-only" {
 		t.Errorf("want the copy reported in %+v", left)
 	}
 	m.Join(t, "--if-present").Expect(t, 0)
@@ -185,13 +195,15 @@ func TestLeaveVault(t *testing.T) {
 		for _, chore := range e2e.WantLeft(t, m, e2e.Tend(t, m, "leave", args...), chores, token).Chores {
 			e2e.DoChore(t, lab.VaultCommand(t, v.Env()), chore.Command)
 		}
-		if v.CallAs(t, v.Root, http.MethodPost, "auth/token/lookup", map[string]string{"token": token}).Status == http.StatusOK {
+		if v.CallAs(t, v.Root, http.MethodPost, "auth/token/lookup",
+			map[string]string{"token": token}).Status == http.StatusOK {
 			t.Error("the token is still valid")
 		}
 	}
 	t.Run("a login stays away until it is named", func(t *testing.T) {
 		rendered := filepath.Join(lab.Dir(t), "key")
-		m, jwt := v.WithJWT(t, policy, "read: {app: "+path+"}", "{path: "+rendered+", template: '{{.secrets.app.key}}'}")
+		m, jwt := v.WithJWT(t, policy, "read: {app: "+path+"}",
+			"{path: "+rendered+", template: '{{.secrets.app.key}}'}")
 		m.Join(t).Expect(t, 0)
 		lab.WriteFile(t, m.Out+"/notes", "mine")
 		leave(t, m, 0)
@@ -219,9 +231,11 @@ func TestLeaveVault(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			own := lab.UniqueName("policy")
-			m, mount := v.JoinedByAppRole(t, map[string]any{"token_policies": own, "secret_id_num_uses": c.uses, "token_no_default_policy": !c.revokes}, "")
+			m, mount := v.JoinedByAppRole(t, map[string]any{"token_policies": own, "secret_id_num_uses": c.uses,
+				"token_no_default_policy": !c.revokes}, "")
 			if c.destroys {
-				rule := fmt.Sprintf(`path "auth/%s/role/web/secret-id-accessor/destroy" { capabilities = ["update"] }`, mount)
+				rule := fmt.Sprintf(`path "auth/%s/role/web/secret-id-accessor/destroy" { capabilities = ["update"] }`,
+					mount)
 				v.Call(t, http.MethodPut, "sys/policies/acl/"+own, map[string]string{"policy": rule}, nil)
 			}
 			leave(t, m, c.chores)
@@ -276,11 +290,13 @@ func TestLeaveNomad(t *testing.T) {
 		accessor := e2e.OnlyJoin(t, m.Join(t, "--json").Expect(t, 0)).Details["accessor"]
 		token := e2e.HeldToken(t, m)
 		wantIdle(t, m, "nothing-to-renew", "--force")
-		if reply := n.CallAs(t, token, http.MethodDelete, fmt.Sprint("/v1/acl/token/", accessor), nil); reply.Status == http.StatusOK {
+		if reply := n.CallAs(t, token, http.MethodDelete, fmt.Sprint("/v1/acl/token/", accessor),
+			nil); reply.Status == http.StatusOK {
 			t.Fatal("Nomad lets a token delete itself after all")
 		}
 		e2e.DoChore(t, n.AdminCommand(t), e2e.WantLeft(t, m, e2e.Tend(t, m, "leave"), 1, token).Chores[0].Command)
-		if e2e.WantOnlyFiles(t, m, "default.json"); n.CallAs(t, token, http.MethodGet, "/v1/jobs", nil).Status == http.StatusOK {
+		if e2e.WantOnlyFiles(t, m, "default.json"); n.CallAs(t, token, http.MethodGet, "/v1/jobs",
+			nil).Status == http.StatusOK {
 			t.Error("the token still works")
 		}
 	})
@@ -288,8 +304,10 @@ func TestLeaveNomad(t *testing.T) {
 		w := n.NewWorker(t, "")
 		id := w.JoinWith(t, n.Mint(t, "--node", w.Node))
 		w.Agent.Stop()
-		e2e.DoChore(t, n.AdminCommand(t), e2e.WantLeft(t, w.Machine, e2e.Tend(t, w.Machine, "leave"), 1).Chores[0].Command)
-		if _, err := os.Stat(w.Own("secret-id")); err == nil || n.CallAs(t, n.Management, http.MethodGet, "/v1/node/"+id, nil).Status != http.StatusNotFound {
+		e2e.DoChore(t, n.AdminCommand(t),
+			e2e.WantLeft(t, w.Machine, e2e.Tend(t, w.Machine, "leave"), 1).Chores[0].Command)
+		if _, err := os.Stat(w.Own("secret-id")); err == nil ||
+			n.CallAs(t, n.Management, http.MethodGet, "/v1/node/"+id, nil).Status != http.StatusNotFound {
 			t.Error("the node's secret or its registration is left")
 		}
 	})

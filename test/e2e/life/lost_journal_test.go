@@ -18,7 +18,8 @@ import (
 func TestLostJournalLeavesNoCredentials(t *testing.T) {
 	nomad := e2e.NewNomadLedger(t)
 	for _, c := range []struct{ kind, token, secret string }{
-		{"vault", e2e.SharedVault(t).Mint(t, "--policy", "default"), "/etc/tokenjoin/credentials/default/tokenjoin.token"},
+		{"vault", e2e.SharedVault(t).
+			Mint(t, "--policy", "default"), "/etc/tokenjoin/credentials/default/tokenjoin.token"},
 		{"nomad", nomad.Mint(t, nomad.Address()).Text(), "/etc/tokenjoin/credentials/default/tokenjoin.token"},
 		{"consul", e2e.SharedConsul(t).NewTicket(t).Line, "/etc/consul.d/tokenjoin.token"},
 		{"lxd", e2e.SharedServer(t, lab.LXD).Mint(t).Text(), ""},
@@ -43,7 +44,8 @@ func TestLostJournalLeavesNoCredentials(t *testing.T) {
 
 			e2e.WantFailure(t, e2e.FromJournal(t, m, "leave"), e2e.ExitLocal, gone...)
 			result := e2e.FromJournal(t, m, "reset").Expect(t, 0)
-			if slices.ContainsFunc(gone, e2e.Exists) || !e2e.Exists(mine) || !strings.Contains(result.Stdout, c.secret) {
+			if slices.ContainsFunc(gone, e2e.Exists) || !e2e.Exists(mine) ||
+				!strings.Contains(result.Stdout, c.secret) {
 				t.Errorf("%v is left after %v", e2e.ContentsOf(t, dir), result)
 			}
 			e2e.FromJournal(t, m, "leave").Expect(t, 0)
@@ -56,7 +58,8 @@ func TestLostJournalAndTheConfigsPaths(t *testing.T) {
 	rendered := lab.WriteFile(t, a.Dir+"/app.conf", "defaults")
 	lab.Must(t, os.Chmod(rendered, 0o644))
 	config := lab.WriteFile(t, "/etc/tokenjoin/config.yaml",
-		fmt.Sprintf(`joins: {default: {out: %s, files: [{path: %s, mode: "0644", template: "{{.data.key}}"}]}}`, a.Out, rendered))
+		fmt.Sprintf(`joins: {default: {out: %s, files: [{path: %s, mode: "0644", template: "{{.data.key}}"}]}}`, a.Out,
+			rendered))
 	t.Cleanup(func() { _ = os.Remove(config) })
 	e2e.FromJournal(t, a.Machine, "reset").Expect(t, 0)
 	a.WantJoined(t, a.Join(t))

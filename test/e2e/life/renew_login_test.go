@@ -36,7 +36,8 @@ func TestRenewExtendsAVaultToken(t *testing.T) {
 			}
 		}
 		v.Call(t, http.MethodPost, "auth/token/lookup", map[string]string{"token": token}, &self)
-		if self.Data.LastRenewal == "" || e2e.HeldToken(t, m) != token || lab.ReadFile(t, dir+"/key") != key || lab.ReadFile(t, dir+"/hooks") != hooks {
+		if self.Data.LastRenewal == "" || e2e.HeldToken(t, m) != token || lab.ReadFile(t, dir+"/key") != key ||
+			lab.ReadFile(t, dir+"/hooks") != hooks {
 			t.Fatalf("want the same token renewed, %q rendered and %d activations", key, len(hooks))
 		}
 		e2e.WantCLIReads(t, m, path, "key", key)
@@ -73,7 +74,8 @@ func TestRenewSaysWhenAVaultTokenMustEnd(t *testing.T) {
 	} {
 		t.Run(c.setting, func(t *testing.T) {
 			request := map[string]any{"policies": []string{"web"}, "ttl": "1h", c.setting: c.value}
-			m := v.Bare(t, http.MethodPost, "auth/token/create", request).Given(t, v.Direct("creation_path: auth/token/create")).Machine
+			m := v.Bare(t, http.MethodPost, "auth/token/create", request).
+				Given(t, v.Direct("creation_path: auth/token/create")).Machine
 			m.Join(t).Expect(t, 0)
 			wantIdle(t, m, "not-due")
 			if c.cause == "max TTL" {
@@ -102,13 +104,15 @@ func TestRenewLogsInToVaultAgain(t *testing.T) {
 	v := e2e.SharedVault(t)
 	path, policy := v.NewSecret(t, map[string]any{"key": "value"})
 	// Each token is at its max TTL from the start, so it cannot be extended.
-	capped := map[string]any{"token_policies": policy, "token_ttl": "2h", "token_explicit_max_ttl": "1h", "role_type": "jwt"}
+	capped := map[string]any{"token_policies": policy, "token_ttl": "2h", "token_explicit_max_ttl": "1h",
+		"role_type": "jwt"}
 	byAppRole, _ := v.JoinedByAppRole(t, capped, "joins: {default: {vault: {read: {app: "+path+"}}}}")
 
 	byJWT, jwt := v.WithJWT(t, policy, "", "")
 	role := lab.NewAWSRole()
 	byAWS, mount := lab.NewMachine(t), v.NewAWSLogin(t, role, "us-east-1", "", policy)
-	byAWS.GiveConfig(t, v.Direct("aws: {role: web, mount: "+mount+", metadata: 'http://"+lab.StartMetadata(t, role.EC2(), lab.FreeAddress()).Address+"'}"))
+	byAWS.GiveConfig(t, v.Direct("aws: {role: web, mount: "+mount+", metadata: 'http://"+lab.StartMetadata(t,
+		role.EC2(), lab.FreeAddress()).Address+"'}"))
 
 	for name, m := range map[string]*lab.Machine{"approle": byAppRole, "jwt": byJWT, "aws": byAWS} {
 		t.Run(name, func(t *testing.T) {
@@ -146,7 +150,8 @@ func TestRenewLogsInToVaultAgain(t *testing.T) {
 				replaced++
 			}
 			if !working || !v.Accepts(t, now) || now != old && v.Accepts(t, old) {
-				t.Fatalf("killed after %v: want a working token throughout, and only one at the end", run.Steps[killer.Step-1])
+				t.Fatalf("killed after %v: want a working token throughout, and only one at the end",
+					run.Steps[killer.Step-1])
 			}
 		}
 		if replaced == 0 {

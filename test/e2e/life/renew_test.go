@@ -25,7 +25,8 @@ const year = 365 * 24 * time.Hour
 func wantIdle(t *testing.T, m *lab.Machine, outcome string, args ...string) e2e.Tended {
 	t.Helper()
 	run := lab.Trace{}.Run(t, e2e.Tending(m, "renew", args...))
-	if slices.ContainsFunc(run.Steps, func(s lab.Step) bool { return s.Call != "send" }) { // the guest socket is sent requests
+	// The guest socket is sent requests.
+	if slices.ContainsFunc(run.Steps, func(s lab.Step) bool { return s.Call != "send" }) {
 		t.Errorf("want no write and no connection, got %v", run.Steps)
 	}
 	return e2e.WantRenewal(t, run.Result, outcome)
@@ -44,14 +45,16 @@ func onEachClient(t *testing.T, test func(*testing.T, e2e.LXDTarget)) {
 		for name, projects := range map[string][]string{"": nil, "-restricted": {"default"}} {
 			run(flavor.Name+name, func(t *testing.T) e2e.LXDTarget {
 				s := e2e.SharedServer(t, flavor)
-				return e2e.LXDTarget{Store: s, Listens: s.Address, NewToken: func(t *testing.T) lab.Token { return s.Mint(t, projects...) }, Client: flavor}
+				return e2e.LXDTarget{Store: s, Listens: s.Address,
+					NewToken: func(t *testing.T) lab.Token { return s.Mint(t, projects...) }, Client: flavor}
 			})
 		}
 	}
 	for name, kind := range map[string]string{"six certificate": "", "six identity": lab.IdentityToken} {
 		run(name, func(t *testing.T) e2e.LXDTarget {
 			s := lab.StartSix(t)
-			return e2e.LXDTarget{Store: s, Listens: s.Address, NewToken: func(*testing.T) lab.Token { return s.Mint(kind, time.Hour) }, Client: lab.LXD}
+			return e2e.LXDTarget{Store: s, Listens: s.Address,
+				NewToken: func(*testing.T) lab.Token { return s.Mint(kind, time.Hour) }, Client: lab.LXD}
 		})
 	}
 }
@@ -68,7 +71,8 @@ func TestRenewRotatesTheKey(t *testing.T) {
 		for range 2 {
 			result := e2e.Tend(t, m.Machine, "renew", "--force")
 			e2e.WantRenewal(t, result, "renewed")
-			if !m.WantOneIdentity(t, result) || e2e.InstalledPair(t, m.Out).Key == old.Key || lab.ReadFile(t, settings) != edited {
+			if !m.WantOneIdentity(t, result) || e2e.InstalledPair(t, m.Out).Key == old.Key ||
+				lab.ReadFile(t, settings) != edited {
 				t.Error("want a new key, and config.yml as the user left it")
 			}
 			m.Use(t, m.Out)
@@ -84,7 +88,9 @@ func TestRenewKeepsTheRightsAndRendersAgain(t *testing.T) {
 		for _, projects := range [][]string{nil, {s.NewProject(t), s.NewProject(t)}} {
 			m := lab.NewMachine(t)
 			rendered, hooks := m.Dir+"/key", m.Dir+"/hooks"
-			m.GiveConfig(t, fmt.Sprintf(`joins: {default: {files: [{path: %s, template: "{{.client_key}}"}], run: [[sh, -c, "echo >>%s"]]}}`, rendered, hooks))
+			m.GiveConfig(t, fmt.Sprintf(
+				`joins: {default: {files: [{path: %s, template: "{{.client_key}}"}], run: [[sh, -c, "echo >>%s"]]}}`,
+				rendered, hooks))
 			m.GiveToken(t, s.Mint(t, projects...).Text())
 			m.Join(t).Expect(t, 0)
 			entry := func() (e map[string]any) {
@@ -126,10 +132,13 @@ func TestRenewInACluster(t *testing.T) {
 	e2e.OnEachFlavor(t, func(t *testing.T, flavor lab.Flavor) {
 		first, second := lab.StartCluster(t, flavor)
 		for _, projects := range [][]string{nil, {"default"}} {
-			m := e2e.LXDTarget{Store: first, Listens: first.Address, NewToken: func(t *testing.T) lab.Token { return first.Mint(t, projects...) }, Client: flavor}.NewMember(t, first.Address)
+			m := e2e.LXDTarget{Store: first, Listens: first.Address,
+				NewToken: func(t *testing.T) lab.Token { return first.Mint(t, projects...) },
+				Client:   flavor}.NewMember(t, first.Address)
 			old := e2e.InstalledPair(t, m.Out)
 			m.WantOneIdentity(t, e2e.Tend(t, m.Machine, "renew", "--force"))
-			for pair, want := range map[lab.KeyPair]int{old: http.StatusForbidden, e2e.InstalledPair(t, m.Out): http.StatusOK} {
+			for pair, want := range map[lab.KeyPair]int{old: http.StatusForbidden,
+				e2e.InstalledPair(t, m.Out): http.StatusOK} {
 				if got := second.CallAs(t, pair, http.MethodGet, "/1.0/instances", nil).HTTPStatus; got != want {
 					t.Errorf("the other member answers %d, want %d, with the projects %v", got, want, projects)
 				}
@@ -149,7 +158,8 @@ func TestRenewKilledAtEachStep(t *testing.T) {
 				break
 			}
 			last := run.Steps[killer.Step-1]
-			if betweenRenames := last.From != "" && filepath.Base(last.Path) == "client.key"; !betweenRenames && !m.TrustsFolder(t) {
+			if betweenRenames := last.From != "" && filepath.Base(last.Path) == "client.key"; !betweenRenames &&
+				!m.TrustsFolder(t) {
 				lockedOut++
 			}
 			if run.Count("rename") == 0 { // nothing has begun, and the journal's next write clears this away
@@ -167,7 +177,8 @@ func TestRenewKilledAtEachStep(t *testing.T) {
 		}
 		m.Use(t, m.Out)
 		if unrestricted := filepath.Base(t.Name()) == l.Client.Name; rotations == 0 || unrestricted && lockedOut > 0 {
-			t.Errorf("%d rotations were finished, and %d kills left a pair that the server did not trust", rotations, lockedOut)
+			t.Errorf("%d rotations were finished, and %d kills left a pair that the server did not trust", rotations,
+				lockedOut)
 		}
 	})
 }
@@ -206,7 +217,10 @@ func TestRenewCutAtEachPoint(t *testing.T) {
 func TestRenewFailsBeforeTheServerIsTold(t *testing.T) {
 	e2e.OnEach(t, func(t *testing.T, s *lab.Server, _ *lab.Machine) {
 		proxy := lab.NewProxy(t, lab.FreeAddress(), s.Address)
-		m := e2e.LXDTarget{Store: s, Listens: s.Address, NewToken: func(t *testing.T) lab.Token { return s.Mint(t, "default") }, Client: s.Flavor}.NewMember(t, proxy.Address)
+		m := e2e.LXDTarget{Store: s, Listens: s.Address, NewToken: func(t *testing.T) lab.Token {
+			return s.Mint(t,
+				"default")
+		}, Client: s.Flavor}.NewMember(t, proxy.Address)
 		undo := lab.MakeReadOnly(t, m.Out)
 		e2e.WantFailure(t, e2e.Tend(t, m.Machine, "renew", "--force"), e2e.ExitLocal, "read-only")
 		undo()
@@ -267,7 +281,8 @@ func TestRenewLeavesAlonePairsThatAreNotOnlyItsOwn(t *testing.T) {
 		}
 
 		left := e2e.OnlyTended(t, e2e.Tend(t, m, "leave").Expect(t, 0))
-		if len(s.Certificates(t, token.Name)) != 1 || len(left.Chores) != 1 || !strings.Contains(left.Chores[0].What, "copy") {
+		if len(s.Certificates(t, token.Name)) != 1 || len(left.Chores) != 1 ||
+			!strings.Contains(left.Chores[0].What, "copy") {
 			t.Errorf("want the original still trusted, and a word on it, from %+v", left)
 		}
 		e2e.WantOnlyFiles(t, m, "default.json")

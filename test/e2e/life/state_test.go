@@ -58,11 +58,13 @@ func storedMachine(t *testing.T, name string) (m *lab.Machine, run func(args ...
 func TestStoredStateOfEachModeRestoresItsFiles(t *testing.T) {
 	t.Parallel()
 	for _, name := range []string{
-		"incus", "consul-auto-config", "consul-login", "vault-approle", "vault-kv", "vault-jwt", "vault-aws", "vault-rendered", "nomad-client",
+		"incus", "consul-auto-config", "consul-login", "vault-approle", "vault-kv", "vault-jwt", "vault-aws",
+		"vault-rendered", "nomad-client",
 	} {
 		t.Run(name, func(t *testing.T) {
 			m, run := storedMachine(t, name)
-			// The leases ran out long ago. Only the server could say otherwise, and a login with no token is made again.
+			// The leases ran out long ago. Only the server could say otherwise, and a login with no token is made
+			// again.
 			exit := map[string]int{"vault-approle": e2e.ExitUnreached, "vault-rendered": e2e.ExitUnreached}
 			result := run("join")
 			if e2e.OnlyJoin(t, result).State != "joined" || result.Exit != exit[name] && name != "vault-aws" {
@@ -75,7 +77,8 @@ func TestStoredStateOfEachModeRestoresItsFiles(t *testing.T) {
 			if got := contents(t, m.Out); len(got) == 0 || !maps.Equal(got, want) {
 				t.Errorf("restored %q\nwant %q", got, want)
 			}
-			if name == "vault-rendered" && lab.ReadFile(t, filepath.Join(m.Dir, "app.env")) != "TOKEN="+e2e.HeldToken(t, m)+"\n" {
+			if name == "vault-rendered" &&
+				lab.ReadFile(t, filepath.Join(m.Dir, "app.env")) != "TOKEN="+e2e.HeldToken(t, m)+"\n" {
 				t.Error("the rendered file is not restored")
 			}
 		})

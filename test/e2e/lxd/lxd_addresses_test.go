@@ -91,7 +91,8 @@ func TestRealCluster(t *testing.T) {
 		// tell the members apart beforehand, so all that it can do is name the cause.
 		e2e.WantFailure(t, result, e2e.ExitRefused, "member")
 		probe := issuer.Mint(t)
-		wantAnswer(t, other.Redeem(t, e2e.NewPair(t), probe), http.StatusInternalServerError, "Bad certificate add operation data")
+		wantAnswer(t, other.Redeem(t, e2e.NewPair(t), probe), http.StatusInternalServerError,
+			"Bad certificate add operation data")
 		if issuer.Pending(t, probe) {
 			t.Error("another member no longer burns the token")
 		}
@@ -163,7 +164,9 @@ func TestRedirectIsNotFollowed(t *testing.T) {
 	t.Parallel()
 	identity := e2e.NewPair(t)
 	var followed atomic.Bool
-	elsewhere := lab.ServeTLS(t, identity, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { followed.Store(true) }))
+	elsewhere := lab.ServeTLS(t, identity, http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+		followed.Store(true)
+	}))
 	var posted atomic.Bool
 	address := lab.ServeTLS(t, identity, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Method == http.MethodGet {
@@ -175,7 +178,8 @@ func TestRedirectIsNotFollowed(t *testing.T) {
 	}))
 
 	m := lab.NewMachine(t)
-	path := m.GiveToken(t, lab.Token{Name: "a", Fingerprint: identity.Fingerprint(t), Addresses: []string{address}, Secret: "s3cret"}.Text())
+	path := m.GiveToken(t, lab.Token{Name: "a", Fingerprint: identity.Fingerprint(t), Addresses: []string{address},
+		Secret: "s3cret"}.Text())
 	result := m.Join(t, "--timeout=3s")
 	if result.Exit == 0 || !posted.Load() || followed.Load() || !e2e.Exists(path) {
 		t.Errorf("posted: %v, followed: %v, in %v", posted.Load(), followed.Load(), result)

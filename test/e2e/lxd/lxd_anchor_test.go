@@ -90,7 +90,8 @@ func TestLXDMintWhoseAnchorIsRefused(t *testing.T) {
 		full := h.Behind(t, func(w http.ResponseWriter, r *http.Request) bool {
 			refused := onImage(http.MethodPost)(r)
 			if refused {
-				http.Error(w, `{"type": "error", "error_code": 500, "error": "no space left on device"}`, http.StatusInternalServerError)
+				http.Error(w, `{"type": "error", "error_code": 500, "error": "no space left on device"}`,
+					http.StatusInternalServerError)
 			}
 			return refused
 		})
@@ -106,7 +107,8 @@ func TestLXDDeletedAnchorCostsNoClientItsTrust(t *testing.T) {
 		h.MintInto(t, instance)
 		bootInstance(t, instance)
 		h.Admin(t, "delete", instance.Name)
-		h.Admin(t, "image", "delete", "--project=tokenjoin", strings.TrimSpace(h.Admin(t, "image", "list", "--project=tokenjoin", "--format=csv", "--columns=f")))
+		h.Admin(t, "image", "delete", "--project=tokenjoin",
+			strings.TrimSpace(h.Admin(t, "image", "list", "--project=tokenjoin", "--format=csv", "--columns=f")))
 		h.Printed(t, "--name", "web")
 		h.WantSweep(t, map[string]string{"web": "pending"}, "--revoke-orphans")
 		if clients := h.Certificates(t, instance.Name); len(clients) != 1 {
@@ -124,7 +126,8 @@ func TestLXDLedgerWhileAClusterMemberIsDown(t *testing.T) {
 		empty := h.Contents(t)
 		awaitOffline := func(want bool) {
 			lab.Eventually(t, func() error {
-				if members := h.Admin(t, "cluster", "list", "--format=csv"); strings.Contains(members, "OFFLINE") != want {
+				if members := h.Admin(t, "cluster", "list", "--format=csv"); strings.Contains(members,
+					"OFFLINE") != want {
 					return errors.New(members)
 				}
 				return nil
@@ -152,7 +155,8 @@ func TestLXDMintsAndRevocationsAtOnce(t *testing.T) {
 					time.Sleep(time.Duration((round+i)%4) * 200 * time.Millisecond)
 					_, err := o.Mint(t.Context(), lxd.MintRequest{Name: name, TTL: time.Hour})
 					standing, lookErr := o.Look(t.Context(), name)
-					if err := errors.Join(err, lookErr, o.Revoke(t.Context(), name)); err != nil || !standing.Ours || standing.State != operator.Pending {
+					if err := errors.Join(err, lookErr, o.Revoke(t.Context(), name)); err != nil || !standing.Ours ||
+						standing.State != operator.Pending {
 						t.Errorf("%s stood as %+v in round %d: %v", name, standing, round, err)
 						return
 					}

@@ -35,7 +35,8 @@ func runOnHost(t *testing.T, s *lab.Server, command string) {
 // furnish gives an instance one of each thing that an edit could lose. It returns a check that it is still so.
 func furnish(t *testing.T, s *lab.Server, instance *lab.Instance) (wantUnchanged func()) {
 	profile := lab.UniqueName("profile")
-	s.Call(t, http.MethodPost, "/1.0/profiles", map[string]any{"name": profile, "config": map[string]string{"user.inherited": "1"}}, nil)
+	s.Call(t, http.MethodPost, "/1.0/profiles",
+		map[string]any{"name": profile, "config": map[string]string{"user.inherited": "1"}}, nil)
 	s.Call(t, http.MethodPatch, instance.Path(), map[string]any{
 		"description": "a <b> & \"c\"",
 		"ephemeral":   true,
@@ -137,7 +138,8 @@ func TestRestrictedClientCannotEraseOutsideItsProjects(t *testing.T) {
 		instance.Set(t, e2e.TokenKey, token.Text())
 		first := m.Join(t).Expect(t, 0)
 		e2e.WantTrusted(t, s, token, m.Out)
-		wantAnswer(t, s.CallAs(t, e2e.InstalledPair(t, m.Out), http.MethodPatch, instance.Path(), struct{}{}), http.StatusForbidden, "")
+		wantAnswer(t, s.CallAs(t, e2e.InstalledPair(t, m.Out), http.MethodPatch, instance.Path(), struct{}{}),
+			http.StatusForbidden, "")
 
 		left := e2e.WantCopy(t, m.Join(t, "--json").Expect(t, 0), "read-only")
 		if left.Reason == "" || !strings.Contains(first.Stdout+first.Stderr, left.Command) {
@@ -151,7 +153,8 @@ func TestRestrictedClientCannotEraseOutsideItsProjects(t *testing.T) {
 func TestKeyFromAProfileIsLeftToTheOperator(t *testing.T) {
 	e2e.OnEach(t, func(t *testing.T, s *lab.Server, m *lab.Machine) {
 		instance, token, profile := e2e.InInstance(t, s, m), s.Mint(t), lab.UniqueName("profile")
-		s.Call(t, http.MethodPost, "/1.0/profiles", map[string]any{"name": profile, "config": map[string]string{e2e.TokenKey: token.Text()}}, nil)
+		s.Call(t, http.MethodPost, "/1.0/profiles",
+			map[string]any{"name": profile, "config": map[string]string{e2e.TokenKey: token.Text()}}, nil)
 		s.Call(t, http.MethodPatch, instance.Path(), map[string]any{"profiles": []string{"default", profile}}, nil)
 
 		left := e2e.WantCopy(t, m.Join(t, "--json").Expect(t, 0), "read-only")
@@ -285,13 +288,17 @@ func TestNoArguments(t *testing.T) {
 			instance.ServeAt(t, socket)
 			instance.Set(t, e2e.TokenKey, token.Text())
 			lab.WriteFile(t, "/etc/tokenjoin/config.yaml", "joins: {default: {out: "+m.Out+"}}")
-			lab.WriteFile(t, "/etc/tokenjoin/config.d/remote.yaml", "joins: {default: {lxd: {remote: parent}, out: "+m.Out+"}}")
-			t.Cleanup(func() { lab.Must(t, errors.Join(os.RemoveAll("/etc/tokenjoin"), os.RemoveAll("/var/lib/tokenjoin"))) })
+			lab.WriteFile(t, "/etc/tokenjoin/config.d/remote.yaml",
+				"joins: {default: {lxd: {remote: parent}, out: "+m.Out+"}}")
+			t.Cleanup(func() {
+				lab.Must(t, errors.Join(os.RemoveAll("/etc/tokenjoin"), os.RemoveAll("/var/lib/tokenjoin")))
+			})
 
 			lab.Exec(t, m.Command()).Expect(t, 0)
 			e2e.WantClientWorks(t, s, m.Out, "parent:")
 			e2e.WantKeyGone(t, instance, e2e.TokenKey)
-			if status := lab.Exec(t, m.Command("status", "--json")).Expect(t, 0); e2e.OnlyJoin(t, status).State != "joined" || !e2e.Exists("/var/lib/tokenjoin") {
+			if status := lab.Exec(t, m.Command("status", "--json")).
+				Expect(t, 0); e2e.OnlyJoin(t, status).State != "joined" || !e2e.Exists("/var/lib/tokenjoin") {
 				t.Errorf("want a join recorded in the default folder, got %v", status)
 			}
 		})

@@ -60,7 +60,8 @@ func parseLXDMint(t *testing.T, result lab.Result) (r lxdMintReport) {
 
 func wantUnseen(t *testing.T, token lab.Token, result lab.Result) {
 	t.Helper()
-	if all := result.Stdout + result.Stderr; strings.Contains(all, token.Secret) || strings.Contains(all, token.Text()[:40]) {
+	if all := result.Stdout + result.Stderr; strings.Contains(all, token.Secret) ||
+		strings.Contains(all, token.Text()[:40]) {
 		t.Errorf("the token shows in %v", result)
 	}
 }
@@ -75,15 +76,18 @@ func TestLXDMintIntoAnInstance(t *testing.T) {
 		wantUnseen(t, token, again)
 		h.WantOnlyToken(t, token)
 		r := parseLXDMint(t, again)
-		if left := time.Until(r.Expires); first.Stdout != "" || r.State != "pending" || !strings.Contains(r.Delivered, e2e.TokenKey) || left < 8*time.Minute || left > 10*time.Minute {
+		if left := time.Until(r.Expires); first.Stdout != "" || r.State != "pending" ||
+			!strings.Contains(r.Delivered, e2e.TokenKey) || left < 8*time.Minute || left > 10*time.Minute {
 			t.Errorf("want the first deadline, and where the token is, from %v\nafter %v", again, first)
 		}
 
 		guest := bootInstance(t, instance)
-		if done := h.RunMint(t, "--instance", instance.Name, "--json", "--wait").Expect(t, 0); parseLXDMint(t, done).State != "joined" {
+		if done := h.RunMint(t, "--instance", instance.Name, "--json", "--wait").
+			Expect(t, 0); parseLXDMint(t, done).State != "joined" {
 			t.Errorf("want joined from %v", done)
 		}
-		if done := h.RunMint(t, "--name", instance.Name).Expect(t, 0); done.Stdout != "" || len(h.PendingSecrets(t, instance.Name)) > 0 {
+		if done := h.RunMint(t, "--name", instance.Name).
+			Expect(t, 0); done.Stdout != "" || len(h.PendingSecrets(t, instance.Name)) > 0 {
 			t.Errorf("minted for a name that has joined: %v", done)
 		}
 		e2e.WantTrusted(t, h.Server, token, guest.Out)
@@ -133,10 +137,12 @@ func TestLXDMintRights(t *testing.T) {
 				Projects   []string
 			}
 			h.Call(t, http.MethodGet, "/1.0/certificates/"+pair.Fingerprint(t), nil, &got)
-			if slices.Sort(c.projects); !got.Restricted || !slices.Equal(slices.Sorted(slices.Values(got.Projects)), c.projects) {
+			if slices.Sort(c.projects); !got.Restricted ||
+				!slices.Equal(slices.Sorted(slices.Values(got.Projects)), c.projects) {
 				t.Errorf("%v gave %+v", c.flags, got)
 			}
-			if kept := h.RunMint(t, "--name", instance.Name).Expect(t, 0); !strings.Contains(kept.Stderr, "other rights") {
+			if kept := h.RunMint(t, "--name", instance.Name).
+				Expect(t, 0); !strings.Contains(kept.Stderr, "other rights") {
 				t.Errorf("want a warning from %v", kept)
 			}
 		}
@@ -147,10 +153,12 @@ func TestLXDMintPrintsWhatTheStockClientWould(t *testing.T) {
 	onEachHost(t, func(t *testing.T, h e2e.LXDHost) {
 		name := lab.UniqueName(`a "b" é: $(c)`)
 		text := strings.TrimSuffix(h.RunMint(t, "--name", name).Expect(t, 0).Stdout, "\n")
-		if listed := h.Lxc(t, "config", "trust", "list-tokens", "--format=csv"); !strings.Contains(listed, ","+text+",") {
+		if listed := h.Lxc(t, "config", "trust", "list-tokens", "--format=csv"); !strings.Contains(listed,
+			","+text+",") {
 			t.Errorf("%s is not among\n%s", text, listed)
 		}
-		if r := parseLXDMint(t, h.RunMint(t, "--name", name, "--json").Expect(t, 0)); r.Token != text || r.Kind != "lxd" || r.State != "pending" || time.Until(r.Expires) < time.Minute {
+		if r := parseLXDMint(t, h.RunMint(t, "--name", name, "--json").Expect(t, 0)); r.Token != text ||
+			r.Kind != "lxd" || r.State != "pending" || time.Until(r.Expires) < time.Minute {
 			t.Errorf("got %+v", r)
 		}
 		stock := e2e.LXDHost{Server: h.Server, Desk: h.NewRemoteOperator(t)}
@@ -163,10 +171,12 @@ func TestLXDMintToAFileWithAnAddress(t *testing.T) {
 	onEachHost(t, func(t *testing.T, h e2e.LXDHost) {
 		m, nat := lab.NewMachine(t), lab.NewProxy(t, lab.FreeAddress(), h.Address)
 		path := filepath.Join(h.Desk.Dir, "new", "token")
-		result := h.RunMint(t, "--name", lab.UniqueName("client"), "--file", "new/token", "--address", nat.Address, "--json").Expect(t, 0)
+		result := h.RunMint(t, "--name", lab.UniqueName("client"), "--file", "new/token", "--address", nat.Address,
+			"--json").Expect(t, 0)
 		token := lab.ParseToken(t, lab.ReadFile(t, path))
 		wantUnseen(t, token, result)
-		if mode := e2e.Tree(t, path)[path].Mode; mode != 0o600 || parseLXDMint(t, result).Delivered != path || !slices.Equal(token.Addresses, []string{nat.Address}) {
+		if mode := e2e.Tree(t, path)[path].Mode; mode != 0o600 || parseLXDMint(t, result).Delivered != path ||
+			!slices.Equal(token.Addresses, []string{nat.Address}) {
 			t.Errorf("got mode %v and the addresses %v from %v", mode, token.Addresses, result)
 		}
 		m.Join(t, "--token-file", path).Expect(t, 0)
@@ -188,7 +198,8 @@ func TestLXDMintAsCloudConfig(t *testing.T) {
 		default:
 			h.RunMint(t, append(args, "--file", path)...).Expect(t, 0)
 		}
-		if got := e2e.OnlyJoin(t, m.Join(t, "--json", "--user-data", path).Expect(t, 0)); got.Name != join || len(h.Certificates(t, name)) != 1 {
+		if got := e2e.OnlyJoin(t, m.Join(t, "--json", "--user-data", path).Expect(t, 0)); got.Name != join ||
+			len(h.Certificates(t, name)) != 1 {
 			t.Errorf("want the join %s, got %+v", join, got)
 		}
 	}
@@ -221,7 +232,8 @@ func TestLXDMintBorrowsAStockToken(t *testing.T) {
 		if got := h.MintInto(t, instance, "--replace"); got.Secret != theirs.Secret {
 			t.Error("got another token than the pending one")
 		}
-		e2e.WantFailure(t, h.RunMint(t, "--instance", instance.Name, "--wait", "--timeout=3s"), e2e.ExitUnreached, "cannot be cancelled")
+		e2e.WantFailure(t, h.RunMint(t, "--instance", instance.Name, "--wait", "--timeout=3s"), e2e.ExitUnreached,
+			"cannot be cancelled")
 		h.WantOnlyToken(t, theirs)
 
 		refused := far.RunMint(t, "--remote", "far", "--name", instance.Name, "--restricted")
@@ -240,7 +252,8 @@ func TestLXDMintTellsNamesakesApart(t *testing.T) {
 		}
 		first := h.MintInto(t, instance)
 		twin := h.NewInstanceIn(t, h.NewProject(t), instance.Name)
-		e2e.WantFailure(t, h.RunMint(t, "--instance", twin.Name, "--project", twin.Project), e2e.ExitUsage, "another instance", "--name")
+		e2e.WantFailure(t, h.RunMint(t, "--instance", twin.Name, "--project", twin.Project), e2e.ExitUsage,
+			"another instance", "--name")
 		e2e.WantKeyGone(t, twin, e2e.TokenKey)
 		h.WantOnlyToken(t, h.MintInto(t, twin, "--name", lab.UniqueName("twin")))
 		h.WantOnlyToken(t, first)
@@ -391,7 +404,8 @@ func TestLXDMintBadInput(t *testing.T) {
 		}
 		refuses(h.RunMint(t, "--name", "a", "--file", h.Desk.Home), e2e.ExitLocal, h.Desk.Home)
 
-		for _, args := range [][]string{{"mint", "lxd", "--instance", instance.Name}, {"mint", "lxd", "--name", "a"}, {"sweep"}} {
+		for _, args := range [][]string{{"mint", "lxd", "--instance", instance.Name}, {"mint", "lxd", "--name", "a"},
+			{"sweep"}} {
 			remote := append(slices.Clone(args), "--remote", "far")
 			refuses(lab.Exec(t, restricted.Desk.Command(remote...)), e2e.ExitRefused, "rights", "not restricted")
 			refuses(lab.Exec(t, untrusted.Desk.Command(remote...)), e2e.ExitRefused, "does not trust")
@@ -401,13 +415,15 @@ func TestLXDMintBadInput(t *testing.T) {
 
 		h.Configure(t, "core.https_address", "")
 		refuses(far.RunMint(t, "--name", "a", "--remote", "far", e2e.Briefly), e2e.ExitUnreached, h.Address)
-		refuses(h.RunMint(t, "--instance", instance.Name), e2e.ExitUsage, "does not listen", "config set core.https_address :8443")
+		refuses(h.RunMint(t, "--instance", instance.Name), e2e.ExitUsage, "does not listen",
+			"config set core.https_address :8443")
 
 		// A --replace that cannot give a new token keeps the old identity.
 		h.Configure(t, "core.https_address", h.Address)
 		h.Redeem(t, e2e.NewPair(t), h.Printed(t, "--name", "joined"))
 		before = h.Contents(t)
-		refuses(h.RunMint(t, "--name", "joined", "--replace", "--instance", instance.Name, "--key", "user.taken"), e2e.ExitUsage, "another kind")
+		refuses(h.RunMint(t, "--name", "joined", "--replace", "--instance", instance.Name, "--key", "user.taken"),
+			e2e.ExitUsage, "another kind")
 		h.Configure(t, "core.https_address", "")
 		refuses(h.RunMint(t, "--name", "joined", "--replace"), e2e.ExitUsage, "does not listen")
 	})

@@ -28,7 +28,8 @@ func TestFilesAreAsTheStockClientKeepsThem(t *testing.T) {
 		for _, path := range slices.Sorted(maps.Keys(files)) {
 			names = append(names, strings.TrimPrefix(path, m.Out))
 		}
-		if want := []string{"", "/client.crt", "/client.key", "/config.yml", "/servercerts", "/servercerts/host.crt"}; !slices.Equal(names, want) {
+		if want := []string{"", "/client.crt", "/client.key", "/config.yml", "/servercerts",
+			"/servercerts/host.crt"}; !slices.Equal(names, want) {
 			t.Errorf("wrote %q, want %q", names, want)
 		}
 		for name, want := range map[string]fs.FileMode{"": 0o750, "client.crt": 0o644, "client.key": 0o600} {
@@ -39,7 +40,8 @@ func TestFilesAreAsTheStockClientKeepsThem(t *testing.T) {
 		if files[filepath.Join(m.Out, "servercerts/host.crt")].Content != s.Identity(t).Certificate {
 			t.Error("servercerts/host.crt is not the server's certificate")
 		}
-		if join.Kind != "lxd" || join.Details["remote"] != "host" || !strings.Contains(fmt.Sprint(join.Details["address"]), s.Address) {
+		if join.Kind != "lxd" || join.Details["remote"] != "host" ||
+			!strings.Contains(fmt.Sprint(join.Details["address"]), s.Address) {
 			t.Errorf("reported %+v", join)
 		}
 	})
@@ -74,12 +76,14 @@ func TestKeyPairOfTheStockClientIsReused(t *testing.T) {
 		pair := e2e.NewPair(t)
 		e2e.InstallPair(t, m.Out, pair)
 		elsewhere.Trust(t, pair)
-		lab.Exec(t, s.Client(t, m.Out, "remote", "add", "older", elsewhere.Address, "--accept-certificate")).Expect(t, 0)
+		lab.Exec(t, s.Client(t, m.Out, "remote", "add", "older", elsewhere.Address, "--accept-certificate")).
+			Expect(t, 0)
 
 		token := s.Mint(t)
 		m.GiveToken(t, token.Text())
 		m.Join(t).Expect(t, 0)
-		if e2e.InstalledPair(t, m.Out) != pair || !slices.Equal(s.Certificates(t, token.Name), []string{pair.Fingerprint(t)}) {
+		if e2e.InstalledPair(t, m.Out) != pair ||
+			!slices.Equal(s.Certificates(t, token.Name), []string{pair.Fingerprint(t)}) {
 			t.Error("the key pair was not reused")
 		}
 		e2e.WantClientWorks(t, s, m.Out, "host:")
@@ -182,7 +186,8 @@ func TestOwnersLinkCannotRedirectAWrite(t *testing.T) {
 		t.Run(link, func(t *testing.T) {
 			m, token := lab.NewMachine(t), s.Mint(t)
 			const private = "only-root-may-read"
-			guarded := filepath.Dir(lab.WriteFile(t, filepath.Join(m.Dir, "guarded", "config.yml"), "aliases: {a: "+private+"}\n"))
+			guarded := filepath.Dir(lab.WriteFile(t, filepath.Join(m.Dir, "guarded", "config.yml"),
+				"aliases: {a: "+private+"}\n"))
 			before := e2e.Tree(t, guarded)
 
 			m.Out = filepath.Join(m.Home, ".config", "lxc")

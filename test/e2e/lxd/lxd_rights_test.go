@@ -118,7 +118,8 @@ func TestLXDMintSaysWhatItGrants(t *testing.T) {
 			t.Errorf("got %+v", got)
 		}
 		for _, flags := range [][]string{{"--projects", "default"}, nil} {
-			got := e2e.ParseGrants(t, h.RunMint(t, append(flags, "--instance", instance.Name, "--replace", "--json")...))
+			got := e2e.ParseGrants(t,
+				h.RunMint(t, append(flags, "--instance", instance.Name, "--replace", "--json")...))
 			if got.Everything || !slices.Equal(got.Projects, []string{"default"}) {
 				t.Errorf("got %+v", got)
 			}

@@ -27,7 +27,8 @@ func onEachKindOfToken(t *testing.T, test func(t *testing.T, s *lab.Six, kind st
 func TestSixContract(t *testing.T) {
 	onEachKindOfToken(t, func(t *testing.T, s *lab.Six, kind string) {
 		mint := func(*testing.T) lab.Token { return s.Mint(kind, time.Hour) }
-		e2e.Contract{Target: e2e.LXDTarget{Store: s, Listens: s.Address, NewToken: mint, Client: lab.LXD}, Deliver: e2e.ByFile}.Run(t)
+		e2e.Contract{Target: e2e.LXDTarget{Store: s, Listens: s.Address, NewToken: mint, Client: lab.LXD},
+			Deliver: e2e.ByFile}.Run(t)
 	})
 }
 

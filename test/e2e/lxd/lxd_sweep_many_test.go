@@ -81,7 +81,8 @@ func TestLXDSweepOfManyKeys(t *testing.T) {
 		}
 
 		// The record stays for as long as its key does.
-		if rows := h.WantSweep(t, map[string]string{locked.Name: "expired"}); !strings.HasSuffix(rows[locked.Name].Action, "remove the record") {
+		if rows := h.WantSweep(t, map[string]string{locked.Name: "expired"}); !strings.HasSuffix(
+			rows[locked.Name].Action, "remove the record") {
 			t.Errorf("got %+v", rows)
 		}
 		e2e.WantKeyGone(t, locked, e2e.TokenKey)

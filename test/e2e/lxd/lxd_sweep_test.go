@@ -42,7 +42,8 @@ func TestLXDSweepTouchesOnlyItsOwn(t *testing.T) {
 		}
 		time.Sleep(time.Until(expiry))
 		table := lab.Exec(t, h.Desk.Command("sweep", "--dry-run")).Expect(t, 0)
-		if wantUnseen(t, live, table); !strings.Contains(table.Stdout, "cancel the token") || strings.Count(table.Stdout, "\n") != 4 {
+		if wantUnseen(t, live, table); !strings.Contains(table.Stdout, "cancel the token") ||
+			strings.Count(table.Stdout, "\n") != 4 {
 			t.Errorf("want a table of three from %v", table)
 		}
 
@@ -73,7 +74,8 @@ func TestLXDSweepReportsSnapshotsAndProfiles(t *testing.T) {
 		before := h.Contents(t)
 		for _, instance := range instances {
 			token := h.MintInto(t, instance, "--ttl=1s")
-			h.Call(t, http.MethodPost, "/1.0/instances/"+instance.Name+"/snapshots?project="+instance.Project, map[string]string{"name": "it's"}, nil)
+			h.Call(t, http.MethodPost, "/1.0/instances/"+instance.Name+"/snapshots?project="+instance.Project,
+				map[string]string{"name": "it's"}, nil)
 			h.Admin(t, "profile", "set", "default", "user."+instance.Name+"="+token.Text())
 		}
 		time.Sleep(time.Second)
@@ -110,14 +112,17 @@ func TestLXDSweepReplacesWhatARestartLost(t *testing.T) {
 		h.Admin(t, "config", "trust", "revoke-token", revoked.Name)
 		time.Sleep(time.Until(expiry))
 
-		h.WantSweep(t, map[string]string{"lost": "pending", "late": "expired", "revoked": "expired", "printed": "expired"})
+		h.WantSweep(t,
+			map[string]string{"lost": "pending", "late": "expired", "revoked": "expired", "printed": "expired"})
 		fresh := lab.ParseToken(t, lost.Get(t, e2e.TokenKey))
-		if got := h.PendingSecrets(t, ""); !slices.Equal(got, []string{fresh.Secret}) || !slices.Equal(fresh.Addresses, old.Addresses) {
+		if got := h.PendingSecrets(t, ""); !slices.Equal(got, []string{fresh.Secret}) ||
+			!slices.Equal(fresh.Addresses, old.Addresses) {
 			t.Fatalf("want %+v alone in the place of %+v, got %v", fresh, old, got)
 		}
 		e2e.WantKeyGone(t, revoked, e2e.TokenKey)
 		guest := bootInstance(t, lost)
-		wantAnswer(t, h.CallAs(t, e2e.InstalledPair(t, guest.Out), http.MethodPatch, lost.Path(), struct{}{}), http.StatusForbidden, "")
+		wantAnswer(t, h.CallAs(t, e2e.InstalledPair(t, guest.Out), http.MethodPatch, lost.Path(), struct{}{}),
+			http.StatusForbidden, "")
 		h.WantSweep(t, map[string]string{"lost": "joined"})
 		e2e.WantKeyGone(t, lost, e2e.TokenKey)
 	})
@@ -146,7 +151,8 @@ func TestLXDSweepRevokesOrphans(t *testing.T) {
 		h.Admin(t, "move", "renamed", "anew")
 		h.Admin(t, "move", "moved", "moved", "--target-project", project)
 
-		states := map[string]string{"deleted": "orphaned", "renewed": "orphaned", "unborn": "orphaned", "renamed": "joined", "moved": "joined"}
+		states := map[string]string{"deleted": "orphaned", "renewed": "orphaned", "unborn": "orphaned",
+			"renamed": "joined", "moved": "joined"}
 		if rows := h.WantSweep(t, states); rows["renamed"].Instance != "anew" {
 			t.Errorf("got %+v", rows)
 		}
@@ -225,7 +231,8 @@ func TestLXDMintAndSweepInACluster(t *testing.T) {
 
 		var runs []*lab.Process
 		for range 3 {
-			runs = append(runs, lab.Start(t, first.MintCommand("--name", "both")), lab.Start(t, second.MintCommand("--name", "both")))
+			runs = append(runs, lab.Start(t, first.MintCommand("--name", "both")),
+				lab.Start(t, second.MintCommand("--name", "both")))
 		}
 		for _, run := range runs {
 			first.WantOnlyToken(t, lab.ParseToken(t, run.Wait(t).Expect(t, 0).Stdout))

@@ -16,7 +16,8 @@ func TestContract(t *testing.T) {
 	e2e.OnEachFlavor(t, func(t *testing.T, flavor lab.Flavor) {
 		// A server of its own, since the hundreds of clients that this makes would slow the other tests.
 		s := lab.StartServer(t, flavor)
-		target := e2e.LXDTarget{Store: s, Listens: s.Address, NewToken: func(t *testing.T) lab.Token { return s.Mint(t) }, Client: flavor}
+		target := e2e.LXDTarget{Store: s, Listens: s.Address,
+			NewToken: func(t *testing.T) lab.Token { return s.Mint(t) }, Client: flavor}
 		byKey := func(t *testing.T, m *lab.Machine, token string) func() bool {
 			instance := e2e.InInstance(t, s, m)
 			instance.Set(t, e2e.TokenKey, token)

@@ -33,7 +33,8 @@ func TestTokenGoesInTheFieldThatTheServerReads(t *testing.T) {
 	e2e.OnEach(t, func(t *testing.T, s *lab.Server, m *lab.Machine) {
 		token := s.Mint(t)
 		other := map[string]string{"password": "trust_token", "trust_token": "password"}[s.TokenField]
-		answer := s.CallAs(t, e2e.NewPair(t), http.MethodPost, certificates, map[string]string{"type": "client", other: token.Text()})
+		answer := s.CallAs(t, e2e.NewPair(t), http.MethodPost, certificates,
+			map[string]string{"type": "client", other: token.Text()})
 		wantAnswer(t, answer, http.StatusForbidden, "not authorized")
 
 		m.GiveToken(t, token.Text())
@@ -78,7 +79,8 @@ func TestSpentTokenWithAnotherKeyInstallsNoRemote(t *testing.T) {
 	e2e.OnEach(t, func(t *testing.T, s *lab.Server, m *lab.Machine) {
 		token := s.Mint(t)
 		s.Redeem(t, e2e.NewPair(t), token)
-		wantAnswer(t, s.Redeem(t, e2e.NewPair(t), token), http.StatusForbidden, "No matching certificate add operation found")
+		wantAnswer(t, s.Redeem(t, e2e.NewPair(t), token), http.StatusForbidden,
+			"No matching certificate add operation found")
 
 		m.GiveToken(t, token.Text())
 		e2e.WantFailure(t, m.Join(t), e2e.ExitRefused, "config trust add")
@@ -95,7 +97,8 @@ func TestFreshTokenOnTrustedMachineIsNotLeftLive(t *testing.T) {
 				m, first, fresh := lab.NewMachine(t), s.Mint(t, projects...), s.Mint(t, projects...)
 				m.GiveToken(t, first.Text())
 				m.Join(t).Expect(t, 0)
-				if answer := s.Redeem(t, e2e.InstalledPair(t, m.Out), fresh); answer.Error == "" || !s.Pending(t, fresh) {
+				if answer := s.Redeem(t, e2e.InstalledPair(t, m.Out), fresh); answer.Error == "" ||
+					!s.Pending(t, fresh) {
 					t.Fatalf("want a bare request refused and the token left live, got %+v", answer)
 				}
 
@@ -142,7 +145,8 @@ func TestWrongClockDoesNotBurnTheToken(t *testing.T) {
 		s := lab.StartServer(t, flavor)
 		s.Configure(t, "core.remote_token_expiry", "1H")
 		probe := s.Mint(t)
-		wantAnswer(t, s.Redeem(t, lab.NewKeyPair(t, time.Now().Add(5*time.Minute)), probe), http.StatusBadRequest, "valid yet")
+		wantAnswer(t, s.Redeem(t, lab.NewKeyPair(t, time.Now().Add(5*time.Minute)), probe), http.StatusBadRequest,
+			"valid yet")
 		if s.Pending(t, probe) {
 			t.Error("a certificate from the future no longer burns the token")
 		}
@@ -252,7 +256,8 @@ func TestNewKeyIsP256(t *testing.T) {
 		m.GiveToken(t, token.Text())
 		m.Join(t).Expect(t, 0)
 		e2e.WantTrusted(t, s, token, m.Out)
-		if key, ok := e2e.InstalledPair(t, m.Out).TLS(t).PrivateKey.(*ecdsa.PrivateKey); !ok || key.Params().Name != "P-256" {
+		if key, ok := e2e.InstalledPair(t, m.Out).
+			TLS(t).PrivateKey.(*ecdsa.PrivateKey); !ok || key.Params().Name != "P-256" {
 			t.Error("the key is not on P-256")
 		}
 	})
@@ -264,7 +269,8 @@ func TestTokenLeftInTheHostDatabaseIsWorthless(t *testing.T) {
 		token := s.Mint(t)
 		e2e.InInstance(t, s, m).Set(t, e2e.TokenKey, token.Text())
 		m.Join(t).Expect(t, 0)
-		wantAnswer(t, s.Redeem(t, e2e.NewPair(t), token), http.StatusForbidden, "No matching certificate add operation found")
+		wantAnswer(t, s.Redeem(t, e2e.NewPair(t), token), http.StatusForbidden,
+			"No matching certificate add operation found")
 	})
 }
 

@@ -41,10 +41,12 @@ func TestLXDWaitCancels(t *testing.T) {
 		}
 		instance, name := h.NewInstance(t), lab.UniqueName("client")
 		timedOut := lab.Start(t, h.MintCommand("--instance", instance.Name, "--wait", "--timeout=10s", "--json"))
-		e2e.WantFailure(t, h.RunMint(t, "--name", name, "--file", "token", "--wait", "--ttl=2s"), e2e.ExitRefused, "expired")
+		e2e.WantFailure(t, h.RunMint(t, "--name", name, "--file", "token", "--wait", "--ttl=2s"), e2e.ExitRefused,
+			"expired")
 		result := timedOut.Wait(t)
 		e2e.WantFailure(t, result, e2e.ExitUnreached, "was cancelled")
-		if r := parseLXDMint(t, result); r.Error == nil || r.Error.Code != e2e.ExitUnreached || e2e.Exists(filepath.Join(h.Desk.Dir, "token")) {
+		if r := parseLXDMint(t, result); r.Error == nil || r.Error.Code != e2e.ExitUnreached ||
+			e2e.Exists(filepath.Join(h.Desk.Dir, "token")) {
 			t.Errorf("want no file, and the error in %v", result)
 		}
 		h.WantNothingFor(t, name)

@@ -15,19 +15,23 @@ import (
 
 // notRun holds the examples that no walk runs, by the start of their names, with the reasons.
 var notRun = map[string]string{
-	"docs/architecture.md: OPERATOR":                     "it is a diagram",
-	"docs/bootstrap.md: echo INDEX":                      "it is the shape of a command that tokenjoin prints with the blanks filled in",
-	"docs/cloud-init.md: cp /usr/share/tokenjoin":        "it needs the package and cloud-init, which only the VM has",
-	"docs/cloud-init.md: cloud-init query":               "it needs cloud-init, which only the VM has",
-	"docs/images.md: make package":                       "it boots containers, which only the VM can",
-	"docs/images.md: CGO_ENABLED=0 go install":           "it needs a module proxy; test/packaging installs from a git URL",
-	"docs/images.md: git config --global":                "the same",
-	"docs/images.md: [Service] ExecStart=":               "the lab has no systemd",
-	"docs/images.md: [Unit] Requires=":                   "the lab has no systemd",
-	"docs/images.md: [Service] NoNewPrivileges=":         "the lab has no systemd",
-	"docs/images.md: CONSUL_HTTP_ADDR=":                  "the lab has no systemd",
-	"docs/images.md: journalctl":                         "it needs journald; test/packaging reads these fields back from one",
-	"docs/sources.md: qemu-system-x86_64":                "it is one argument of a QEMU command; test/vm boots with fw_cfg",
+	"docs/architecture.md: OPERATOR": "it is a diagram",
+	"docs/bootstrap.md: echo INDEX": "it is the shape of a command that tokenjoin prints with " +
+		"the blanks filled in",
+	"docs/cloud-init.md: cp /usr/share/tokenjoin": "it needs the package and cloud-init, which only the VM has",
+	"docs/cloud-init.md: cloud-init query":        "it needs cloud-init, which only the VM has",
+	"docs/images.md: make package":                "it boots containers, which only the VM can",
+	"docs/images.md: CGO_ENABLED=0 go install": "it needs a module proxy; test/packaging installs from " +
+		"a git URL",
+	"docs/images.md: git config --global":        "the same",
+	"docs/images.md: [Service] ExecStart=":       "the lab has no systemd",
+	"docs/images.md: [Unit] Requires=":           "the lab has no systemd",
+	"docs/images.md: [Service] NoNewPrivileges=": "the lab has no systemd",
+	"docs/images.md: CONSUL_HTTP_ADDR=":          "the lab has no systemd",
+	"docs/images.md: journalctl": "it needs journald; test/packaging reads these fields back " +
+		"from one",
+	"docs/sources.md: qemu-system-x86_64": "it is one argument of a QEMU command; test/vm boots " +
+		"with fw_cfg",
 	"examples/hetzner/README.md: dpkg -i":                "it prepares a cloud's image",
 	"examples/hetzner/README.md: ./seed.sh":              "it needs Hetzner; TestExampleHetzner applies the rest",
 	"examples/hetzner/README.md: tofu apply -replace":    "it needs Hetzner; TestExampleHetzner plans it",
@@ -55,7 +59,8 @@ func allExamples(t *testing.T) []manual.Example {
 		for _, match := range section.FindAllStringSubmatch(help, 1) {
 			for line := range strings.Lines(match[1]) {
 				if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
-					all = append(all, manual.Example{Page: strings.TrimSpace("help " + name), Language: "sh", Text: line})
+					all = append(all,
+						manual.Example{Page: strings.TrimSpace("help " + name), Language: "sh", Text: line})
 				}
 			}
 		}
@@ -99,7 +104,8 @@ func TestManualHasNoExampleThatIsPassedOver(t *testing.T) {
 		switch {
 		case e.Language == "yaml": // TestManualsYAMLLoads takes them all
 		case e.Language == "hcl": // test/tofu accounts for these
-		case len(targets) > 0 && len(targets) == strings.Count(e.Text, "\n"): // make runs these tests, so they cannot run it
+		// Make runs these tests, so they cannot run it.
+		case len(targets) > 0 && len(targets) == strings.Count(e.Text, "\n"):
 		case e.Page == "docs/evidence.md", e.Page == "docs/figures.md": // these run the tests too, or show their output
 		default:
 			t.Errorf("add a step to walks, or a reason to notRun, for %v", e)

@@ -51,21 +51,25 @@ func TestManualListsEveryCommandAndFlag(t *testing.T) {
 	t.Parallel()
 	page, commands := manual.Read(t, "docs/reference.md"), commandsByName()
 	hasFlag := func(name, flag string) bool {
-		return commands[name] != nil && commands[name].LocalNonPersistentFlags().Lookup(strings.TrimPrefix(flag, "--")) != nil
+		return commands[name] != nil && commands[name].LocalNonPersistentFlags().
+			Lookup(strings.TrimPrefix(flag, "--")) != nil
 	}
 	documented := map[string]bool{}
 	for _, term := range page.Terms {
 		words := strings.Fields(term.Text)
 		switch term.Column {
 		case "Command":
-			words = slices.DeleteFunc(words, func(w string) bool { return w == "tokenjoin" || w != strings.ToLower(w) || strings.Contains(w, "|") })
+			words = slices.DeleteFunc(words, func(w string) bool {
+				return w == "tokenjoin" || w != strings.ToLower(w) || strings.Contains(w, "|")
+			})
 			documented[strings.Join(words, " ")] = true
 		case "Flag":
 			// A heading names its commands. A row may be for some of them, or for those below one.
 			var taken bool
 			for name := range commands {
 				parent, _, _ := strings.Cut(name, " ")
-				if named := strings.Split(term.Heading, ", "); (slices.Contains(named, name) || slices.Contains(named, parent)) && hasFlag(name, words[0]) {
+				if named := strings.Split(term.Heading, ", "); (slices.Contains(named, name) ||
+					slices.Contains(named, parent)) && hasFlag(name, words[0]) {
 					documented[name+" "+words[0]], taken = true, true
 				}
 			}
@@ -157,7 +161,8 @@ func TestManualHasNoBrokenLink(t *testing.T) {
 				target = filepath.Join(filepath.Dir(page.Path), file)
 				linked[target], linked[filepath.Join(target, "README.md")] = true, true
 			}
-			if !e2e.Exists(filepath.Join(manual.Root, target)) || anchor != "" && !slices.Contains(manual.Read(t, target).Anchors, anchor) {
+			if !e2e.Exists(filepath.Join(manual.Root, target)) ||
+				anchor != "" && !slices.Contains(manual.Read(t, target).Anchors, anchor) {
 				t.Errorf("%s links to %s, which is not there", page.Path, link)
 			}
 		}

@@ -120,13 +120,15 @@ var walks = map[string]walk{
 			})},
 			{"docs/mint.md: KIND", func(w *world, table string) {
 				heading, _, _ := strings.Cut(table, "\n")
-				w.wantIn(strings.Join(strings.Fields(w.run(w.host, "tokenjoin sweep lxd")), " "), strings.Join(strings.Fields(heading), " "))
+				w.wantIn(strings.Join(strings.Fields(w.run(w.host, "tokenjoin sweep lxd")), " "),
+					strings.Join(strings.Fields(heading), " "))
 			}},
 			{"help sweep: tokenjoin sweep --dry-run", onHost("consul", "lxd")},
 			{"help sweep: tokenjoin sweep lxd", onHost("maas")},
 			{"docs/vault.md: export VAULT_ADDR", afresh("web-1", func(w *world, script string) {
 				w.run(w.host, "tokenjoin sweep")
-				w.boot(w.start(w.lacking(w.vault.CAFile, "VAULT_ADDR", "VAULT_CACERT"), script), "web-1", vaultKey, "vault")
+				w.boot(w.start(w.lacking(w.vault.CAFile, "VAULT_ADDR", "VAULT_CACERT"), script), "web-1", vaultKey,
+					"vault")
 			})},
 			{"docs/consul.md: export CONSUL_HTTP_ADDR", afresh("web-1", func(w *world, script string) {
 				w.run(w.host, "tokenjoin sweep")
@@ -135,16 +137,20 @@ var walks = map[string]walk{
 				w.boot(host, "web-1", consulKey, "consul")
 				host.Wait(w).Expect(w, 0)
 			})},
-			{"help mint consul: tokenjoin mint consul --node web-1", afresh("web-1", delivers("web-1", consulKey, "consul"))},
+			{"help mint consul: tokenjoin mint consul --node web-1",
+				afresh("web-1", delivers("web-1", consulKey, "consul"))},
 			{"docs/consul.md: openssl genpkey", func(w *world, script string) {
 				printsIntro("web-2")(w, script)
 				w.wantIn(lab.ReadFile(w, w.host.path("/root/auto-config.json")), `"auto_config"`, "PUBLIC KEY")
 			}},
-			{"help mint consul: tokenjoin mint consul --auto-config --signing-key intro.key --print", onHost(`"auto_config"`)},
-			{"help mint consul: tokenjoin mint consul --auto-config --signing-key intro.key --node", printsIntro("web-2")},
+			{"help mint consul: tokenjoin mint consul --auto-config --signing-key intro.key --print",
+				onHost(`"auto_config"`)},
+			{"help mint consul: tokenjoin mint consul --auto-config --signing-key intro.key --node",
+				printsIntro("web-2")},
 			{"docs/consul.md: joins:", func(w *world, config string) {
 				m, signer := newPristine(w.T), lab.NewSigner(w)
-				w.give(m, "/etc/tokenjoin/config.yaml", strings.Replace(config, "machines", w.consul.NewAuthMethod(w, signer), 1))
+				w.give(m, "/etc/tokenjoin/config.yaml",
+					strings.Replace(config, "machines", w.consul.NewAuthMethod(w, signer), 1))
 				w.give(m, "/etc/ssl/consul-ca.pem", lab.ReadFile(w, w.consul.CAFile))
 				w.give(m, "/run/secrets/gossip.key", w.consul.GossipKey)
 				w.give(m, "/run/secrets/identity.jwt", signer.JWT(w, "web-3", time.Hour))
@@ -186,7 +192,8 @@ var walks = map[string]walk{
 				w.addAccount(m, "maas")
 				w.give(m, "/etc/tokenjoin/config.yaml", config)
 				w.run(m, "tokenjoin")
-				w.wantIn(lab.ReadFile(w, m.path("/home/maas/snap/lxd/common/config/config.yml")), "host:", "project: maas")
+				w.wantIn(lab.ReadFile(w, m.path("/home/maas/snap/lxd/common/config/config.yml")), "host:",
+					"project: maas")
 			}},
 			{"help: tokenjoin mint lxd", afresh("maas", func(w *world, script string) {
 				// The instance was restricted by an earlier example, and a plain mint would keep it so.
@@ -252,15 +259,18 @@ var walks = map[string]walk{
 				m := newPristine(w.T)
 				w.give(m, "/etc/tokenjoin/config.yaml", config)
 				w.give(m, "/etc/ssl/vault-ca.pem", lab.ReadFile(w, w.vault.CAFile))
-				w.give(m, "/etc/tokenjoin/token", w.vault.Wrap(w, http.MethodPost, "auth/token/create", map[string]any{"policies": []string{"web"}}))
+				w.give(m, "/etc/tokenjoin/token",
+					w.vault.Wrap(w, http.MethodPost, "auth/token/create", map[string]any{"policies": []string{"web"}}))
 				w.run(m, "tokenjoin")
 				w.wantJoined(m, "vault")
 			}},
 			{"docs/files.md: joins:", func(w *world, config string) {
 				m := newPristine(w.T)
-				w.give(m, "/etc/tokenjoin/config.yaml", strings.Replace(config, "[app.service]", "[]", 1)) // the lab has no systemd
+				// The lab has no systemd.
+				w.give(m, "/etc/tokenjoin/config.yaml", strings.Replace(config, "[app.service]", "[]", 1))
 				w.give(m, "/etc/tokenjoin/token", w.vault.Mint(w, "--kv", "secret/app"))
-				w.wantIn(w.run(m, "tokenjoin; cat /etc/app/config.json; . /etc/app/env; echo env=$DB_PASSWORD"), `{"password": "sesame"}`, "env=sesame")
+				w.wantIn(w.run(m, "tokenjoin; cat /etc/app/config.json; . /etc/app/env; echo env=$DB_PASSWORD"),
+					`{"password": "sesame"}`, "env=sesame")
 			}},
 			{"docs/lifecycle.md: tokenjoin leave", func(w *world, alternatives string) {
 				for line := range strings.Lines(alternatives) {
@@ -277,7 +287,8 @@ var walks = map[string]walk{
 		func(w *world) {
 			w.startLXD("runner-1", "worker-1")
 			w.startNomad(lab.NomadOptions{})
-			w.nomad.Call(w, http.MethodPost, "/v1/acl/policy/deploy", map[string]string{"Name": "deploy", "Rules": `namespace "default" { policy = "write" }`}, nil)
+			w.nomad.Call(w, http.MethodPost, "/v1/acl/policy/deploy",
+				map[string]string{"Name": "deploy", "Rules": `namespace "default" { policy = "write" }`}, nil)
 		},
 		[]walkStep{
 			{"help mint nomad: tokenjoin mint nomad --policy", printsTicket("nomad")},
@@ -297,12 +308,14 @@ var walks = map[string]walk{
 		func(w *world) {
 			w.startVault()
 			w.startNomad(lab.NomadOptions{NoBootstrap: true})
-			w.startConsul(lab.ConsulOptions{NoACLs: true, Config: map[string]any{"acl": map[string]any{"enabled": true, "default_policy": "deny"}}})
+			w.startConsul(lab.ConsulOptions{NoACLs: true,
+				Config: map[string]any{"acl": map[string]any{"enabled": true, "default_policy": "deny"}}})
 		},
 		[]walkStep{
 			{"docs/bootstrap.md: export NOMAD_ADDR", func(w *world, script string) {
 				w.give(w.host, "/root/vault-ca.pem", lab.ReadFile(w, w.vault.CAFile))
-				printed := strings.Fields(w.run(w.lacking(w.nomad.CAFile, "NOMAD_", "VAULT_ADDR", "VAULT_CACERT"), script))
+				printed := strings.Fields(w.run(w.lacking(w.nomad.CAFile, "NOMAD_", "VAULT_ADDR", "VAULT_CACERT"),
+					script))
 				token := printed[len(printed)-1]
 				w.wantIn(w.nomad.CallAs(w, token, http.MethodGet, "/v1/acl/token/self", nil).Body, `"management"`)
 				w.give(w.host, "/root/nomad.token", token)
@@ -314,7 +327,8 @@ var walks = map[string]walk{
 				lab.Must(w, err)
 				w.run(w.host, strings.Replace(script, "age1...", key.Recipient().String(), 1))
 				lab.Must(w, os.WriteFile(w.host.path("/root/key"), []byte(key.String()), 0o600))
-				w.wantIn(w.run(w.host, "tokenjoin bootstrap consul --age-file consul.age --age-identity key --json"), `"verified": true`)
+				w.wantIn(w.run(w.host, "tokenjoin bootstrap consul --age-file consul.age --age-identity key --json"),
+					`"verified": true`)
 			}},
 		},
 	},

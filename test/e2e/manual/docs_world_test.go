@@ -50,7 +50,8 @@ func (m *pristine) path(inside string) string { return filepath.Join(m.root, ins
 
 func (m *pristine) shell(t *testing.T, script string) *exec.Cmd {
 	t.Helper()
-	cmd := exec.Command("unshare", append([]string{"--mount", "sh", "-ec", enterPristine, "sh", m.root, script}, m.programs...)...)
+	cmd := exec.Command("unshare",
+		append([]string{"--mount", "sh", "-ec", enterPristine, "sh", m.root, script}, m.programs...)...)
 	cmd.Env = slices.Concat([]string{
 		"HOME=/root", "PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "CHECKPOINT_DISABLE=1",
 		"DBUS_SESSION_BUS_ADDRESS=disabled:", "AWS_EC2_METADATA_DISABLED=true", // as for lab.VaultCommand
@@ -99,7 +100,8 @@ func (w *world) startLXD(instances ...string) {
 	client := w.lxd.AdminCommand(w)
 	w.host.programs = append(w.host.programs, client.Path)
 	w.host.env = append(w.host.env, w.lxd.NewOperator(w).Env...)
-	w.standIns = append(w.standIns, " :8443", " "+w.lxd.Address, "203.0.113.7:8443", w.lxd.Address, "10.0.0.1:8443", w.lxd.Address)
+	w.standIns = append(w.standIns, " :8443", " "+w.lxd.Address, "203.0.113.7:8443", w.lxd.Address, "10.0.0.1:8443",
+		w.lxd.Address)
 	for _, name := range instances {
 		w.instances[name], w.guests[name] = w.lxd.NewInstanceIn(w, "default", name), newPristine(w.T, client.Path)
 		w.instances[name].ServeAt(w, w.guests[name].path("/dev/lxd/sock"))
@@ -111,14 +113,16 @@ func (w *world) startConsul(options lab.ConsulOptions) {
 	w.consul = lab.StartConsul(w, options)
 	w.host.env = append(w.host.env, w.consul.Env()...)
 	address := w.consul.Servers[0].HTTPS()
-	w.standIns = append(w.standIns, "10.0.0.10:8501", address, "consul.example.com:8501", address, "dc1", lab.ConsulDatacenter)
+	w.standIns = append(w.standIns, "10.0.0.10:8501", address, "consul.example.com:8501", address, "dc1",
+		lab.ConsulDatacenter)
 }
 
 // startVault makes the policy and the AppRole "web", which may read secret/app.
 func (w *world) startVault() {
 	v := lab.StartVault(w, lab.VaultOptions{})
 	v.Put(w, "app", map[string]any{"password": "sesame"})
-	v.Call(w, http.MethodPut, "sys/policies/acl/web", map[string]string{"policy": `path "secret/data/app" { capabilities = ["read"] }`}, nil)
+	v.Call(w, http.MethodPut, "sys/policies/acl/web",
+		map[string]string{"policy": `path "secret/data/app" { capabilities = ["read"] }`}, nil)
 	v.Call(w, http.MethodPost, "sys/auth/approle", map[string]string{"type": "approle"}, nil)
 	v.Call(w, http.MethodPost, "auth/approle/role/web", map[string]string{"token_policies": "web"}, nil)
 	w.vault = v
@@ -130,7 +134,8 @@ func (w *world) startVault() {
 func (w *world) startNomad(options lab.NomadOptions) {
 	w.nomad = lab.StartNomad(w, options)
 	w.host.env = append(w.host.env, w.nomad.Env()...)
-	w.standIns = append(w.standIns, "10.0.0.10:4646", w.nomad.Servers[0].HTTPS(), "NOMAD_TOKEN=...", "NOMAD_TOKEN="+w.nomad.Management)
+	w.standIns = append(w.standIns, "10.0.0.10:4646", w.nomad.Servers[0].HTTPS(), "NOMAD_TOKEN=...",
+		"NOMAD_TOKEN="+w.nomad.Management)
 }
 
 // lacking returns the host without the variables that an example sets itself, and with ca as its file ca.pem.

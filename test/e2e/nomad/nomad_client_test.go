@@ -47,7 +47,8 @@ func TestNomadClientJoins(t *testing.T) {
 	w.Join(t).Expect(t, 0)
 
 	w.GiveToken(t, n.Mint(t, "--node", w.Node, "--node-pool", w.Pool))
-	if result := w.Join(t).Expect(t, 0); !strings.Contains(result.Stderr, "already this node") || e2e.Exists(file) || e2e.Exists(w.Intro()) {
+	if result := w.Join(t).Expect(t, 0); !strings.Contains(result.Stderr, "already this node") || e2e.Exists(file) ||
+		e2e.Exists(w.Intro()) {
 		t.Errorf("want a warning, and a second ticket for the same node erased, after %v", result)
 	}
 
@@ -63,7 +64,8 @@ func TestNomadBareIntroductionToken(t *testing.T) {
 	w := n.NewWorker(t, "")
 	w.GiveConfig(t, n.BareConfig(fmt.Sprintf("%s, servers: [%q]", n.WorkerOptions(w), n.Servers[0].RPC())))
 	var intro struct{ JWT string }
-	n.Call(t, http.MethodPost, "/v1/acl/identity/client-introduction-token", map[string]string{"NodeName": w.Node}, &intro)
+	n.Call(t, http.MethodPost, "/v1/acl/identity/client-introduction-token", map[string]string{"NodeName": w.Node},
+		&intro)
 	w.JoinWith(t, intro.JWT)
 	w.Status(t, "--verify").Expect(t, 0)
 }
@@ -104,8 +106,10 @@ func TestNomadCopyOfAJoinedMachine(t *testing.T) {
 func TestNomadJoinsAfterConsul(t *testing.T) {
 	n, c := e2e.SharedNomadCluster(t), e2e.SharedConsul(t)
 	w := n.NewWorker(t, "")
-	line, consulOut, order := n.Mint(t, "--node", w.Node), filepath.Join(w.Dir, "consul.d"), filepath.Join(w.Dir, "order")
-	nomadFile, consulFile := lab.WriteFile(t, filepath.Join(w.Dir, "nomad.token"), line), filepath.Join(w.Dir, "consul.token")
+	line, consulOut, order := n.Mint(t, "--node", w.Node), filepath.Join(w.Dir, "consul.d"),
+		filepath.Join(w.Dir, "order")
+	nomadFile, consulFile := lab.WriteFile(t, filepath.Join(w.Dir, "nomad.token"), line),
+		filepath.Join(w.Dir, "consul.token")
 	// Both by name and by place, the order would be the other one.
 	w.GiveConfig(t, fmt.Sprintf(`joins:
   jobs: {after: [mesh], source: {file: %q}, out: %q, nomad: {%s}, run: &note [[sh, -c, 'echo $TOKENJOIN_JOIN >>%s']]}

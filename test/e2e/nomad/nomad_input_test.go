@@ -18,7 +18,8 @@ import (
 
 func TestNomadMintRefusesBadInput(t *testing.T) {
 	n := e2e.SharedNomadCluster(t)
-	stranger := lab.WriteFile(t, filepath.Join(lab.Dir(t), "ca.pem"), lab.NewKeyPair(t, time.Now().Add(-time.Hour)).Certificate)
+	stranger := lab.WriteFile(t, filepath.Join(lab.Dir(t), "ca.pem"),
+		lab.NewKeyPair(t, time.Now().Add(-time.Hour)).Certificate)
 	token, node := []string{"--policy", n.Policy, "--name", "refused"}, []string{"--node", "refused"}
 	for _, c := range []struct {
 		name, env string
@@ -57,7 +58,8 @@ func TestNomadMintRefusesBadInput(t *testing.T) {
 
 func TestNomadMistakesLeaveTheTokenUnspent(t *testing.T) {
 	n := e2e.SharedNomadCluster(t)
-	stranger := lab.WriteFile(t, filepath.Join(lab.Dir(t), "ca.pem"), lab.NewKeyPair(t, time.Now().Add(-time.Hour)).Certificate)
+	stranger := lab.WriteFile(t, filepath.Join(lab.Dir(t), "ca.pem"),
+		lab.NewKeyPair(t, time.Now().Add(-time.Hour)).Certificate)
 	m, _ := e2e.MachineHolding(t, n.Mint(t, "--policy", n.Policy))
 	m.GiveConfig(t, fmt.Sprintf("joins: {default: {nomad: {ca_file: %q}}}", stranger))
 	e2e.WantFailure(t, m.Join(t), e2e.ExitUnproven, n.Servers[0].HTTPS())
@@ -114,7 +116,8 @@ func TestNomadVariablesOnTheGuestAreIgnored(t *testing.T) {
 	var strayed atomic.Int32
 	decoy := n.Front(t, func(http.ResponseWriter, *http.Request) bool { return strayed.Add(1) > 0 })
 	front := n.Front(t, func(_ http.ResponseWriter, r *http.Request) bool {
-		if r.Header.Get("X-Nomad-Token") == n.Management || r.Header.Get("Authorization") != "" || strings.Contains(r.URL.RawQuery, "south") {
+		if r.Header.Get("X-Nomad-Token") == n.Management || r.Header.Get("Authorization") != "" ||
+			strings.Contains(r.URL.RawQuery, "south") {
 			strayed.Add(1)
 		}
 		return false
@@ -127,7 +130,8 @@ func TestNomadVariablesOnTheGuestAreIgnored(t *testing.T) {
 	m.Env = env
 	e2e.WantNomadSecretNowhere(t, n.Management, m.Dir, m.Join(t).Expect(t, 0))
 
-	stranger := lab.ServeTLS(t, lab.NewKeyPair(t, time.Now().Add(-time.Hour)), http.HandlerFunc(func(http.ResponseWriter, *http.Request) { strayed.Add(1) }))
+	stranger := lab.ServeTLS(t, lab.NewKeyPair(t, time.Now().Add(-time.Hour)),
+		http.HandlerFunc(func(http.ResponseWriter, *http.Request) { strayed.Add(1) }))
 	m, _ = e2e.MachineHolding(t, n.Mint(t, "--policy", n.Policy, "--address", stranger))
 	m.Env = env
 	e2e.WantFailure(t, m.Join(t), e2e.ExitUnproven, stranger)
@@ -139,7 +143,8 @@ func TestNomadVariablesOnTheGuestAreIgnored(t *testing.T) {
 func TestNomadWithoutACLs(t *testing.T) {
 	t.Parallel()
 	n := e2e.NomadCluster{Nomad: lab.StartNomad(t, lab.NomadOptions{NoACLs: true})}
-	e2e.WantFailure(t, lab.Exec(t, n.Tokenjoin("mint", "nomad", "--policy", "any")), e2e.ExitRefused, "ACLs are not enabled")
+	e2e.WantFailure(t, lab.Exec(t, n.Tokenjoin("mint", "nomad", "--policy", "any")), e2e.ExitRefused,
+		"ACLs are not enabled")
 	m, _ := e2e.MachineHolding(t, "00000000-0000-4000-8000-000000000001")
 	m.GiveConfig(t, n.BareConfig(""))
 	e2e.WantFailure(t, m.Join(t), e2e.ExitRefused, "ACLs are not enabled")
@@ -156,13 +161,15 @@ func TestNomadWithoutALeader(t *testing.T) {
 	n.Servers[1].Stop()
 	n.Servers[2].Stop()
 	lab.Eventually(t, func() error {
-		if reply := n.CallAs(t, "", http.MethodGet, "/v1/status/leader?stale", nil); strings.Contains(reply.Body, ":4647") {
+		if reply := n.CallAs(t, "", http.MethodGet, "/v1/status/leader?stale", nil); strings.Contains(reply.Body,
+			":4647") {
 			return fmt.Errorf("the leader is still %s", reply.Body)
 		}
 		return nil
 	})
 	e2e.WantFailure(t, m.Join(t, "--timeout=2s"), e2e.ExitUnreached, "no leader", "majority")
-	e2e.WantFailure(t, lab.Exec(t, n.Tokenjoin("mint", "nomad", "--policy", n.Policy, "--timeout=2s")), e2e.ExitUnreached, "no leader")
+	e2e.WantFailure(t, lab.Exec(t, n.Tokenjoin("mint", "nomad", "--policy", n.Policy, "--timeout=2s")),
+		e2e.ExitUnreached, "no leader")
 	if !e2e.Exists(file) {
 		t.Fatal("the token is gone")
 	}
@@ -188,7 +195,8 @@ func TestNomadMintWithATokenThatTheServerHasYetToHearOf(t *testing.T) {
 		mintAs(map[string]any{"Type": "management"}, server).Expect(t, 0)
 	}
 	// No wait would help a token that lacks the rights.
-	e2e.WantFailure(t, mintAs(map[string]any{"Type": "client", "Policies": []string{n.Policy}}, n.Servers[0]), e2e.ExitRefused, "NOMAD_TOKEN")
+	e2e.WantFailure(t, mintAs(map[string]any{"Type": "client", "Policies": []string{n.Policy}}, n.Servers[0]),
+		e2e.ExitRefused, "NOMAD_TOKEN")
 }
 
 func TestNomadThatWantsAClientCertificate(t *testing.T) {

@@ -26,12 +26,14 @@ func TestNomadTokenWorksWithTheStockCLI(t *testing.T) {
 	e2e.WantCopy(t, joined, "erased")
 
 	e2e.NomadWithEnvFile(t, m.Out, "job", "status").Expect(t, 0)
-	if denied := e2e.NomadWithEnvFile(t, m.Out, "acl", "token", "list").Expect(t, 1); !strings.Contains(denied.Stderr, "403") {
+	if denied := e2e.NomadWithEnvFile(t, m.Out, "acl", "token", "list").
+		Expect(t, 1); !strings.Contains(denied.Stderr, "403") {
 		t.Errorf("want the token confined to its policy in %v", denied)
 	}
 	var self struct{ ExpirationTime time.Time }
 	tokens := n.Tokens(t, "tokenjoin stock")
-	if len(tokens) != 1 || tokens[0].Type != "client" || e2e.OnlyJoin(t, joined).Details["accessor"] != tokens[0].AccessorID {
+	if len(tokens) != 1 || tokens[0].Type != "client" ||
+		e2e.OnlyJoin(t, joined).Details["accessor"] != tokens[0].AccessorID {
 		t.Fatalf("want the one client token of %v in %v", tokens, joined)
 	}
 	n.Call(t, http.MethodGet, "/v1/acl/token/"+tokens[0].AccessorID, nil, &self)
@@ -49,7 +51,8 @@ func TestNomadTokenWorksWithTheStockCLI(t *testing.T) {
 func TestNomadBareOneTimeToken(t *testing.T) {
 	n := e2e.SharedNomadCluster(t)
 	var narrow struct{ SecretID string }
-	n.Call(t, http.MethodPost, "/v1/acl/token", map[string]any{"Type": "client", "Policies": []string{n.Policy}}, &narrow)
+	n.Call(t, http.MethodPost, "/v1/acl/token", map[string]any{"Type": "client", "Policies": []string{n.Policy}},
+		&narrow)
 	m, _ := e2e.MachineHolding(t, n.BareOneTime(t, narrow.SecretID))
 	e2e.WantFailure(t, m.Join(t), e2e.ExitUsage, "which server")
 	m.GiveConfig(t, n.BareConfig("region: south"))

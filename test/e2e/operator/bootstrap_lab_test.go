@@ -56,7 +56,8 @@ func startACLCluster(t *testing.T, kind string, servers int, acls bool) *aclClus
 			},
 		}
 		for _, s := range n.Servers {
-			c.envs = append(c.envs, append(n.Env(), "NOMAD_ADDR=https://"+s.HTTPS(), "NOMAD_TLS_SERVER_NAME="+lab.NomadServerName))
+			c.envs = append(c.envs,
+				append(n.Env(), "NOMAD_ADDR=https://"+s.HTTPS(), "NOMAD_TLS_SERVER_NAME="+lab.NomadServerName))
 		}
 		return c
 	}
@@ -120,7 +121,8 @@ func (c *aclCluster) wantNewest(t *testing.T, token, accessor string, after int)
 	var self listed
 	var all []listed
 	for path, into := range map[string]any{"/v1/acl/token/self": &self, "/v1/acl/tokens": &all} {
-		if status, body := c.call(t, token, http.MethodGet, path); status != http.StatusOK || json.Unmarshal([]byte(body), into) != nil {
+		if status, body := c.call(t, token, http.MethodGet, path); status != http.StatusOK ||
+			json.Unmarshal([]byte(body), into) != nil {
 			t.Fatalf("the stored token does not work: %s gave HTTP %d: %s", path, status, body)
 		}
 	}
@@ -199,9 +201,11 @@ func (k *keeping) command(t *testing.T, c *aclCluster, server int, flags ...stri
 	case inVault:
 		m.Env, args = append(m.Env, k.vault.Env()...), append(args, "--vault-path", "secret/"+k.path)
 	case inAge:
-		args = append(args, "--age-file", k.path, "--age-identity", k.identityFile, "--age-recipient", k.colleague.Recipient().String())
+		args = append(args, "--age-file", k.path, "--age-identity", k.identityFile, "--age-recipient",
+			k.colleague.Recipient().String())
 	case inSealedAge:
-		args = append(args, "--age-file", k.path, "--age-recipient", k.identity.Recipient().String(), "--age-recipient", k.colleague.Recipient().String())
+		args = append(args, "--age-file", k.path, "--age-recipient", k.identity.Recipient().
+			String(), "--age-recipient", k.colleague.Recipient().String())
 	}
 	if k.supplied == "" {
 		return m.Command(args...)
@@ -222,7 +226,8 @@ func (k *keeping) verify(t *testing.T, c *aclCluster, flags ...string) lab.Resul
 	}
 	m := lab.NewMachine(t)
 	m.Env = c.envs[0]
-	return lab.Exec(t, m.Command(append([]string{"bootstrap", c.kind, "--json", "--age-file", k.path, "--age-identity", k.identityFile}, flags...)...))
+	return lab.Exec(t, m.Command(append([]string{"bootstrap", c.kind, "--json", "--age-file", k.path, "--age-identity",
+		k.identityFile}, flags...)...))
 }
 
 // token reads the store without tokenjoin, and checks that it holds nothing else.
@@ -281,7 +286,8 @@ func bootstrapped(t *testing.T, result lab.Result) (r bootstrapReport) {
 func (k *keeping) wantNoCopy(t *testing.T, cmd *exec.Cmd) {
 	t.Helper()
 	for path, file := range e2e.Tree(t, cmd.Dir, k.dir) {
-		if uuidPattern.MatchString(file.Content) && (k.kind != inFile || file.Mode != 0o600 || filepath.Dir(path) != k.dir) {
+		if uuidPattern.MatchString(file.Content) &&
+			(k.kind != inFile || file.Mode != 0o600 || filepath.Dir(path) != k.dir) {
 			t.Fatalf("%s holds a readable secret", path)
 		}
 	}

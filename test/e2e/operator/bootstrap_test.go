@@ -61,7 +61,8 @@ func TestBootstrapOnThreeServersAtOnce(t *testing.T) {
 				if r.Changed {
 					winners++
 				}
-				if blind := k.kind == inSealedAge && k.supplied == "" && !r.Changed; !blind && r.Accessor != later.Accessor {
+				if blind := k.kind == inSealedAge && k.supplied == "" && !r.Changed; !blind &&
+					r.Accessor != later.Accessor {
 					t.Errorf("got %+v, then %+v", r, later)
 				}
 			}
@@ -132,7 +133,9 @@ func TestBootstrapKilledAtEachStep(t *testing.T) {
 					killed = run.Killed
 					k.wantNoCopy(t, cmd)
 
-					next := promptly(func(flags ...string) lab.Result { return lab.Exec(t, k.command(t, c, 0, flags...)) })
+					next := promptly(func(flags ...string) lab.Result {
+						return lab.Exec(t, k.command(t, c, 0, flags...))
+					})
 					if place == inSealedAge && next.Exit == e2e.ExitPending {
 						e2e.WantFailure(t, next, e2e.ExitPending, "interrupted", "--age-identity")
 						next = promptly(func(flags ...string) lab.Result { return k.verify(t, c, flags...) })
@@ -257,20 +260,24 @@ func TestBootstrapGuards(t *testing.T) {
 			result := lab.Exec(t, k.command(t, c, 0))
 			bootstrapped(t, result)
 			aside, _ := filepath.Glob(k.path + ".replaced-*")
-			if succeed(t, k) == old || len(aside) != 1 || decryptFile(t, aside[0], k.colleague) != old || !strings.Contains(result.Stderr, "takes the place") {
+			if succeed(t, k) == old || len(aside) != 1 || decryptFile(t, aside[0], k.colleague) != old ||
+				!strings.Contains(result.Stderr, "takes the place") {
 				t.Errorf("want the old secret set aside, with a warning; got %v from %v", aside, result)
 			}
 		})
 
 		t.Run("the wrong CA", func(t *testing.T) {
-			cmd, variable := newKeeping(t, inFile, nil, false).command(t, c, 0, "--timeout=2s"), strings.ToUpper(kind)+"_CACERT"
-			cmd.Env = append(cmd.Env, variable+"="+lab.WriteFile(t, filepath.Join(cmd.Dir, "ca.pem"), lab.NewKeyPair(t, time.Now()).Certificate))
+			cmd, variable := newKeeping(t, inFile, nil, false).command(t, c, 0, "--timeout=2s"),
+				strings.ToUpper(kind)+"_CACERT"
+			cmd.Env = append(cmd.Env, variable+"="+lab.WriteFile(t, filepath.Join(cmd.Dir, "ca.pem"),
+				lab.NewKeyPair(t, time.Now()).Certificate))
 			e2e.WantFailure(t, lab.Exec(t, cmd), e2e.ExitUnproven, variable)
 		})
 
 		t.Run("ACLs off", func(t *testing.T) {
 			off := startACLCluster(t, kind, 1, false)
-			e2e.WantFailure(t, newKeeping(t, inFile, nil, false).verify(t, off), e2e.ExitRefused, "ACLs are not enabled", "acl.enabled")
+			e2e.WantFailure(t, newKeeping(t, inFile, nil, false).verify(t, off), e2e.ExitRefused,
+				"ACLs are not enabled", "acl.enabled")
 		})
 	})
 }
@@ -291,13 +298,15 @@ func TestBootstrapStores(t *testing.T) {
 			Token string `json:"client_token"`
 		}
 	}
-	vault.Call(t, http.MethodPost, "auth/token/create", map[string]any{"policies": []string{vault.NewPolicy(t, "secret/data/"+k.path)}}, &reader)
+	vault.Call(t, http.MethodPost, "auth/token/create",
+		map[string]any{"policies": []string{vault.NewPolicy(t, "secret/data/"+k.path)}}, &reader)
 
 	// None of these may use up the one bootstrap.
 	e2e.WantFailure(t, as(k, reader.Auth.Token), e2e.ExitRefused, "permission denied", "VAULT_TOKEN")
 	e2e.WantFailure(t, as(k, "unknown"), e2e.ExitRefused, "VAULT_TOKEN")
 	expiring := newKeeping(t, inVault, vault, false)
-	vault.Call(t, http.MethodPost, "secret/metadata/"+expiring.path, map[string]string{"delete_version_after": "1h"}, nil)
+	vault.Call(t, http.MethodPost, "secret/metadata/"+expiring.path, map[string]string{"delete_version_after": "1h"},
+		nil)
 	e2e.WantFailure(t, expiring.verify(t, c), e2e.ExitRefused, "will delete", "delete_version_after")
 	vault.Seal(t)
 	e2e.WantFailure(t, lab.Exec(t, k.command(t, c, 0, e2e.Briefly)), e2e.ExitUnreached, "sealed", "unseal")
@@ -310,7 +319,8 @@ func TestBootstrapStores(t *testing.T) {
 		t.Errorf("got %+v, then %+v", first, later)
 	}
 	c.wantNewest(t, k.token(t), first.Accessor, 0)
-	if body := vault.CallAs(t, vault.Root, http.MethodGet, "secret/data/"+k.path, nil).Body; !strings.Contains(body, "another field") {
+	if body := vault.CallAs(t, vault.Root, http.MethodGet, "secret/data/"+k.path, nil).Body; !strings.Contains(body,
+		"another field") {
 		t.Errorf("a field was dropped from %s", body)
 	}
 	other := *k
@@ -323,7 +333,8 @@ func TestBootstrapStores(t *testing.T) {
 	m := lab.NewMachine(t)
 	m.Env = append(vault.Env(), c.envs[0]...)
 	text := lab.Exec(t, m.Command("bootstrap", "nomad", "--vault-path", "secret/"+k.path)).Expect(t, 0).Stdout
-	if !strings.HasPrefix(text, "nomad: already bootstrapped\n") || !slices.Equal(uuidPattern.FindAllString(text, -1), []string{first.Accessor}) {
+	if !strings.HasPrefix(text, "nomad: already bootstrapped\n") ||
+		!slices.Equal(uuidPattern.FindAllString(text, -1), []string{first.Accessor}) {
 		t.Errorf("want the accessor alone in\n%s", text)
 	}
 
@@ -332,7 +343,8 @@ func TestBootstrapStores(t *testing.T) {
 	plain := lab.WriteFile(t, filepath.Join(keys.dir, "plain"), token)
 	notes := lab.WriteFile(t, filepath.Join(keys.dir, "notes"), "some notes")
 	comments := lab.WriteFile(t, filepath.Join(keys.dir, "comments"), "# some notes\n")
-	lab.Exec(t, m.Command("bootstrap", "nomad", "--secret-file", plain, "--age-file", keys.path, "--age-recipient", recipient)).Expect(t, 0)
+	lab.Exec(t, m.Command("bootstrap", "nomad", "--secret-file", plain, "--age-file", keys.path, "--age-recipient",
+		recipient)).Expect(t, 0)
 	if decryptFile(t, keys.path, keys.identity) != token {
 		t.Error("a working secret was not copied to a new store")
 	}
@@ -356,7 +368,8 @@ func TestBootstrapStores(t *testing.T) {
 		before := e2e.Tree(t, plain, notes, comments, keys.path)
 		result := lab.Exec(t, m.Command(append([]string{"bootstrap", "nomad"}, bad.args...)...))
 		e2e.WantFailure(t, result, e2e.ExitUsage, bad.word)
-		if output := result.Stdout + result.Stderr; strings.Contains(output, token) || strings.Contains(output, keys.identity.String()) {
+		if output := result.Stdout + result.Stderr; strings.Contains(output, token) ||
+			strings.Contains(output, keys.identity.String()) {
 			t.Errorf("a secret in %v", result)
 		}
 		if fmt.Sprint(e2e.Tree(t, plain, notes, comments, keys.path)) != fmt.Sprint(before) {

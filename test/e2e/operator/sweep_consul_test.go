@@ -29,10 +29,12 @@ func TestSweepConsulNeverMistakesATicketForSpent(t *testing.T) {
 			acl = "write"
 			key_prefix "tokenjoin/records/" { policy = "write" }`}, nil)
 		var token struct{ SecretID string }
-		c.Call(t, http.MethodPut, "/v1/acl/token", map[string]any{"Policies": []any{map[string]string{"Name": policy}}}, &token)
+		c.Call(t, http.MethodPut, "/v1/acl/token", map[string]any{"Policies": []any{map[string]string{"Name": policy}}},
+			&token)
 		before, halfBlind := c.Objects(t), m.With("CONSUL_HTTP_TOKEN="+token.SecretID)
 		e2e.WantFailure(t, lab.Exec(t, halfBlind.Command("sweep", "consul")), e2e.ExitRefused, "key_prefix")
-		if state, err := halfBlind.Track(t, line).State(t.Context()); err == nil || !slices.Equal(c.Objects(t), before) {
+		if state, err := halfBlind.Track(t, line).
+			State(t.Context()); err == nil || !slices.Equal(c.Objects(t), before) {
 			t.Errorf("the ticket is %q, and %v became %v", state, before, c.Objects(t))
 		}
 	})

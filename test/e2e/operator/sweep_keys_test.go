@@ -30,7 +30,8 @@ func TestSweepRemovesSpentTicketsFromInstances(t *testing.T) {
 	expired := expiring.RunMint(t, "--ttl=1s")
 	put(expiring, "expired", expired, true)
 	for _, mode := range e2e.TicketModes {
-		spent, pending, foreign := mode.Make(otherTicketServers, t), mode.Make(otherTicketServers, t), mode.Make(e2e.SharedTicketServers, t)
+		spent, pending, foreign := mode.Make(otherTicketServers, t), mode.Make(otherTicketServers, t),
+			mode.Make(e2e.SharedTicketServers, t)
 		line := spent.RunMint(t)
 		spent.Join(t, line)
 		put(spent, "spent "+mode.Name, line, true)

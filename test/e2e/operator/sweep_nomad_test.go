@@ -37,10 +37,14 @@ func TestSweepNomad(t *testing.T) {
 	// These only look like ours: a token from before there were receipts, and a policy and variables of a user's.
 	n.Call(t, http.MethodPost, "/v1/namespace/tokenjoin", map[string]string{"Name": "tokenjoin"}, nil)
 	const lookalike = "00000000-0000-4000-8000-000000000001"
-	n.Call(t, http.MethodPost, "/v1/acl/token", map[string]any{"Name": "tokenjoin old", "Type": "client", "Policies": []string{n.Policy}}, nil)
-	n.Call(t, http.MethodPost, "/v1/acl/policy/tokenjoin-ticket-"+lookalike, map[string]string{"Name": "tokenjoin-ticket-" + lookalike, "Rules": `node { policy = "read" }`}, nil)
-	n.Call(t, http.MethodPut, "/v1/var/tickets/notes?namespace=tokenjoin", map[string]any{"Items": map[string]string{"state": "expired"}}, nil)
-	n.Call(t, http.MethodPut, "/v1/var/tickets/"+lookalike+"?namespace=tokenjoin", map[string]any{"Items": map[string]string{"a": "b"}}, nil)
+	n.Call(t, http.MethodPost, "/v1/acl/token",
+		map[string]any{"Name": "tokenjoin old", "Type": "client", "Policies": []string{n.Policy}}, nil)
+	n.Call(t, http.MethodPost, "/v1/acl/policy/tokenjoin-ticket-"+lookalike,
+		map[string]string{"Name": "tokenjoin-ticket-" + lookalike, "Rules": `node { policy = "read" }`}, nil)
+	n.Call(t, http.MethodPut, "/v1/var/tickets/notes?namespace=tokenjoin",
+		map[string]any{"Items": map[string]string{"state": "expired"}}, nil)
+	n.Call(t, http.MethodPut, "/v1/var/tickets/"+lookalike+"?namespace=tokenjoin",
+		map[string]any{"Items": map[string]string{"a": "b"}}, nil)
 	foreign := n.Objects(t)
 
 	unspent, fresh := mint("unspent"), mint("fresh")
@@ -49,7 +53,8 @@ func TestSweepNomad(t *testing.T) {
 	for name, flags := range map[string][]string{"lasting": nil, "hourly": {"--token-ttl=1h"}} {
 		machines[name], _ = e2e.MachineHolding(t, mint(name, flags...))
 		machines[name].Join(t).Expect(t, 0)
-		e2e.NomadWithEnvFile(t, machines[name].Out, "job", "status").Expect(t, 0) // the receipt's policy hides no wildcard
+		// The receipt's policy hides no wildcard.
+		e2e.NomadWithEnvFile(t, machines[name].Out, "job", "status").Expect(t, 0)
 	}
 	before := n.Objects(t)
 	powerless := n.Tokenjoin("sweep", "nomad")
@@ -59,7 +64,8 @@ func TestSweepNomad(t *testing.T) {
 		if !slices.Equal(n.Objects(t), before) {
 			t.Fatalf("want %v, got %v", before, n.Objects(t))
 		}
-		result, want := n.Sweep(t, flags...), map[string]string{"unspent": "expired", "fresh": "pending", "lasting": "joined", "hourly": "joined"}
+		result, want := n.Sweep(t, flags...),
+			map[string]string{"unspent": "expired", "fresh": "pending", "lasting": "joined", "hourly": "joined"}
 		if !maps.Equal(sweptStates(t, result), want) {
 			t.Errorf("want %v from %v", want, result)
 		}
@@ -70,7 +76,8 @@ func TestSweepNomad(t *testing.T) {
 	e2e.JoinAndVerify(t, fresh)
 	n.Sweep(t).Expect(t, 0)
 
-	want := slices.Concat(foreign, []string{"acl/tokens tokenjoin fresh", "acl/tokens tokenjoin hourly", "acl/tokens tokenjoin lasting"})
+	want := slices.Concat(foreign,
+		[]string{"acl/tokens tokenjoin fresh", "acl/tokens tokenjoin hourly", "acl/tokens tokenjoin lasting"})
 	if slices.Sort(want); !slices.Equal(n.Objects(t), want) {
 		t.Errorf("want %v, got %v", want, n.Objects(t))
 	}
@@ -110,7 +117,8 @@ func TestSweepNomadAroundAReceipt(t *testing.T) {
 		}))
 		guest, _ = e2e.MachineHolding(t, line)
 		e2e.WantFailure(t, guest.Join(t, e2e.Briefly), e2e.ExitUnreached)
-		if status := guest.Status(t); !strings.Contains(status.Stdout, "interrupted") || e2e.Exists(filepath.Join(guest.Out, "tokenjoin.token")) {
+		if status := guest.Status(t); !strings.Contains(status.Stdout, "interrupted") ||
+			e2e.Exists(filepath.Join(guest.Out, "tokenjoin.token")) {
 			t.Fatalf("an unconfirmed token is in use: %v", status)
 		}
 		cut.Store(false)
@@ -139,17 +147,18 @@ func TestSweepNomadAfterAMintThatFailsAtEachRequest(t *testing.T) {
 	n.Sweep(t).Expect(t, 0)
 	before := n.Objects(t)
 	var left atomic.Int32
-	m := otherTicketServers.NomadToken(t).With("NOMAD_TLS_SERVER_NAME="+lab.NomadServerName, "NOMAD_ADDR=https://"+n.Front(t, func(w http.ResponseWriter, r *http.Request) bool {
-		if r.Method == http.MethodGet || left.Add(-1) != 0 {
-			return false
-		}
-		// The server acts, and the mint is told that it did not.
-		var body any
-		_ = json.NewDecoder(r.Body).Decode(&body) // one request has none
-		n.CallAs(t, r.Header.Get("X-Nomad-Token"), r.Method, r.URL.RequestURI(), body)
-		w.WriteHeader(http.StatusBadRequest)
-		return true
-	}))
+	m := otherTicketServers.NomadToken(t).With("NOMAD_TLS_SERVER_NAME="+lab.NomadServerName,
+		"NOMAD_ADDR=https://"+n.Front(t, func(w http.ResponseWriter, r *http.Request) bool {
+			if r.Method == http.MethodGet || left.Add(-1) != 0 {
+				return false
+			}
+			// The server acts, and the mint is told that it did not.
+			var body any
+			_ = json.NewDecoder(r.Body).Decode(&body) // one request has none
+			n.CallAs(t, r.Header.Get("X-Nomad-Token"), r.Method, r.URL.RequestURI(), body)
+			w.WriteHeader(http.StatusBadRequest)
+			return true
+		}))
 	for step := int32(1); step <= 4; step++ {
 		left.Store(step)
 		e2e.WantFailure(t, lab.Exec(t, m.MintCommand()), e2e.ExitRefused)

@@ -26,7 +26,8 @@ func TestSweepThatCannotSeeFails(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			blind := m.With(c.TokenWith(t, rules))
-			e2e.WantFailure(t, lab.Exec(t, blind.Command("sweep", "consul", "--dry-run")), e2e.ExitRefused, "CONSUL_HTTP_TOKEN")
+			e2e.WantFailure(t, lab.Exec(t, blind.Command("sweep", "consul", "--dry-run")), e2e.ExitRefused,
+				"CONSUL_HTTP_TOKEN")
 			if state, err := blind.Track(t, line).State(t.Context()); err == nil && name != "no ACLs" {
 				t.Errorf("the ticket was taken for %q", state)
 			}

@@ -49,7 +49,8 @@ func TestVaultMintKeepsTheOperatorsIdentity(t *testing.T) {
 	rules := `path "auth/token/*" {capabilities = ["read", "update"]}`
 	v.Call(t, http.MethodPut, "sys/policies/acl/"+name, map[string]string{"policy": rules}, nil)
 	mount := v.EnableAuth(t, "userpass")
-	v.Call(t, http.MethodPost, "auth/"+mount+"/users/ann", map[string]any{"password": name, "token_policies": name}, nil)
+	v.Call(t, http.MethodPost, "auth/"+mount+"/users/ann", map[string]any{"password": name, "token_policies": name},
+		nil)
 	token := v.NewToken(t, "auth/"+mount+"/login/ann", map[string]any{"password": name})
 	var self struct {
 		Data struct {
@@ -127,7 +128,8 @@ func TestLeaveKeepsFilesThatTheJoinNeverWrites(t *testing.T) {
 		}
 		m.Join(t).Expect(t, 0)
 		mine := lab.WriteFile(t, filepath.Join(m.Out, c.name), "{}")
-		if left := e2e.Tend(t, m, "leave", "default"); !e2e.Exists(mine) || e2e.Exists(filepath.Join(m.Out, "tokenjoin.env")) {
+		if left := e2e.Tend(t, m, "leave", "default"); !e2e.Exists(mine) ||
+			e2e.Exists(filepath.Join(m.Out, "tokenjoin.env")) {
 			t.Errorf("want only %s kept by %v", c.name, left)
 		}
 	}

@@ -18,7 +18,8 @@ func TestWaitReturnsOnceTheMachineHasJoined(t *testing.T) {
 		w := m.StartWait(t, "--json")
 		w.Instance.Set(t, "user.other", "kept")
 		m.Join(t, w.Line)
-		if result := w.End(t).Expect(t, 0); !strings.Contains(result.Stdout, `"joined"`) || w.Instance.Get(t, "user.other") != "kept" {
+		if result := w.End(t).
+			Expect(t, 0); !strings.Contains(result.Stdout, `"joined"`) || w.Instance.Get(t, "user.other") != "kept" {
 			t.Errorf("want the state, and other keys kept, after %v", result)
 		}
 	})
@@ -27,7 +28,8 @@ func TestWaitReturnsOnceTheMachineHasJoined(t *testing.T) {
 // A guest cannot remove the key, so it is the waiting operator who completes the erasure.
 func TestWaitForAMachineThatReadsItsOwnKey(t *testing.T) {
 	t.Parallel()
-	for _, m := range []e2e.TicketMode{e2e.SharedTicketServers.ConsulTicket(t), e2e.SharedTicketServers.VaultToken(t), e2e.SharedTicketServers.NomadToken(t)} {
+	for _, m := range []e2e.TicketMode{e2e.SharedTicketServers.ConsulTicket(t), e2e.SharedTicketServers.VaultToken(t),
+		e2e.SharedTicketServers.NomadToken(t)} {
 		w, guest := m.StartWait(t), lab.NewMachine(t)
 		guest.Flags = []string{"--lxd-socket", w.Instance.Socket}
 		guest.Join(t).Expect(t, 0)
@@ -89,7 +91,8 @@ func TestWaitWithoutRightsDeliversNothing(t *testing.T) {
 	e2e.InEachMode(t, func(t *testing.T, m e2e.TicketMode) {
 		file := filepath.Join(lab.Dir(t), "token")
 		result := lab.Exec(t, m.With(m.TokenVariable+"=").MintCommand("--file", file, "--wait"))
-		if e2e.WantFailure(t, result, e2e.ExitRefused, "token"); e2e.Exists(file) || m.Made != nil && len(m.Made(t)) > 0 {
+		if e2e.WantFailure(t, result, e2e.ExitRefused, "token"); e2e.Exists(file) ||
+			m.Made != nil && len(m.Made(t)) > 0 {
 			t.Errorf("something is left after %v", result)
 		}
 	})

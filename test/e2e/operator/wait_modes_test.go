@@ -23,7 +23,9 @@ func startedOnce[S any](start func(lab.T) S) func(*testing.T) S {
 // count all that a server holds, and so are not parallel.
 var otherTicketServers = e2e.TicketServers{
 	Consul: startedOnce(func(t lab.T) e2e.ConsulCluster { return e2e.StartConsul(t, 1) }),
-	Vault:  startedOnce(func(t lab.T) e2e.VaultCluster { return e2e.VaultCluster{Vault: lab.StartVault(t, lab.VaultOptions{})} }),
+	Vault: startedOnce(func(t lab.T) e2e.VaultCluster {
+		return e2e.VaultCluster{Vault: lab.StartVault(t, lab.VaultOptions{})}
+	}),
 	Nomad: startedOnce(func(t lab.T) e2e.NomadCluster {
 		return e2e.StartNomadCluster(t, lab.NomadOptions{Extra: `acl { token_min_expiration_ttl = "1s" }`})
 	}),

@@ -146,7 +146,8 @@ func TestConsulLookAndRevoke(t *testing.T) {
 func TestVaultCancelOfATokenThatCannotRevokeItself(t *testing.T) {
 	t.Parallel()
 	v, m, role := e2e.SharedVault(t), e2e.SharedTicketServers.VaultToken(t), lab.UniqueName("role")
-	v.Call(t, http.MethodPost, "auth/token/roles/"+role, map[string]any{"token_no_default_policy": true, "orphan": true}, nil)
+	v.Call(t, http.MethodPost, "auth/token/roles/"+role,
+		map[string]any{"token_no_default_policy": true, "orphan": true}, nil)
 	line := m.RunMint(t, "--token-role", role)
 	wantTracked(t, m.Track(t, line).Cancel, operator.Expired)
 	m.WantCancelled(t, line)
@@ -159,7 +160,8 @@ func TestVaultCancelWhoseReplyIsLostRevokesNothing(t *testing.T) {
 	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var body any
 		_ = json.NewDecoder(r.Body).Decode(&body) // some requests have none
-		reply := v.CallAs(t, r.Header.Get("X-Vault-Token"), r.Method, strings.TrimPrefix(r.URL.RequestURI(), "/v1/"), body)
+		reply := v.CallAs(t, r.Header.Get("X-Vault-Token"), r.Method, strings.TrimPrefix(r.URL.RequestURI(), "/v1/"),
+			body)
 		if strings.HasSuffix(r.URL.Path, "/unwrap") && reply.Status == http.StatusOK {
 			reply = lab.VaultReply{Status: http.StatusBadGateway}
 		}
@@ -177,7 +179,8 @@ func TestNomadClientIsFollowedWithTheDocumentedRight(t *testing.T) {
 	t.Parallel()
 	n := e2e.SharedNomadCluster(t)
 	var token struct{ SecretID string }
-	n.Call(t, http.MethodPost, "/v1/acl/token", map[string]any{"Type": "client", "Policies": []string{n.NewPolicy(t, `node { policy = "write" }`)}}, &token)
+	n.Call(t, http.MethodPost, "/v1/acl/token",
+		map[string]any{"Type": "client", "Policies": []string{n.NewPolicy(t, `node { policy = "write" }`)}}, &token)
 	m := e2e.SharedTicketServers.NomadClient(t).With("NOMAD_TOKEN=" + token.SecretID)
 	wantTracked(t, m.Track(t, m.RunMint(t)).State, operator.Pending)
 }

@@ -41,7 +41,8 @@ func TestResetLeavesNoIdentityAndNoSpentToken(t *testing.T) {
 
 func TestResetKeepsWhatIsTheUsers(t *testing.T) {
 	t.Parallel()
-	const settings = "# mine\ndefault-remote: other\nremotes:\n  other:\n    addr: https://192.0.2.9:8443\naliases:\n  l: list\n"
+	const settings = "# mine\ndefault-remote: other\nremotes:\n  other:\n    addr: " +
+		"https://192.0.2.9:8443\naliases:\n  l: list\n"
 	s, m, pair := e2e.SharedServer(t, lab.LXD), lab.NewMachine(t), e2e.NewPair(t)
 	e2e.InstallPair(t, m.Out, pair)
 	lab.WriteFile(t, m.Out+"/config.yml", settings)
@@ -104,7 +105,8 @@ func TestResetOfConsul(t *testing.T) {
 
 	m := c.NewAutoConfigured(t)
 	m.JoinAndStartAgent(t).Expect(t, 0)
-	saved := []string{m.Agent.DataDir + "/auto-config.json", m.Agent.DataDir + "/node-id", m.Agent.DataDir + "/serf/local.keyring"}
+	saved := []string{m.Agent.DataDir + "/auto-config.json", m.Agent.DataDir + "/node-id",
+		m.Agent.DataDir + "/serf/local.keyring"}
 	lab.Eventually(t, func() error { _, err := os.Stat(saved[2]); return err })
 	result := lab.Exec(t, e2e.ResetCommand(m.Machine)).Expect(t, 0)
 	for _, path := range saved {

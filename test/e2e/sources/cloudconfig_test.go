@@ -152,7 +152,8 @@ func TestCloudInitCachesAreErasedOnEveryBoot(t *testing.T) {
 	}
 	_, err = log.WriteString("still logging\n")
 	lab.Must(t, err)
-	if text := lab.ReadFile(t, cloudLog); !strings.HasPrefix(text, "failed at REDACTED_") || !strings.HasSuffix(text, "_\nstill logging\n") {
+	if text := lab.ReadFile(t, cloudLog); !strings.HasPrefix(text, "failed at REDACTED_") ||
+		!strings.HasSuffix(text, "_\nstill logging\n") {
 		t.Errorf("the log is now %q", text)
 	}
 
@@ -198,7 +199,8 @@ func TestErasingOneJoinsTokenKeepsAnothers(t *testing.T) {
 	s, m := e2e.SharedServer(t, lab.LXD), lab.NewMachine(t)
 	one, two := s.Mint(t), s.Mint(t)
 	m.Out = ""
-	bootCloudInit(t, gzipped(fmt.Sprintf("#cloud-config\ntokenjoin:\n  joins:\n    one: {token: %s, out: %s/one}\n    two: {token: %s, out: %[2]s/two}\n",
+	bootCloudInit(t, gzipped(fmt.Sprintf("#cloud-config\ntokenjoin:\n  joins:\n    one: {token: %s, out: %s/one}\n   "+
+		" two: {token: %s, out: %[2]s/two}\n",
 		one.Text(), m.Dir, two.Text())), "")
 	m.Join(t, "one").Expect(t, 0)
 	if spent, unspent := cachesWith(t, one.Text()), cachesWith(t, two.Text()); len(spent) != 0 || len(unspent) != 5 {
@@ -221,7 +223,8 @@ func TestEachPlaceOfUserData(t *testing.T) {
 		{cloudInstance + "/vendor-data2.txt", ""},
 		{cloudLib + "/seed/nocloud/user-data", ""},
 		{cloudLib + "/seed/nocloud-net/vendor-data", ""},
-		{cloudInstance + "/cloud-config.txt", "## template: jinja\n#cloud-config\ntokenjoin:\n  token: {{ ds.meta_data.token }}\n"},
+		{cloudInstance + "/cloud-config.txt",
+			"## template: jinja\n#cloud-config\ntokenjoin:\n  token: {{ ds.meta_data.token }}\n"},
 		{cloudInstance + "/user-data.txt.i", "#include https://example.com/user-data\n"},
 	} {
 		t.Run(c.path, func(t *testing.T) {
@@ -290,7 +293,8 @@ func TestTokenFromWriteFilesIsErasedInsideItsEncoding(t *testing.T) {
 	s, m := e2e.SharedServer(t, lab.LXD), lab.NewMachine(t)
 	token := s.Mint(t)
 	encoded := base64.StdEncoding.EncodeToString([]byte(gzipped(token.Text())))
-	bootCloudInit(t, "#cloud-config\nwrite_files:\n- {path: /etc/tokenjoin/token, encoding: gz+b64, content: "+encoded+"}\n", "")
+	bootCloudInit(t,
+		"#cloud-config\nwrite_files:\n- {path: /etc/tokenjoin/token, encoding: gz+b64, content: "+encoded+"}\n", "")
 	m.GiveToken(t, token.Text())
 	m.Join(t).Expect(t, 0)
 	if left := cachesWith(t, encoded[40:80]); len(left) > 0 {
@@ -353,7 +357,8 @@ func TestSourceNamesAFileOfUserData(t *testing.T) {
 	t.Parallel()
 	s, m := e2e.SharedServer(t, lab.LXD), lab.NewMachine(t)
 	token, other := s.Mint(t), s.Mint(t)
-	path := lab.WriteFile(t, m.Dir+"/seed", "\ufeff#cloud-config\r\ntokenjoin:\r\n  token: "+other.Text()+"\r\n  joins: {maas: {token: "+token.Text()+"}}\r\n")
+	path := lab.WriteFile(t, m.Dir+"/seed",
+		"\ufeff#cloud-config\r\ntokenjoin:\r\n  token: "+other.Text()+"\r\n  joins: {maas: {token: "+token.Text()+"}}\r\n")
 	m.GiveConfig(t, "joins: {maas: {source: {cloud-config: "+path+"}}}")
 	e2e.WantCopy(t, m.Join(t, "--json").Expect(t, 0), "erased")
 	m.Join(t).Expect(t, 0)

@@ -28,7 +28,8 @@ func TestBinaryIsStatic(t *testing.T) {
 func TestBadUsage(t *testing.T) {
 	t.Parallel()
 	m := lab.NewMachine(t)
-	for _, command := range []string{"jion", "join --tokenfile x", "join --timeout soon", "join --config missing.yaml"} {
+	for _, command := range []string{"jion", "join --tokenfile x", "join --timeout soon",
+		"join --config missing.yaml"} {
 		e2e.WantFailure(t, lab.Exec(t, m.Command(strings.Fields(command)...)), e2e.ExitUsage)
 	}
 }
@@ -92,7 +93,8 @@ func TestFailedHookIsPendingAndRunsAgain(t *testing.T) {
 	s, m := e2e.SharedServer(t, lab.LXD), lab.NewMachine(t)
 	token, ready, log := s.Mint(t), filepath.Join(m.Dir, "ready"), filepath.Join(m.Dir, "log")
 	m.GiveToken(t, token.Text())
-	m.GiveConfig(t, fmt.Sprintf(`joins: {default: {run: [[/bin/sh, -c, "test -e %s && { echo ran; env; } >>%s"]]}}`, ready, log))
+	m.GiveConfig(t,
+		fmt.Sprintf(`joins: {default: {run: [[/bin/sh, -c, "test -e %s && { echo ran; env; } >>%s"]]}}`, ready, log))
 	e2e.WantFailure(t, m.Join(t), e2e.ExitPending)
 	e2e.WantTrusted(t, s, token, m.Out)
 
@@ -100,7 +102,8 @@ func TestFailedHookIsPendingAndRunsAgain(t *testing.T) {
 	m.Join(t).Expect(t, 0)
 	m.Join(t).Expect(t, 0)
 	seen := "\n" + lab.ReadFile(t, log)
-	if strings.Count(seen, "\nran\n") != 1 || strings.Contains(seen, token.Secret) || strings.Contains(seen, token.Text()) {
+	if strings.Count(seen, "\nran\n") != 1 || strings.Contains(seen, token.Secret) ||
+		strings.Contains(seen, token.Text()) {
 		t.Errorf("want one run, with no token in its environment, got:%s", seen)
 	}
 }

@@ -54,11 +54,13 @@ func credentialStores() map[string]credentialStore {
 	}
 	const unit = "/run/credentials/tokenjoin.service"
 	return map[string]credentialStore{
-		"unit":          {unit, "read-only", inFolder(unit, true)},
-		"system":        {"/run/credentials/@system", "read-only", inFolder("/run/credentials/@system", true)},
-		"credstore":     {"/run/credstore", "erased", inFolder("/run/credstore", false)},
-		"smbios":        {"smbios", "read-only", inSMBIOS("11-0", "io.systemd.credential", func(b []byte) string { return string(b) })},
-		"smbios binary": {"smbios", "read-only", inSMBIOS("11-1", "io.systemd.credential.binary", base64.StdEncoding.EncodeToString)},
+		"unit":      {unit, "read-only", inFolder(unit, true)},
+		"system":    {"/run/credentials/@system", "read-only", inFolder("/run/credentials/@system", true)},
+		"credstore": {"/run/credstore", "erased", inFolder("/run/credstore", false)},
+		"smbios": {"smbios", "read-only",
+			inSMBIOS("11-0", "io.systemd.credential", func(b []byte) string { return string(b) })},
+		"smbios binary": {"smbios", "read-only",
+			inSMBIOS("11-1", "io.systemd.credential.binary", base64.StdEncoding.EncodeToString)},
 		"fw_cfg": {"fw_cfg", "read-only", func(t *testing.T, g guest, credentials map[string]string) {
 			for name, value := range credentials {
 				g.SetFwCfg(t, "opt/io.systemd.credentials/"+name, value)
@@ -82,7 +84,8 @@ func TestCredentialInEachStore(t *testing.T) {
 			})
 			for _, result := range []lab.Result{g.join(t), g.join(t), g.status(t)} {
 				g.wantSpent(t, token, result)
-				if left := e2e.WantCopy(t, result, store.fate); left.Place != "credential:"+store.place+"/tokenjoin.host.token" {
+				if left := e2e.WantCopy(t, result,
+					store.fate); left.Place != "credential:"+store.place+"/tokenjoin.host.token" {
 					t.Errorf("the copy is reported as %+v", left)
 				}
 			}
@@ -108,7 +111,8 @@ func TestCredentialNamedInTheConfigIsFoundInEveryStore(t *testing.T) {
 		}
 		result := g.join(t)
 		g.wantSpent(t, token, result)
-		if join := e2e.OnlyJoin(t, result); join.Name != "host" || len(join.Copies) != 3 || e2e.Exists(g.Path("/run/credstore/"+name)) {
+		if join := e2e.OnlyJoin(t, result); join.Name != "host" || len(join.Copies) != 3 ||
+			e2e.Exists(g.Path("/run/credstore/"+name)) {
 			t.Errorf("want three copies, with the file erased, from %v", result)
 		}
 	}
@@ -135,7 +139,8 @@ func TestCredentialBadInput(t *testing.T) {
 
 	g.SetOEMStrings(t, "11-0", text+one.Text())
 	g.SetFwCfg(t, "opt/io.systemd.credentials/tokenjoin.token", other.Text())
-	fails(e2e.ExitUsage, "two different tokens", "credential:smbios/tokenjoin.token", "credential:fw_cfg/tokenjoin.token")
+	fails(e2e.ExitUsage, "two different tokens", "credential:smbios/tokenjoin.token",
+		"credential:fw_cfg/tokenjoin.token")
 
 	// A container sees its host's firmware, and must not spend its host's token.
 	lab.WriteFile(t, g.Path("/run/systemd/container"), "lxc\n")

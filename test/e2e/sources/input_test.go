@@ -20,15 +20,17 @@ func TestTokenAsPeoplePasteIt(t *testing.T) {
 	}
 	e2e.OnEach(t, func(t *testing.T, s *lab.Server, _ *lab.Machine) {
 		for name, paste := range map[string]func(output, text string) string{
-			"blanks":          func(_, text string) string { return "\n \t" + text + " \n\n" },
-			"double quotes":   func(_, text string) string { return `"` + text + `"` + "\n" },
-			"single quotes":   func(_, text string) string { return "'" + text + "'" },
-			"CRLF":            func(_, text string) string { return text + "\r\n" },
-			"BOM":             func(_, text string) string { return "\ufeff" + text },
-			"wrapped":         func(_, text string) string { return wrap(text, "\n") },
-			"lost padding":    func(_, text string) string { return strings.TrimRight(text, "=") },
-			"whole output":    func(output, _ string) string { return output },
-			"all of the rest": func(_, text string) string { return "\ufeffClient a certificate add token:\r\n" + wrap(text, "\r\n  ") },
+			"blanks":        func(_, text string) string { return "\n \t" + text + " \n\n" },
+			"double quotes": func(_, text string) string { return `"` + text + `"` + "\n" },
+			"single quotes": func(_, text string) string { return "'" + text + "'" },
+			"CRLF":          func(_, text string) string { return text + "\r\n" },
+			"BOM":           func(_, text string) string { return "\ufeff" + text },
+			"wrapped":       func(_, text string) string { return wrap(text, "\n") },
+			"lost padding":  func(_, text string) string { return strings.TrimRight(text, "=") },
+			"whole output":  func(output, _ string) string { return output },
+			"all of the rest": func(_, text string) string {
+				return "\ufeffClient a certificate add token:\r\n" + wrap(text, "\r\n  ")
+			},
 		} {
 			t.Run(name, func(t *testing.T) {
 				var output, text string
@@ -80,7 +82,8 @@ func TestBadTokenText(t *testing.T) {
 			if lab.ReadFile(t, path) != bad.text {
 				t.Error("the token file was changed")
 			}
-			if shown := result.Stdout + result.Stderr; strings.Contains(shown, token.Secret) || strings.Contains(shown, text[200:230]) {
+			if shown := result.Stdout + result.Stderr; strings.Contains(shown, token.Secret) ||
+				strings.Contains(shown, text[200:230]) {
 				t.Errorf("part of the token is shown by %v", result)
 			}
 			e2e.WantLive(t, s, token)
@@ -146,7 +149,8 @@ func TestTokenFileOnAReadOnlyDisk(t *testing.T) {
 	path := m.GiveToken(t, token.Text())
 	lab.MakeReadOnly(t, filepath.Dir(path))
 	for range 2 {
-		if left := e2e.WantCopy(t, m.Join(t, "--json").Expect(t, 0), "read-only"); !strings.Contains(left.Place, path) || left.Reason == "" {
+		if left := e2e.WantCopy(t, m.Join(t, "--json").
+			Expect(t, 0), "read-only"); !strings.Contains(left.Place, path) || left.Reason == "" {
 			t.Errorf("want the place and a reason in %+v", left)
 		}
 	}

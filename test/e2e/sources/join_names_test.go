@@ -67,7 +67,8 @@ func TestMisnamedTokenOfAnotherKindIsSpentWithAWarning(t *testing.T) {
 	nearMiss := inRunFolder(t, "not a name.token", "x")
 	m.GiveConfig(t, "joins: {secrets: {vault: {namespace: team}}}")
 	for _, result := range []lab.Result{m.Check(t, "--if-present"), m.Join(t, "--if-present")} {
-		if result.Expect(t, 0); !strings.Contains(result.Stderr, `"secrets"`) || !strings.Contains(result.Stderr, nearMiss) {
+		if result.Expect(t, 0); !strings.Contains(result.Stderr, `"secrets"`) ||
+			!strings.Contains(result.Stderr, nearMiss) {
 			t.Errorf("want a warning of the idle join and of the near miss from %v", result)
 		}
 	}
@@ -112,7 +113,8 @@ func TestCheckBesideARunningJoinIsNoTheft(t *testing.T) {
 	t.Parallel()
 	v := e2e.SharedVault(t)
 	proxy := lab.NewProxy(t, lab.FreeAddress(), v.Address())
-	a := e2e.Contract{Target: e2e.VaultTarget{VaultCluster: v, Flags: []string{"--policy", "default"}}, Deliver: e2e.ByFile}.Attempt(t, proxy.Address)
+	a := e2e.Contract{Target: e2e.VaultTarget{VaultCluster: v, Flags: []string{"--policy", "default"}},
+		Deliver: e2e.ByFile}.Attempt(t, proxy.Address)
 	spent, resume := make(chan struct{}), make(chan struct{})
 	hold := sync.OnceFunc(func() { close(spent); <-resume })
 	proxy.DropWhen(func(lab.Moment) bool {
@@ -123,7 +125,8 @@ func TestCheckBesideARunningJoinIsNoTheft(t *testing.T) {
 	})
 	joining := lab.Start(t, a.JoinCommand())
 	<-spent
-	args := append([]string{"check", "--json", "--timeout=1m", "--state-dir", a.State, "--address", v.Address()}, a.Flags...)
+	args := append([]string{"check", "--json", "--timeout=1m", "--state-dir", a.State, "--address", v.Address()},
+		a.Flags...)
 	checking := lab.Start(t, a.Command(args...))
 	func() {
 		defer close(resume)

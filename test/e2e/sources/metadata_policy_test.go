@@ -50,7 +50,8 @@ func TestMetadataIsLeftAloneOnceJoined(t *testing.T) {
 			g.service.Set(userDataWith(token.Text())+settings, nil)
 			g.wantSpent(t, token, g.join(t))
 			before := e2e.Tree(t, out, g.State)
-			if config := before[filepath.Join(out, "config.yml")]; !strings.Contains(config.Content, "cloudy") || config.Owner[0] != lab.UserID {
+			if config := before[filepath.Join(out, "config.yml")]; !strings.Contains(config.Content, "cloudy") ||
+				config.Owner[0] != lab.UserID {
 				t.Fatalf("the settings in the user-data were not used: %+v", config)
 			}
 
@@ -115,7 +116,8 @@ func TestMetadataIsAskedUntilItsLastJoinIsMade(t *testing.T) {
 	g.Out = ""
 	g.configure(t, fmt.Sprintf("joins: {first: {out: %s/first}}", dir))
 	first, second := g.server.Mint(t), g.server.Mint(t)
-	g.service.Set(fmt.Sprintf("#cloud-config\ntokenjoin:\n  joins:\n    first: {token: %s}\n    second: {token: %s, out: %s/second}\n",
+	g.service.Set(fmt.Sprintf(
+		"#cloud-config\ntokenjoin:\n  joins:\n    first: {token: %s}\n    second: {token: %s, out: %s/second}\n",
 		first.Text(), second.At(late).Text(), dir), nil)
 
 	result := g.join(t, "--timeout=0").Expect(t, e2e.ExitUnreached)
@@ -147,8 +149,12 @@ func TestMetadataThatFailsHoldsNothingUp(t *testing.T) {
 		"connection refused": lab.FreeAddress(),
 		"timeout":            lab.BlackHole(t),
 		"timed out":          serving(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }),
-		"403 Forbidden":      serving(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusForbidden) }),
-		"500 Internal":       serving(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusInternalServerError) }),
+		"403 Forbidden": serving(func(w http.ResponseWriter, _ *http.Request) {
+			w.WriteHeader(http.StatusForbidden)
+		}),
+		"500 Internal": serving(func(w http.ResponseWriter, _ *http.Request) {
+			w.WriteHeader(http.StatusInternalServerError)
+		}),
 		"302 Found": serving(func(w http.ResponseWriter, r *http.Request) {
 			http.Redirect(w, r, "http://"+elsewhere.Address+r.URL.Path, http.StatusFound)
 		}),
@@ -166,7 +172,8 @@ func TestMetadataThatFailsHoldsNothingUp(t *testing.T) {
 			g.SetDMI(t, lab.Hetzner.DMI)
 			g.GiveConfig(t, fmt.Sprintf("metadata: {address: %q}", address))
 			// A run that waited for the service would outlast the lab's patience.
-			if result := g.join(t, "--if-present", "--timeout=1h").Expect(t, 0); !strings.Contains(result.Stderr, cause) {
+			if result := g.join(t, "--if-present", "--timeout=1h").
+				Expect(t, 0); !strings.Contains(result.Stderr, cause) {
 				t.Errorf("want %q from %v", cause, result)
 			}
 			token := g.server.Mint(t)
@@ -211,7 +218,8 @@ func TestMetadataNamedByOneJoinDoesNotHoldUpAnother(t *testing.T) {
 	g := newGuest(t)
 	token, out := g.server.Mint(t), g.Out
 	g.Out = ""
-	g.GiveConfig(t, fmt.Sprintf("metadata: {address: %q}\njoins: {cloudy: {source: {metadata: gce}}, local: {out: %s}}", lab.FreeAddress(), out))
+	g.GiveConfig(t, fmt.Sprintf("metadata: {address: %q}\njoins: {cloudy: {source: {metadata: gce}}, local: {out: %s}}",
+		lab.FreeAddress(), out))
 	lab.WriteFile(t, g.Path("/run/tokenjoin/local.token"), token.Text())
 	if result := g.join(t, "--timeout=0").Expect(t, e2e.ExitUnreached); g.server.Pending(t, token) {
 		t.Errorf("the local token was held up in %v", result)

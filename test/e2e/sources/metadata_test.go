@@ -35,7 +35,8 @@ func (g guest) join(t *testing.T, args ...string) lab.Result {
 
 func (g guest) status(t *testing.T, args ...string) lab.Result {
 	t.Helper()
-	return g.Exec(t, g.Command(append(append([]string{"status", "--json", "--state-dir", g.State}, g.Flags...), args...)...)).Expect(t, 0)
+	return g.Exec(t, g.Command(append(append([]string{"status", "--json", "--state-dir", g.State}, g.Flags...),
+		args...)...)).Expect(t, 0)
 }
 
 func (g guest) wantSpent(t *testing.T, token lab.Token, result lab.Result) {
@@ -95,7 +96,8 @@ func packedUserData(t *testing.T, text string) string {
 // ownLXD is a server for one contract, whose many clients would slow the other tests.
 func ownLXD(t *testing.T) e2e.Target {
 	s := lab.StartServer(t, lab.LXD)
-	return e2e.LXDTarget{Store: s, Listens: s.Address, NewToken: func(t *testing.T) lab.Token { return s.Mint(t) }, Client: lab.LXD}
+	return e2e.LXDTarget{Store: s, Listens: s.Address, NewToken: func(t *testing.T) lab.Token { return s.Mint(t) },
+		Client: lab.LXD}
 }
 
 func TestMetadataContract(t *testing.T) {
@@ -120,15 +122,19 @@ func TestMetadataOfEachCloud(t *testing.T) {
 		cloud          lab.Cloud
 		place, command string
 	}{
-		{lab.EC2, "user-data", "aws ec2 modify-instance-attribute --region eu-west-1 --instance-id i-0abc --user-data 'Value='"},
-		{lab.EC2, "tags/tokenjoin.token", "aws ec2 delete-tags --region eu-west-1 --resources i-0abc --tags 'Key=tokenjoin.token'"},
+		{lab.EC2, "user-data",
+			"aws ec2 modify-instance-attribute --region eu-west-1 --instance-id i-0abc --user-data 'Value='"},
+		{lab.EC2, "tags/tokenjoin.token",
+			"aws ec2 delete-tags --region eu-west-1 --resources i-0abc --tags 'Key=tokenjoin.token'"},
 		{lab.GCE, "user-data", gcloud + "user-data"},
 		{lab.GCE, "attributes/tokenjoin-token", gcloud + "tokenjoin-token"},
 		{lab.GCE, "attributes/tokenjoin-my-host-token", gcloud + "tokenjoin-my-host-token"},
 		{lab.Azure, "user-data", "az vm update --ids " + vm + " --user-data ''"},
-		{lab.Azure, "tags/tokenjoin.host.token", "az tag update --resource-id " + vm + " --operation Delete --tags tokenjoin.host.token"},
+		{lab.Azure, "tags/tokenjoin.host.token",
+			"az tag update --resource-id " + vm + " --operation Delete --tags tokenjoin.host.token"},
 		{lab.OpenStack, "user-data", ""},
-		{lab.OpenStack, "properties/tokenjoin.token", "openstack server unset --property tokenjoin.token 83679162-1378-4288-a2d4-70e13ec132aa"},
+		{lab.OpenStack, "properties/tokenjoin.token",
+			"openstack server unset --property tokenjoin.token 83679162-1378-4288-a2d4-70e13ec132aa"},
 		{lab.Hetzner, "user-data", ""},
 		{lab.DigitalOcean, "user-data", ""},
 	} {
@@ -199,17 +205,21 @@ func TestMetadataIsAskedOnlyOnItsCloud(t *testing.T) {
 		asked          bool
 	}{
 		{name: "no DMI"},
-		{name: "QEMU with a UUID like EC2's", dmi: map[string]string{"sys_vendor": "QEMU", "product_uuid": xen("ec2e1916")["product_uuid"]}},
-		{name: "Hyper-V", dmi: map[string]string{"sys_vendor": "Microsoft Corporation", "product_name": "Virtual Machine"}},
+		{name: "QEMU with a UUID like EC2's",
+			dmi: map[string]string{"sys_vendor": "QEMU", "product_uuid": xen("ec2e1916")["product_uuid"]}},
+		{name: "Hyper-V",
+			dmi: map[string]string{"sys_vendor": "Microsoft Corporation", "product_name": "Virtual Machine"}},
 		{name: "Chromebook", dmi: map[string]string{"sys_vendor": "Google", "product_name": "Eve"}},
 		{name: "Xen", dmi: xen("12345678")},
 		{name: "EC2 on Xen", dmi: xen("EC2E1916"), asked: true},
 		{name: "EC2 on Xen, little-endian", dmi: xen("45e12aec"), asked: true},
-		{name: "GCE by serial", dmi: map[string]string{"sys_vendor": "Google", "product_serial": "GoogleCloud-1F"}, asked: true},
+		{name: "GCE by serial", dmi: map[string]string{"sys_vendor": "Google", "product_serial": "GoogleCloud-1F"},
+			asked: true},
 		{name: "OpenStack by asset tag", dmi: map[string]string{"chassis_asset_tag": "OpenTelekomCloud"}, asked: true},
 		{name: "system container", dmi: lab.EC2.DMI, marker: "/run/systemd/container"},
 		{name: "Podman", dmi: lab.EC2.DMI, marker: "/run/.containerenv"},
-		{name: "container that names it", dmi: lab.EC2.DMI, marker: "/run/systemd/container", config: "  cloud: ec2", asked: true},
+		{name: "container that names it", dmi: lab.EC2.DMI, marker: "/run/systemd/container", config: "  cloud: ec2",
+			asked: true},
 		{name: "turned off", dmi: lab.EC2.DMI, config: "  cloud: none"},
 		{name: "named by a join", config: "joins: {default: {source: {metadata: ec2}}}", asked: true},
 	} {
@@ -252,7 +262,8 @@ func TestMetadataTwoTokens(t *testing.T) {
 	lab.WriteFile(t, g.Path("/run/tokenjoin/token"), one.Text())
 	result := g.join(t)
 	g.wantSpent(t, one, result)
-	if copies := e2e.OnlyJoin(t, result).Copies; len(copies) != 2 || copies[0].State != "erased" || copies[1].State != "read-only" {
+	if copies := e2e.OnlyJoin(t, result).Copies; len(copies) != 2 || copies[0].State != "erased" ||
+		copies[1].State != "read-only" {
 		t.Errorf("want the file erased and the user-data read-only from %v", result)
 	}
 }

@@ -23,8 +23,10 @@ import (
 // hostileTexts maps names to text that means something in one language or another.
 func hostileTexts() map[string]string {
 	pieces := []string{
-		"", `"`, `'`, `\`, `\\`, `\n`, `\u0041`, "\n", "\r\n", "\\\n", "\t", " ", "$", "$$", "%", "%%", "{", "}", "${HOME}", "$${x}", "%{if x}", "$(echo x)", "`echo x`",
-		"{{.join}}", "#", ";", ": ", "- ", "---", "*", "&a", "!!str", "~", "null", "no", "0x1F", "1e3", "=", "<<EOF", "</a>", "a", "\x01", "\x1b", "\x7f",
+		"", `"`, `'`, `\`, `\\`, `\n`, `\u0041`, "\n", "\r\n", "\\\n", "\t", " ", "$", "$$", "%", "%%", "{", "}",
+		"${HOME}", "$${x}", "%{if x}", "$(echo x)", "`echo x`",
+		"{{.join}}", "#", ";", ": ", "- ", "---", "*", "&a", "!!str", "~", "null", "no", "0x1F", "1e3", "=", "<<EOF",
+		"</a>", "a", "\x01", "\x1b", "\x7f",
 		"\u0085", "\u00a0", "\u2028", "\ufeff", "\u00e9", "\U0001f511", "\U000e0001",
 	}
 	texts, random := map[string]string{}, rand.New(rand.NewPCG(5, 5))
@@ -64,7 +66,8 @@ func readManifest(t *testing.T, path, name, namespace string) map[string]string 
 	t.Helper()
 	var s secretManifest
 	lab.Must(t, yaml.Unmarshal([]byte(lab.ReadFile(t, path)), &s))
-	if s.APIVersion != "v1" || s.Kind != "Secret" || s.Type != "Opaque" || s.Metadata.Name != name || s.Metadata.Namespace != namespace {
+	if s.APIVersion != "v1" || s.Kind != "Secret" || s.Type != "Opaque" || s.Metadata.Name != name ||
+		s.Metadata.Namespace != namespace {
 		t.Errorf("%s is not the Secret %s/%s: %+v", path, namespace, name, s)
 	}
 	return decodeEach(t, s.Data)
@@ -93,7 +96,8 @@ func TestRenderKeepsTextAsText(t *testing.T) {
 	}
 	fromShell := func(t *testing.T, path string) map[string]string {
 		got := map[string]string{}
-		for pair := range strings.SplitSeq(lab.Exec(t, exec.Command("sh", "-c", `set -a; . "$0"; exec env -0`, path)).Expect(t, 0).Stdout, "\x00") {
+		for pair := range strings.SplitSeq(lab.Exec(t, exec.Command("sh", "-c", `set -a; . "$0"; exec env -0`, path)).
+			Expect(t, 0).Stdout, "\x00") {
 			name, value, _ := strings.Cut(pair, "=")
 			got[name] = value
 		}
@@ -111,19 +115,23 @@ func TestRenderKeepsTextAsText(t *testing.T) {
 		"yaml":       {e2e.Item{"template": each("{{$k}}: {{yaml $v}}")}, fromYAML},
 		"shell":      {e2e.Item{"template": each("{{$k}}={{shell $v}}")}, fromShell},
 		"env-format": {e2e.Item{"format": "env", "values": values}, fromShell},
-		"base64": {e2e.Item{"template": each(`{{$k}}: "{{base64 $v}}"`)}, func(t *testing.T, path string) map[string]string {
-			return decodeEach(t, fromYAML(t, path))
-		}},
-		"manifest": {e2e.Item{"format": "kubernetes-secret", "name": "1e3", "namespace": "no", "values": values}, func(t *testing.T, path string) map[string]string {
-			return readManifest(t, path, "1e3", "no")
-		}},
-		"hcl": {e2e.Item{"template": "job \"j\" {\nmeta {\n" + each("{{$k}} = {{hcl $v}}") + "}\n}\n"}, func(t *testing.T, path string) map[string]string {
-			var parsed struct {
-				Job struct{ Meta map[string]string }
-			}
-			lab.Must(t, json.Unmarshal([]byte(lab.Exec(t, lab.NomadCommand(t, nil, "job", "run", "-output", path)).Expect(t, 0).Stdout), &parsed))
-			return parsed.Job.Meta
-		}},
+		"base64": {e2e.Item{"template": each(`{{$k}}: "{{base64 $v}}"`)},
+			func(t *testing.T, path string) map[string]string {
+				return decodeEach(t, fromYAML(t, path))
+			}},
+		"manifest": {e2e.Item{"format": "kubernetes-secret", "name": "1e3", "namespace": "no", "values": values},
+			func(t *testing.T, path string) map[string]string {
+				return readManifest(t, path, "1e3", "no")
+			}},
+		"hcl": {e2e.Item{"template": "job \"j\" {\nmeta {\n" + each("{{$k}} = {{hcl $v}}") + "}\n}\n"},
+			func(t *testing.T, path string) map[string]string {
+				var parsed struct {
+					Job struct{ Meta map[string]string }
+				}
+				lab.Must(t, json.Unmarshal([]byte(lab.Exec(t, lab.NomadCommand(t, nil, "job", "run", "-output", path)).
+					Expect(t, 0).Stdout), &parsed))
+				return parsed.Job.Meta
+			}},
 	}
 	a := e2e.WithData(t, texts)
 	var files []e2e.Item
@@ -155,7 +163,8 @@ func TestRenderEnvIsReadBySystemd(t *testing.T) {
 	}
 	a := e2e.WithData(t, map[string]string{"all": all.String()})
 	root := lab.Dir(t)
-	giveFiles(t, a.Machine, nil, e2e.Item{"path": root + "/etc/os-release", "format": "env", "values": e2e.Item{"VERSION_ID": "{{.data.all}}"}})
+	giveFiles(t, a.Machine, nil,
+		e2e.Item{"path": root + "/etc/os-release", "format": "env", "values": e2e.Item{"VERSION_ID": "{{.data.all}}"}})
 	a.WantJoined(t, a.Join(t))
 	rules := lab.WriteFile(t, filepath.Join(a.Dir, "copy.conf"), "f "+root+"/value - - - - %w\n")
 	cmd := exec.Command("systemd-tmpfiles", "--create", rules)
@@ -188,10 +197,12 @@ func TestRenderEncryptedCredential(t *testing.T) {
 	a.WantJoined(t, a.Join(t))
 
 	sealed := lab.ReadFile(t, file)
-	if got := lab.Exec(t, exec.Command("systemd-creds", "decrypt", file, "-")).Expect(t, 0).Stdout; got != key || strings.Contains(sealed, "plain text") {
+	if got := lab.Exec(t, exec.Command("systemd-creds", "decrypt", file, "-")).
+		Expect(t, 0).Stdout; got != key || strings.Contains(sealed, "plain text") {
 		t.Errorf("decrypted %q from %q", got, sealed)
 	}
-	giveFiles(t, a.Machine, nil, e2e.Item{"path": file, "format": "systemd-credential", "template": "{{.data.key}}"}, e2e.Item{"path": file + ".json", "format": "json"})
+	giveFiles(t, a.Machine, nil, e2e.Item{"path": file, "format": "systemd-credential", "template": "{{.data.key}}"},
+		e2e.Item{"path": file + ".json", "format": "json"})
 	if a.WantJoined(t, a.Join(t)); lab.ReadFile(t, file) != sealed {
 		t.Error("the same text was encrypted again")
 	}
@@ -211,11 +222,13 @@ func TestRenderCivoExample(t *testing.T) {
 			if got := e2e.ReadJSON[map[string]map[string]string](t, file); got["apikeys"]["tf_key"] != key {
 				t.Errorf("%s holds %v", file, got)
 			}
-			if data := readManifest(t, "/run/civo/manifests/"+account+".yaml", "civo-"+account, "crossplane-system"); data["credentials"] != lab.ReadFile(t, file) {
+			if data := readManifest(t, "/run/civo/manifests/"+account+".yaml", "civo-"+account,
+				"crossplane-system"); data["credentials"] != lab.ReadFile(t, file) {
 				t.Errorf("the Secret for %s holds %v", account, data)
 			}
 		}
-		if got := lab.ReadFile(t, "/run/civo/staging.json"); got != `{"apikeys":{"tf_key":"Zq3plain"},"meta":{"current_apikey":"tf_key"}}` {
+		if got := lab.ReadFile(t,
+			"/run/civo/staging.json"); got != `{"apikeys":{"tf_key":"Zq3plain"},"meta":{"current_apikey":"tf_key"}}` {
 			t.Errorf("got %s", got)
 		}
 		lab.Must(t, os.RemoveAll("/run/civo"))

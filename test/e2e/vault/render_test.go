@@ -16,7 +16,9 @@ import (
 // countActivations returns settings with a hook, and a way to ask how often it has run.
 func countActivations(t *testing.T) (settings e2e.Item, count func() int) {
 	log := lab.WriteFile(t, filepath.Join(lab.Dir(t), "log"), "")
-	return e2e.Item{"run": [][]string{{"/bin/sh", "-c", `echo >>"$0"`, log}}}, func() int { return len(lab.ReadFile(t, log)) }
+	return e2e.Item{"run": [][]string{{"/bin/sh", "-c", `echo >>"$0"`, log}}}, func() int {
+		return len(lab.ReadFile(t, log))
+	}
 }
 
 func TestRenderRestoresAndLeavesAlone(t *testing.T) {
@@ -25,7 +27,8 @@ func TestRenderRestoresAndLeavesAlone(t *testing.T) {
 	settings, activations := countActivations(t)
 	file, other := filepath.Join(dir, "app", "key"), filepath.Join(dir, "other")
 	giveFiles(t, a.Machine, settings,
-		e2e.Item{"path": file, "mode": "0640", "owner": lab.User, "template": "{{.data.key}}"}, e2e.Item{"path": other, "template": "{{.join}}"})
+		e2e.Item{"path": file, "mode": "0640", "owner": lab.User, "template": "{{.data.key}}"},
+		e2e.Item{"path": other, "template": "{{.join}}"})
 	a.WantJoined(t, a.Join(t))
 	untouched := e2e.Tree(t, dir)[other]
 	if untouched.Content != "default" || untouched.Mode != 0o600 {
@@ -43,12 +46,14 @@ func TestRenderRestoresAndLeavesAlone(t *testing.T) {
 		run := lab.Trace{}.Run(t, a.JoinCommand())
 		run.Expect(t, 0)
 		now := e2e.Tree(t, dir)
-		if got := now[file]; got.Content != "s3cr3t" || got.Mode != 0o640 || got.Owner != [2]uint32{lab.UserID, lab.UserID} || now[other] != untouched {
+		if got := now[file]; got.Content != "s3cr3t" || got.Mode != 0o640 ||
+			got.Owner != [2]uint32{lab.UserID, lab.UserID} || now[other] != untouched {
 			t.Errorf("upset %d left %+v", i, now)
 		}
 		a.Join(t).Expect(t, 0)
 		if !maps.Equal(now, e2e.Tree(t, dir)) || activations() != i+1 || run.Count("connect") != 0 {
-			t.Errorf("upset %d: a rewrite, or %d activations, or %d connections", i, activations(), run.Count("connect"))
+			t.Errorf("upset %d: a rewrite, or %d activations, or %d connections", i, activations(),
+				run.Count("connect"))
 		}
 	}
 
@@ -70,13 +75,16 @@ func TestRenderMistakesBeforeSpending(t *testing.T) {
 		files []e2e.Item
 	}{
 		{"unclosed action", e2e.ExitUsage, []e2e.Item{{"path": file, "template": "{{.data.key"}}},
-		{`"jsno" not defined`, e2e.ExitUsage, []e2e.Item{{"path": file, "format": "env", "values": e2e.Item{"A": "{{jsno .data}}"}}}},
+		{`"jsno" not defined`, e2e.ExitUsage,
+			[]e2e.Item{{"path": file, "format": "env", "values": e2e.Item{"A": "{{jsno .data}}"}}}},
 		{"absolute", e2e.ExitUsage, []e2e.Item{{"path": "key", "template": "x"}}},
 		{"octal", e2e.ExitUsage, []e2e.Item{{"path": file, "template": "x", "mode": "4755"}}},
 		{"nobody-here", e2e.ExitUsage, []e2e.Item{{"path": file, "template": "x", "owner": "nobody-here"}}},
 		{"format must be", e2e.ExitUsage, []e2e.Item{{"path": file, "format": "toml"}}},
-		{"name of a variable", e2e.ExitUsage, []e2e.Item{{"path": file, "format": "env", "values": e2e.Item{"A;B": "x"}}}},
-		{"needs a name", e2e.ExitUsage, []e2e.Item{{"path": file, "format": "kubernetes-secret", "values": e2e.Item{"a": "x"}}}},
+		{"name of a variable", e2e.ExitUsage,
+			[]e2e.Item{{"path": file, "format": "env", "values": e2e.Item{"A;B": "x"}}}},
+		{"needs a name", e2e.ExitUsage,
+			[]e2e.Item{{"path": file, "format": "kubernetes-secret", "values": e2e.Item{"a": "x"}}}},
 		{"writes itself", e2e.ExitUsage, []e2e.Item{{"path": a.Out + "/tokenjoin.env", "template": "x"}}},
 		{"absolute", e2e.ExitUsage, []e2e.Item{{"path": a.Out + "/./tokenjoin.env", "template": "x"}}},
 		{"writes itself", e2e.ExitUsage, []e2e.Item{{"path": a.State + "/default.json", "template": "x"}}},
@@ -99,7 +107,8 @@ func TestRenderMistakesAfterSpending(t *testing.T) {
 	a, dir := e2e.WithData(t, map[string]string{"key": "s3cr3t", "binary": "s3cr3t\x00"}), lab.Dir(t)
 	settings, activations := countActivations(t)
 	run := func(template string) lab.Result {
-		giveFiles(t, a.Machine, settings, e2e.Item{"path": dir + "/good", "template": "x"}, e2e.Item{"path": dir + "/key", "template": template})
+		giveFiles(t, a.Machine, settings, e2e.Item{"path": dir + "/good", "template": "x"},
+			e2e.Item{"path": dir + "/key", "template": template})
 		return a.Join(t)
 	}
 	for template, word := range map[string]string{
@@ -145,10 +154,12 @@ func TestRenderForOtherTargets(t *testing.T) {
 	t.Run("lxd", func(t *testing.T) {
 		m, s := lab.NewMachine(t), e2e.SharedServer(t, lab.LXD)
 		m.GiveToken(t, s.Mint(t).Text())
-		giveFiles(t, m, nil, e2e.Item{"path": m.Dir + "/all", "template": "{{.address}}\n{{.client_cert}}{{.client_key}}{{.server_cert}}"})
+		giveFiles(t, m, nil, e2e.Item{"path": m.Dir + "/all",
+			"template": "{{.address}}\n{{.client_cert}}{{.client_key}}{{.server_cert}}"})
 		m.Join(t).Expect(t, 0)
 		got := lab.ReadFile(t, m.Dir+"/all")
-		for _, want := range []string{s.Address, lab.ReadFile(t, m.Out+"/client.crt"), lab.ReadFile(t, m.Out+"/client.key"), s.Identity(t).Certificate} {
+		for _, want := range []string{s.Address, lab.ReadFile(t, m.Out+"/client.crt"),
+			lab.ReadFile(t, m.Out+"/client.key"), s.Identity(t).Certificate} {
 			if !strings.Contains(got, want) {
 				t.Errorf("want %q in the rendered file", want)
 			}
@@ -162,7 +173,8 @@ func TestRenderForOtherTargets(t *testing.T) {
 		a.WantJoined(t, a.Join(t))
 		got := e2e.ReadJSON[map[string]string](t, a.Dir+"/all")
 		c.WantNodeToken(t, got["token"], k.Node)
-		if got["node"] != k.Node || got["gossip_key"] != c.GossipKey || !strings.Contains(got["ca"], strings.TrimSpace(lab.ReadFile(t, c.CAFile))) {
+		if got["node"] != k.Node || got["gossip_key"] != c.GossipKey ||
+			!strings.Contains(got["ca"], strings.TrimSpace(lab.ReadFile(t, c.CAFile))) {
 			t.Errorf("rendered %v", got)
 		}
 	})

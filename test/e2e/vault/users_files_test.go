@@ -31,7 +31,8 @@ func TestUsersFilesOutliveLeaveAndReset(t *testing.T) {
 
 		result := e2e.FromJournal(t, a.Machine, verb, "--json").Expect(t, 0)
 		got, want := e2e.ContentsOf(t, dir), map[string]string{"reused": "mine", "packaged": "defaults"}
-		if !maps.Equal(got, want) || e2e.Tree(t, dir)[dir+"/packaged"].Mode != 0o640 || !strings.Contains(result.Stdout, dir+"/reused") {
+		if !maps.Equal(got, want) || e2e.Tree(t, dir)[dir+"/packaged"].Mode != 0o640 ||
+			!strings.Contains(result.Stdout, dir+"/reused") {
 			t.Errorf("%v is left after %v", got, result)
 		}
 	}
@@ -45,7 +46,8 @@ func TestUsersFilesAfterAKilledRender(t *testing.T) {
 	joined := lab.ReadFile(t, journal)
 	lab.WriteFile(t, dir+"/packaged", "defaults")
 	giveFiles(t, a.Machine, nil,
-		e2e.Item{"path": dir + "/new", "template": "{{.data.key}}"}, e2e.Item{"path": dir + "/packaged", "template": "{{.data.key}}"})
+		e2e.Item{"path": dir + "/new", "template": "{{.data.key}}"},
+		e2e.Item{"path": dir + "/packaged", "template": "{{.data.key}}"})
 	var killer lab.Killer
 	for killed := true; killed; {
 		lab.WriteFile(t, journal, joined)
@@ -125,7 +127,8 @@ func TestCheckKnowsWhatAnEarlierJoinWrites(t *testing.T) {
 	path, _ := v.NewSecret(t, map[string]any{"ticket": m.B.Line})
 	lab.WriteFile(t, m.Dir+"/a.token", v.Mint(t, "--kv", path))
 	first, activations := countActivations(t)
-	first["files"] = []e2e.Item{{"path": m.Dir + "/b.token", "template": "{{.data.ticket}}"}, {"path": m.Dir + "/ca", "template": "{{.ca}}"}}
+	first["files"] = []e2e.Item{{"path": m.Dir + "/b.token", "template": "{{.data.ticket}}"},
+		{"path": m.Dir + "/ca", "template": "{{.ca}}"}}
 	second := func(key string, value any) e2e.Item { return e2e.Item{"after": []string{"a"}, key: value} }
 	given := e2e.Item{"file": lab.WriteFile(t, m.Dir+"/given.token", m.B.Line)}
 	withCA := func(path string) e2e.Item {
@@ -140,7 +143,8 @@ func TestCheckKnowsWhatAnEarlierJoinWrites(t *testing.T) {
 	if result := m.Check(t); result.Exit == 0 || strings.Contains(result.Stderr, "kernel") {
 		t.Errorf("want a plain missing file from %v", result)
 	}
-	for _, settings := range []e2e.Item{withCA(m.Dir + "/ca"), withCA(m.Dir + "/a/tokenjoin-ca.pem"), login, second("vault", e2e.Item{"ca_file": m.Dir + "/ca"})} {
+	for _, settings := range []e2e.Item{withCA(m.Dir + "/ca"), withCA(m.Dir + "/a/tokenjoin-ca.pem"), login,
+		second("vault", e2e.Item{"ca_file": m.Dir + "/ca"})} {
 		m.Configure(t, first, settings)
 		m.Check(t).Expect(t, 0)
 	}

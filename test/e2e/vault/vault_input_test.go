@@ -23,7 +23,8 @@ func TestVaultRefusesSignsOfInterception(t *testing.T) {
 	const expectToken = "creation_path: auth/token/create"
 
 	t.Run("creation path", func(t *testing.T) {
-		for _, k := range []e2e.VaultTicket{v.NewTicket(t, "--kv", path), v.Bare(t, http.MethodPost, "sys/wrapping/wrap", map[string]string{"a": "b"})} {
+		for _, k := range []e2e.VaultTicket{v.NewTicket(t, "--kv", path),
+			v.Bare(t, http.MethodPost, "sys/wrapping/wrap", map[string]string{"a": "b"})} {
 			a := k.Given(t, v.Direct(expectToken))
 			result := a.Join(t)
 			e2e.WantFailure(t, result, e2e.ExitRefused, "interception", "auth/token/create")
@@ -31,15 +32,17 @@ func TestVaultRefusesSignsOfInterception(t *testing.T) {
 		}
 	})
 	t.Run("a mistyped creation path can be corrected", func(t *testing.T) {
-		a := v.Bare(t, http.MethodPost, "auth/token/create", map[string]any{"policies": []string{policy}}).Given(t, v.Direct(expectToken+"d"))
+		a := v.Bare(t, http.MethodPost, "auth/token/create", map[string]any{"policies": []string{policy}}).
+			Given(t, v.Direct(expectToken+"d"))
 		e2e.WantFailure(t, a.Join(t), e2e.ExitRefused, "creation_path")
 		a.GiveConfig(t, v.Direct(expectToken))
 		a.WantJoined(t, a.Join(t))
 	})
 	t.Run("already unwrapped", func(t *testing.T) {
 		for config, k := range map[string]e2e.VaultTicket{
-			"":                    v.NewTicket(t, "--policy", policy),
-			v.Direct(expectToken): v.Bare(t, http.MethodPost, "auth/token/create", map[string]any{"policies": []string{policy}}),
+			"": v.NewTicket(t, "--policy", policy),
+			v.Direct(expectToken): v.Bare(t, http.MethodPost, "auth/token/create",
+				map[string]any{"policies": []string{policy}}),
 		} {
 			v.Call(t, http.MethodPost, "sys/wrapping/unwrap", map[string]string{"token": k.Wrapping}, nil)
 			a := k.Given(t, config)
@@ -58,7 +61,8 @@ func TestVaultRefusesSignsOfInterception(t *testing.T) {
 			return nil
 		})
 		result := k.Given(t, "").Join(t)
-		if e2e.WantFailure(t, result, e2e.ExitRefused, "expired", "mint another"); strings.Contains(result.Stderr, "interception") {
+		if e2e.WantFailure(t, result, e2e.ExitRefused, "expired", "mint another"); strings.Contains(result.Stderr,
+			"interception") {
 			t.Errorf("a false alarm from %v", result)
 		}
 	})
@@ -108,12 +112,14 @@ func TestVaultReadCanBeCorrected(t *testing.T) {
 	a := v.NewTicket(t, "--policy", policy).Given(t, "")
 	file := filepath.Join(a.Dir, "key")
 	config := func(field string) string {
-		return "joins: {default: {vault: {read: {app: secret/" + name + "}}, files: [{path: " + file + ", template: '{{.secrets.app." + field + "}}'}]}}"
+		return "joins: {default: {vault: {read: {app: secret/" + name + "}}, files: [{path: " + file +
+			", template: '{{.secrets.app." + field + "}}'}]}}"
 	}
 	a.GiveConfig(t, config("typo"))
 	e2e.WantFailure(t, a.Join(t), e2e.ExitRefused, "permission denied", "secret/data/"+name, policy, "no new token")
 
-	v.Call(t, http.MethodPut, "sys/policies/acl/"+policy, map[string]string{"policy": `path "secret/data/*" {capabilities = ["read"]}`}, nil)
+	v.Call(t, http.MethodPut, "sys/policies/acl/"+policy,
+		map[string]string{"policy": `path "secret/data/*" {capabilities = ["read"]}`}, nil)
 	e2e.WantFailure(t, a.Join(t), e2e.ExitRefused, "no secret at")
 
 	v.Put(t, name, map[string]any{"key": "s3cr3t"})
@@ -134,7 +140,8 @@ func TestVaultSecretIDHasItsOwnWindow(t *testing.T) {
 	mount, proxy := v.NewAppRole(t, "web"), lab.NewProxy(t, lab.FreeAddress(), v.Address())
 	a := v.NewTicket(t, "--approle", "web", "--mount", mount, "--address", proxy.Address).Given(t, "")
 	proxy.DropWhen(func(now lab.Moment) bool {
-		return now == lab.BeforeReply && v.CallAs(t, v.Root, "LIST", "auth/"+mount+"/role/web/secret-id", nil).Status == http.StatusNotFound
+		return now == lab.BeforeReply &&
+			v.CallAs(t, v.Root, "LIST", "auth/"+mount+"/role/web/secret-id", nil).Status == http.StatusNotFound
 	})
 	a.Join(t, "--timeout=3s").Expect(t, e2e.ExitUnreached)
 	proxy.DropWhen(nil)
@@ -169,7 +176,8 @@ func TestVaultMintRefusals(t *testing.T) {
 		{"--kv secret/absent", "", "no secret at", e2e.ExitRefused},
 		{"--kv " + deleted, "", "no secret at", e2e.ExitRefused},
 		{"--approle absent --mount " + v.NewAppRole(t, policy), "", "absent", e2e.ExitRefused},
-		{"--policy " + policy, "VAULT_TOKEN=" + weak.Auth["client_token"].(string), "permission denied", e2e.ExitRefused},
+		{"--policy " + policy, "VAULT_TOKEN=" + weak.Auth["client_token"].(string), "permission denied",
+			e2e.ExitRefused},
 		{"--policy " + policy, "VAULT_CACERT=", "VAULT_CACERT", e2e.ExitUnproven},
 	} {
 		t.Run(c.word, func(t *testing.T) {
@@ -189,9 +197,11 @@ func TestVaultVariablesOnTheGuestAreIgnored(t *testing.T) {
 	path, policy := v.NewSecret(t, map[string]any{"key": "value"})
 	identity := lab.NewKeyPair(t, time.Now().Add(-time.Hour))
 	var requests atomic.Int32
-	other := lab.NewProxy(t, lab.FreeAddress(), lab.ServeTLS(t, identity, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { requests.Add(1) })))
+	other := lab.NewProxy(t, lab.FreeAddress(),
+		lab.ServeTLS(t, identity, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { requests.Add(1) })))
 	env := []string{
-		"VAULT_SKIP_VERIFY=true", "VAULT_NAMESPACE=other", "VAULT_TOKEN=" + v.Root, "VAULT_WRAP_TTL=5m", "VAULT_TLS_SERVER_NAME=lab",
+		"VAULT_SKIP_VERIFY=true", "VAULT_NAMESPACE=other", "VAULT_TOKEN=" + v.Root, "VAULT_WRAP_TTL=5m",
+		"VAULT_TLS_SERVER_NAME=lab",
 		"VAULT_CACERT=" + lab.WriteFile(t, filepath.Join(lab.Dir(t), "ca.pem"), identity.Certificate),
 	}
 	for _, name := range []string{"VAULT_ADDR", "VAULT_AGENT_ADDR", "VAULT_PROXY_ADDR", "VAULT_HTTP_PROXY"} {
@@ -217,7 +227,8 @@ func TestVaultSealed(t *testing.T) {
 	a := v.NewTicket(t, "--policy", "web").Given(t, "")
 	v.Seal(t)
 	e2e.WantFailure(t, a.Join(t, e2e.Briefly), e2e.ExitUnreached, "sealed", "vault operator unseal")
-	e2e.WantFailure(t, lab.Exec(t, v.Tokenjoin("mint", "vault", "--policy", "web", e2e.Briefly)), e2e.ExitUnreached, "sealed", "vault operator unseal")
+	e2e.WantFailure(t, lab.Exec(t, v.Tokenjoin("mint", "vault", "--policy", "web", e2e.Briefly)), e2e.ExitUnreached,
+		"sealed", "vault operator unseal")
 
 	run := lab.Start(t, a.JoinCommand())
 	e2e.AwaitProgress(t, run)
@@ -230,13 +241,15 @@ func TestVaultStandby(t *testing.T) {
 	v := e2e.VaultCluster{Vault: lab.StartVault(t, lab.VaultOptions{Servers: 2})}
 	standby := v.Servers[1].Address
 	path, policy := v.NewSecret(t, map[string]any{"key": "value"})
-	forwarded := v.NewTicket(t, "--policy", policy, "--address", standby).Given(t, "joins: {default: {vault: {read: {app: "+path+"}}}}")
+	forwarded := v.NewTicket(t, "--policy", policy, "--address", standby).
+		Given(t, "joins: {default: {vault: {read: {app: "+path+"}}}}")
 	forwarded.WantJoined(t, forwarded.Join(t))
 
 	alone := v.NewTicket(t, "--policy", policy, "--address", standby).Given(t, "")
 	v.Servers[0].Stop()
 	e2e.WantFailure(t, alone.Join(t, "--timeout=3s"), e2e.ExitUnreached, "standby", "active server")
-	if entries, _ := os.ReadDir(alone.Out); len(entries) != 0 || !alone.Present() || e2e.OnlyJoin(t, alone.Status(t, "--json", alone.Flags[0], alone.Flags[1])).State != "offered" {
+	if entries, _ := os.ReadDir(alone.Out); len(entries) != 0 || !alone.Present() ||
+		e2e.OnlyJoin(t, alone.Status(t, "--json", alone.Flags[0], alone.Flags[1])).State != "offered" {
 		t.Error("want the token unsent and in place")
 	}
 }

@@ -31,7 +31,8 @@ func TestVaultLargeSecret(t *testing.T) {
 		want[fmt.Sprint("key", i)] = strings.Repeat("x", 512<<10)
 	}
 	path, _ := v.NewSecret(t, want)
-	e2e.WantFailure(t, lab.Exec(t, v.Tokenjoin("mint", "vault", "--kv", path)), e2e.ExitRefused, hashi.ErrTooLarge.Error())
+	e2e.WantFailure(t, lab.Exec(t, v.Tokenjoin("mint", "vault", "--kv", path)), e2e.ExitRefused,
+		hashi.ErrTooLarge.Error())
 
 	// One that was wrapped with no such check arrives whole.
 	full := strings.Replace(path, "/", "/data/", 1)

@@ -28,14 +28,17 @@ func TestVaultAWSLogin(t *testing.T) {
 	usual := "server_id: vault.example.com, mount: " + global
 
 	t.Run("the stand-in takes the signature of Amazon's SDK", func(t *testing.T) {
-		env := append(v.Env(), "AWS_ACCESS_KEY_ID="+role.AccessKeyID, "AWS_SECRET_ACCESS_KEY="+role.SecretAccessKey, "AWS_SESSION_TOKEN="+role.Token)
-		lab.Exec(t, lab.VaultCommand(t, env, "login", "-no-store", "-method=aws", "-path="+global, "role=web", "header_value=vault.example.com")).Expect(t, 0)
+		env := append(v.Env(), "AWS_ACCESS_KEY_ID="+role.AccessKeyID, "AWS_SECRET_ACCESS_KEY="+role.SecretAccessKey,
+			"AWS_SESSION_TOKEN="+role.Token)
+		lab.Exec(t, lab.VaultCommand(t, env, "login", "-no-store", "-method=aws", "-path="+global, "role=web",
+			"header_value=vault.example.com")).Expect(t, 0)
 	})
 	t.Run("with a clock that is a day out", func(t *testing.T) {
 		m := instance(role.EC2(), usual)
 		run := lab.Trace{Skew: 24 * time.Hour}.Run(t, m.JoinCommand())
 		run.Expect(t, 0)
-		e2e.Attempt{Machine: m, Ticket: e2e.VaultTicket{Cluster: v, Line: role.SecretAccessKey, Wrapping: role.Token}}.WantNoSecret(t, run.Result)
+		e2e.Attempt{Machine: m, Ticket: e2e.VaultTicket{Cluster: v, Line: role.SecretAccessKey,
+			Wrapping: role.Token}}.WantNoSecret(t, run.Result)
 		e2e.WantCLIReads(t, m, path, "key", "value")
 		if again := (lab.Trace{}).Run(t, m.JoinCommand()); again.Exit != 0 || again.Count("connect") != 0 {
 			t.Errorf("want no connection from %v", again.Result)
@@ -50,9 +53,11 @@ func TestVaultAWSLogin(t *testing.T) {
 		wrongKey := role
 		wrongKey.SecretAccessKey += "x"
 		e2e.WantFailure(t, instance(wrongKey.EC2(), usual).Join(t), e2e.ExitRefused, "SignatureDoesNotMatch")
-		e2e.WantFailure(t, instance(role.EC2(), usual+", region: eu-west-1").Join(t), e2e.ExitRefused, "vault.aws.region")
+		e2e.WantFailure(t, instance(role.EC2(), usual+", region: eu-west-1").
+			Join(t), e2e.ExitRefused, "vault.aws.region")
 		e2e.WantFailure(t, instance(role.EC2(), "mount: "+global).Join(t), e2e.ExitRefused, "vault.aws.server_id")
-		e2e.WantFailure(t, instance(lab.EC2, usual).Join(t, e2e.Briefly), e2e.ExitNoToken, "IAM role", "instance profile")
+		e2e.WantFailure(t, instance(lab.EC2, usual).
+			Join(t, e2e.Briefly), e2e.ExitNoToken, "IAM role", "instance profile")
 	})
 }
 
@@ -80,7 +85,8 @@ func TestVaultJWTLogin(t *testing.T) {
 		signer := lab.NewSigner(t)
 		config := v.Direct("jwt: {role: web, mount: " + v.NewJWTLogin(t, signer, "web-1", policy) + "}")
 		for jwt, exit := range map[string]int{
-			signer.JWT(t, "web-1", time.Hour): 0, signer.JWT(t, "web-1", -time.Hour): e2e.ExitRefused, signer.JWT(t, "other", time.Hour): e2e.ExitRefused,
+			signer.JWT(t, "web-1", time.Hour): 0, signer.JWT(t, "web-1", -time.Hour): e2e.ExitRefused,
+			signer.JWT(t, "other", time.Hour): e2e.ExitRefused,
 		} {
 			a := e2e.VaultTicket{Cluster: v, Line: jwt, Wrapping: jwt}.Given(t, config)
 			result := a.Join(t).Expect(t, exit)
@@ -105,19 +111,23 @@ func TestVaultYieldsConsulAndNomadTokens(t *testing.T) {
 	local.Start(t)
 	lab.Eventually(t, local.Reaches)
 	v.Call(t, http.MethodPost, "sys/mounts/"+consulMount, object{"type": "consul"}, nil)
-	v.Call(t, http.MethodPost, consulMount+"/config/access", object{"address": local.HTTP, "token": consul.Management}, nil)
-	v.Call(t, http.MethodPost, consulMount+"/roles/web", object{"node_identities": []string{node + ":" + lab.ConsulDatacenter}}, nil)
+	v.Call(t, http.MethodPost, consulMount+"/config/access", object{"address": local.HTTP, "token": consul.Management},
+		nil)
+	v.Call(t, http.MethodPost, consulMount+"/roles/web",
+		object{"node_identities": []string{node + ":" + lab.ConsulDatacenter}}, nil)
 
 	v.Call(t, http.MethodPost, "sys/mounts/"+nomadMount, object{"type": "nomad"}, nil)
 	v.Call(t, http.MethodPost, nomadMount+"/config/access", object{
-		"address": "https://" + nomad.Servers[0].HTTPS(), "token": nomad.Management, "ca_cert": lab.ReadFile(t, nomad.CAFile),
+		"address": "https://" + nomad.Servers[0].HTTPS(), "token": nomad.Management,
+		"ca_cert": lab.ReadFile(t, nomad.CAFile),
 	}, nil)
 	v.Call(t, http.MethodPost, nomadMount+"/role/web", object{"policies": deploy}, nil)
 
 	file := filepath.Join(lab.Dir(t), "tokens.json")
 	m, _ := v.WithJWT(t, v.NewPolicy(t, consulMount+"/creds/web", nomadMount+"/creds/web"),
 		"read: {consul: "+consulMount+"/creds/web, nomad: "+nomadMount+"/creds/web}",
-		"{path: "+file+", format: json, values: {consul: '{{.secrets.consul.token}}', nomad: '{{.secrets.nomad.typo}}'}}")
+		"{path: "+file+", format: json, values: {consul: '{{.secrets.consul.token}}', nomad: "+
+			"'{{.secrets.nomad.typo}}'}}")
 	config := m.Flags[1]
 	e2e.WantFailure(t, m.Join(t), e2e.ExitLocal, "typo")
 	lab.WriteFile(t, config, strings.Replace(lab.ReadFile(t, config), "typo", "secret_id", 1))

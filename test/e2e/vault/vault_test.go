@@ -18,13 +18,16 @@ func TestVaultContract(t *testing.T) {
 	t.Parallel()
 	v := e2e.SharedVault(t)
 	path, policy := v.NewSecret(t, map[string]any{"key": "value"})
-	t.Run("token", e2e.Contract{Target: e2e.VaultTarget{VaultCluster: v, Flags: []string{"--policy", policy}}, Deliver: e2e.ByFile}.Run)
-	t.Run("kv killed at each step", e2e.Contract{Target: e2e.VaultTarget{VaultCluster: v, Flags: []string{"--kv", path}}, Deliver: e2e.ByFile}.KilledAtEachStep)
+	t.Run("token", e2e.Contract{Target: e2e.VaultTarget{VaultCluster: v, Flags: []string{"--policy", policy}},
+		Deliver: e2e.ByFile}.Run)
+	t.Run("kv killed at each step", e2e.Contract{Target: e2e.VaultTarget{VaultCluster: v,
+		Flags: []string{"--kv", path}}, Deliver: e2e.ByFile}.KilledAtEachStep)
 
 	// A secret id that works only once has a second window, at the login.
 	mount := v.EnableAuth(t, "approle")
 	v.Call(t, http.MethodPost, "auth/"+mount+"/role/web", map[string]any{"token_policies": policy}, nil)
-	approle := e2e.Contract{Target: e2e.VaultTarget{VaultCluster: v, Flags: []string{"--approle", "web", "--mount", mount}}, Deliver: e2e.ByFile}
+	approle := e2e.Contract{Target: e2e.VaultTarget{VaultCluster: v,
+		Flags: []string{"--approle", "web", "--mount", mount}}, Deliver: e2e.ByFile}
 	t.Run("approle killed at each step", approle.KilledAtEachStep)
 	t.Run("approle cut at each point", approle.CutAtEachPoint)
 }
@@ -45,7 +48,8 @@ func TestVaultGivesAToken(t *testing.T) {
 		"approle":    v.NewTicket(t, "--approle", "web", "--mount", mount).Given(t, ""),
 		"bare token": v.Bare(t, http.MethodPost, "auth/token/create", map[string]any{"policies": []string{policy}}).
 			Given(t, v.Direct("creation_path: auth/token/create")),
-		"bare secret id": v.Bare(t, http.MethodPost, secretID, nil).Given(t, v.Direct("creation_path: "+secretID+", role_id: "+id.Data["role_id"])),
+		"bare secret id": v.Bare(t, http.MethodPost, secretID, nil).
+			Given(t, v.Direct("creation_path: "+secretID+", role_id: "+id.Data["role_id"])),
 	} {
 		t.Run(name, func(t *testing.T) {
 			a.WantJoined(t, a.Join(t))
@@ -91,7 +95,8 @@ func TestVaultGivesData(t *testing.T) {
 		"the API's way": v.NewTicket(t, "--kv", full).Given(t, ""),
 		"version 1":     v.NewTicket(t, "--kv", old+"/app").Given(t, ""),
 		"bare":          v.Bare(t, http.MethodGet, full, nil).Given(t, v.Direct("creation_path: "+full)),
-		"any JSON":      v.Bare(t, http.MethodPost, "sys/wrapping/wrap", want).Given(t, v.Direct("creation_path: sys/wrapping/wrap")),
+		"any JSON": v.Bare(t, http.MethodPost, "sys/wrapping/wrap", want).
+			Given(t, v.Direct("creation_path: sys/wrapping/wrap")),
 	} {
 		t.Run(name, func(t *testing.T) {
 			a.WantJoined(t, a.Join(t))

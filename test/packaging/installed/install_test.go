@@ -45,10 +45,12 @@ func newScratchRoot(t *testing.T) scratchRoot {
 	lab.Must(t, unix.Mount("tmpfs", dir, "tmpfs", 0, "mode=755"))
 	t.Cleanup(func() { _ = unix.Unmount(dir, unix.MNT_DETACH) })
 	root := dir + "/root"
-	for _, sub := range []string{"../upper", "../work", "usr", "etc", "dev", "proc", "root", "tmp", "var/tmp", "var/lib/dpkg/updates"} {
+	for _, sub := range []string{"../upper", "../work", "usr", "etc", "dev", "proc", "root", "tmp", "var/tmp",
+		"var/lib/dpkg/updates"} {
 		lab.Must(t, os.MkdirAll(filepath.Join(root, sub), 0o755))
 	}
-	lab.Must(t, unix.Mount("overlay", root+"/usr", "overlay", 0, fmt.Sprintf("lowerdir=/usr,upperdir=%s/upper,workdir=%[1]s/work,userxattr", dir)))
+	lab.Must(t, unix.Mount("overlay", root+"/usr", "overlay", 0,
+		fmt.Sprintf("lowerdir=/usr,upperdir=%s/upper,workdir=%[1]s/work,userxattr", dir)))
 	for _, shared := range []string{"/dev", "/proc"} {
 		lab.Must(t, unix.Mount(shared, root+shared, "", unix.MS_BIND|unix.MS_REC, ""))
 	}
@@ -76,7 +78,8 @@ func (r scratchRoot) run(t *testing.T, argv ...string) string {
 }
 
 func (r scratchRoot) enabled(unit string) bool {
-	return r.has("/etc/systemd/system/multi-user.target.wants/"+unit) || r.has("/etc/systemd/system/timers.target.wants/"+unit)
+	return r.has("/etc/systemd/system/multi-user.target.wants/"+unit) ||
+		r.has("/etc/systemd/system/timers.target.wants/"+unit)
 }
 
 func TestFromInstallToRemoval(t *testing.T) {
@@ -85,7 +88,8 @@ func TestFromInstallToRemoval(t *testing.T) {
 		name, pattern             string
 		install, upgrade, removal string
 	}{
-		{"deb", "*_" + runtime.GOARCH + ".deb", "dpkg -i /tmp/package", "dpkg -i /tmp/package", "dpkg --remove tokenjoin; dpkg --purge tokenjoin"},
+		{"deb", "*_" + runtime.GOARCH + ".deb", "dpkg -i /tmp/package", "dpkg -i /tmp/package",
+			"dpkg --remove tokenjoin; dpkg --purge tokenjoin"},
 		{
 			"rpm", "*." + map[string]string{"amd64": "x86_64", "arm64": "aarch64"}[runtime.GOARCH] + ".rpm",
 			"rpm -i /tmp/package", "rpm --reinstall /tmp/package", "rpm -e tokenjoin",
@@ -122,12 +126,14 @@ func TestFromInstallToRemoval(t *testing.T) {
 				t.Errorf("Python looks for the cloud-init module: %s", got)
 			}
 
-			root.run(t, strings.Fields(lab.UnitSetting(t, root.path("/usr/lib/systemd/system/tokenjoin.service"), "ExecStart"))...)
+			root.run(t, strings.Fields(lab.UnitSetting(t, root.path("/usr/lib/systemd/system/tokenjoin.service"),
+				"ExecStart"))...)
 			if len(server.Certificates(t, token.Name)) != 1 || root.has("/etc/tokenjoin/token") {
 				t.Fatal("the unit's command did not join and erase the token")
 			}
 			joinedWith := server.Certificates(t, token.Name)[0]
-			shell(lab.UnitSetting(t, root.path("/usr/lib/systemd/system/tokenjoin-renew.service"), "ExecStart") + " --force")
+			shell(lab.UnitSetting(t, root.path("/usr/lib/systemd/system/tokenjoin-renew.service"), "ExecStart") +
+				" --force")
 			if now := server.Certificates(t, token.Name); len(now) != 1 || now[0] == joinedWith {
 				t.Error("the command of the renewing unit did not find the join")
 			}
@@ -135,7 +141,8 @@ func TestFromInstallToRemoval(t *testing.T) {
 			const kept = "find /root/.config/lxc /var/lib/tokenjoin /etc/tokenjoin -type f | sort | xargs sha256sum"
 			before := shell(kept)
 
-			shell("systemctl disable tokenjoin.service tokenjoin-renew.timer; systemctl enable tokenjoin-sweep.timer; " + format.upgrade)
+			shell("systemctl disable tokenjoin.service tokenjoin-renew.timer; systemctl enable " +
+				"tokenjoin-sweep.timer; " + format.upgrade)
 			if root.enabled("tokenjoin.service") || !root.enabled("tokenjoin-redact.service") ||
 				root.enabled("tokenjoin-renew.timer") || !root.enabled("tokenjoin-sweep.timer") {
 				t.Error("the upgrade changed which units are enabled")
@@ -143,7 +150,8 @@ func TestFromInstallToRemoval(t *testing.T) {
 			root.run(t, "/usr/bin/tokenjoin", "status", "--verify")
 
 			shell("/usr/bin/python3 -m compileall -q /usr/lib/tokenjoin; " + format.removal)
-			if left := shell("find /usr/bin /usr/lib/python3* /usr/lib/systemd /etc/systemd -name '*tokenjoin*'"); left != "" || root.has("/usr/lib/tokenjoin") {
+			if left := shell("find /usr/bin /usr/lib/python3* /usr/lib/systemd /etc/systemd -name " +
+				"'*tokenjoin*'"); left != "" || root.has("/usr/lib/tokenjoin") {
 				t.Errorf("removal left /usr/lib/tokenjoin or %q", left)
 			}
 			if after := shell(kept); after != before {

@@ -58,8 +58,11 @@ func TestReadinessAndRetriesFollowTheOutcome(t *testing.T) {
 			c.setUp(m)
 			lab.Exec(t, unitCommand(t, m, "--timeout=0")).Expect(t, c.exit)
 			heard := systemd.Heard(t)
-			statuses := slices.DeleteFunc(slices.Clone(heard), func(m string) bool { return !strings.HasPrefix(m, "STATUS=") })
-			if slices.Contains(heard, "READY=1") != c.ready || len(statuses) == 0 || !strings.Contains(statuses[len(statuses)-1], c.status) {
+			statuses := slices.DeleteFunc(slices.Clone(heard), func(m string) bool {
+				return !strings.HasPrefix(m, "STATUS=")
+			})
+			if slices.Contains(heard, "READY=1") != c.ready || len(statuses) == 0 ||
+				!strings.Contains(statuses[len(statuses)-1], c.status) {
 				t.Errorf("systemd heard %q", heard)
 			}
 			if retried := c.exit != 0 && !slices.Contains(final, strconv.Itoa(c.exit)); retried != c.retried {
@@ -82,13 +85,18 @@ func TestAnotherServicesSocketIsLeftAlone(t *testing.T) {
 // The agent is started as systemd would start one that is ordered after the unit: only once that is ready.
 func TestAnAgentOrderedAfterTheUnitIsLetGo(t *testing.T) {
 	signer := lab.NewSigner(t)
-	stanza := run(t, lab.Binary(), "mint", "consul", "--auto-config", "--signing-key", signer.KeyFile, "--print-server-config")
-	cluster, server, m := lab.StartConsul(t, lab.ConsulOptions{Servers: 1, Extra: stanza}), lab.StartServer(t, lab.LXD), lab.NewMachine(t)
+	stanza := run(t, lab.Binary(), "mint", "consul", "--auto-config", "--signing-key", signer.KeyFile,
+		"--print-server-config")
+	cluster, server, m := lab.StartConsul(t, lab.ConsulOptions{Servers: 1, Extra: stanza}), lab.StartServer(t, lab.LXD),
+		lab.NewMachine(t)
 	agent, systemd, dir := cluster.NewAgent(t, m.Out), m.Supervise(t), lab.Dir(t)
-	intro := lab.Exec(t, cluster.Tokenjoin("mint", "consul", "--auto-config", "--signing-key", signer.KeyFile, "--node", "late")).Expect(t, 0)
+	intro := lab.Exec(t, cluster.Tokenjoin("mint", "consul", "--auto-config", "--signing-key", signer.KeyFile, "--node",
+		"late")).Expect(t, 0)
 	token := server.Mint(t)
-	m.GiveConfig(t, fmt.Sprintf("joins: {agent: {source: {file: %s}, out: %s, consul: {data_dir: %s}}, host: {source: {file: %s}}}",
-		lab.WriteFile(t, dir+"/agent", intro.Stdout), m.Out, agent.DataDir, lab.WriteFile(t, dir+"/host", token.Text())))
+	m.GiveConfig(t,
+		fmt.Sprintf("joins: {agent: {source: {file: %s}, out: %s, consul: {data_dir: %s}}, host: {source: {file: %s}}}",
+			lab.WriteFile(t, dir+"/agent", intro.Stdout), m.Out, agent.DataDir,
+			lab.WriteFile(t, dir+"/host", token.Text())))
 
 	service := lab.Start(t, unitCommand(t, m))
 	lab.Eventually(t, func() error {
@@ -120,7 +128,8 @@ func journaled(t *testing.T, cmd *exec.Cmd) {
 	_, err = stream.WriteString("tokenjoin\n\n6\n0\n0\n0\n0\n") // identifier, unit, priority, and four options
 	var stat unix.Stat_t
 	lab.Must(t, errors.Join(err, unix.Fstat(int(stream.Fd()), &stat)))
-	cmd.Stdout, cmd.Stderr, cmd.Env = stream, stream, append(cmd.Env, fmt.Sprintf("JOURNAL_STREAM=%d:%d", stat.Dev, stat.Ino))
+	cmd.Stdout, cmd.Stderr, cmd.Env = stream, stream,
+		append(cmd.Env, fmt.Sprintf("JOURNAL_STREAM=%d:%d", stat.Dev, stat.Ino))
 	if err := cmd.Run(); cmd.ProcessState == nil {
 		t.Fatal(err)
 	}
@@ -150,14 +159,16 @@ func TestTheJournalHasFieldsAndNoLineTwice(t *testing.T) {
 		if e["_TRANSPORT"] != "journal" && e["MESSAGE"] != "the end" {
 			t.Errorf("a plain line: %s", e["MESSAGE"])
 		}
-		count[strings.Join([]string{e["PRIORITY"], e["TOKENJOIN_JOIN"], e["TOKENJOIN_STATE"], e["TOKENJOIN_EXIT_CODE"], e["TOKENJOIN_COPY"]}, "|")]++
+		count[strings.Join([]string{e["PRIORITY"], e["TOKENJOIN_JOIN"], e["TOKENJOIN_STATE"], e["TOKENJOIN_EXIT_CODE"],
+			e["TOKENJOIN_COPY"]}, "|")]++
 	}
 	for _, fields := range []string{"3|default||75|", "6|default|joined||", "6|default|||erased"} {
 		if count[fields] != 1 {
 			t.Errorf("want one entry with %s among %v", fields, count)
 		}
 	}
-	if !strings.Contains(all, "next try in") || strings.Contains(all, token.Secret) || strings.Contains(all, token.Text()) {
+	if !strings.Contains(all, "next try in") || strings.Contains(all, token.Secret) ||
+		strings.Contains(all, token.Text()) {
 		t.Errorf("want progress and no secret in %s", all)
 	}
 }

@@ -90,7 +90,8 @@ func (e *editor) edit() error {
 	}
 	e.edits++
 	key := fmt.Sprintf("user.edit%d", e.edits)
-	if _, err := e.request(http.MethodPatch, "/1.0/instances/"+e.instance, `{"config":{"`+key+`":"kept"}}`); err != nil {
+	if _, err := e.request(http.MethodPatch, "/1.0/instances/"+e.instance,
+		`{"config":{"`+key+`":"kept"}}`); err != nil {
 		return err
 	}
 	_, err := fmt.Println(key)

@@ -40,7 +40,8 @@ func newMachine(t *testing.T, deb string, s server) *machine {
 	for range 3 {
 		disk := filepath.Join(lab.Dir(t), "disk")
 		// A lazy set-up would go on in the guest, and commit the file system's journal as it went.
-		lab.Exec(t, exec.Command("mkfs.ext4", "-q", "-b", "4096", "-E", "lazy_itable_init=0,lazy_journal_init=0", disk, "64M")).Expect(t, 0)
+		lab.Exec(t, exec.Command("mkfs.ext4", "-q", "-b", "4096", "-E", "lazy_itable_init=0,lazy_journal_init=0", disk,
+			"64M")).Expect(t, 0)
 		hardware = append(hardware, "-drive", "format=raw,if=virtio,cache=unsafe,file="+disk)
 	}
 	guest, err := vm.BootWithoutLXD(hardware...)
@@ -61,7 +62,8 @@ func newMachine(t *testing.T, deb string, s server) *machine {
 	}
 	guest.Must(t, toolsDir+"install.sh")
 	guest.Push(t, "/etc/tokenjoin/config.yaml", 0o644, []byte("joins: {default: {out: "+outDir+"}}\n"))
-	return &machine{guest, strings.Fields(guest.Must(t, "sed", "-n", "s/^ExecStart=//p", "/lib/systemd/system/tokenjoin.service"))}
+	return &machine{guest,
+		strings.Fields(guest.Must(t, "sed", "-n", "s/^ExecStart=//p", "/lib/systemd/system/tokenjoin.service"))}
 }
 
 // joinUntil makes the machine a new one with a token, and stops its join dead at the cut.

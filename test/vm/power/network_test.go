@@ -41,7 +41,8 @@ func networkCard(t *testing.T, address, server string) []string {
 		}
 	}()
 	return []string{
-		"-netdev", fmt.Sprintf("user,id=lab,restrict=on,ipv6=off,net=%s/24,guestfwd=tcp:%s-cmd:%s %s", lab.HostIP, address, relay, socket),
+		"-netdev", fmt.Sprintf("user,id=lab,restrict=on,ipv6=off,net=%s/24,guestfwd=tcp:%s-cmd:%s %s", lab.HostIP,
+			address, relay, socket),
 		"-device", "virtio-net-pci,netdev=lab,romfile=",
 	}
 }

@@ -22,8 +22,8 @@ func TestPowerCuts(t *testing.T) {
 	if len(debs) != 1 {
 		t.Fatalf("want one %s, found %q: run make package", pattern, debs)
 	}
-	// The harness runs the scripts in its own folder, and these look for the image under a home that the lab has changed.
-	// t.Chdir and t.Setenv would forbid parallel subtests.
+	// The harness runs the scripts in its own folder, and these look for the image under a home that the lab has
+	// changed. t.Chdir and t.Setenv would forbid parallel subtests.
 	lab.Must(t, os.Chdir(".."))
 	lab.Must(t, os.Setenv("XDG_CACHE_HOME", filepath.Join(lab.Unpacked(t, "vm"), "../..")))
 	t.Cleanup(func() { lab.Must(t, os.Chdir("power")) })
@@ -36,7 +36,8 @@ func TestPowerCuts(t *testing.T) {
 		// The same checks must fail when the syncs are not real.
 		control := s.cut(t, cut{After: len(s.steps) - 1, FakeSync: true})
 		if control.err == nil || !strings.Contains(control.unit, "ExecMainStatus=4") {
-			t.Errorf("with no sync the key should be lost and the token refused, but the unit ended with %s: %v", control.unit, control.err)
+			t.Errorf("with no sync the key should be lost and the token refused, but the unit ended with %s: %v",
+				control.unit, control.err)
 		}
 		t.Logf("with no sync, as expected:\n%v", control.err)
 	})
@@ -100,7 +101,8 @@ func (s *series) everyCut() []cut {
 	cuts := s.betweenFiles()
 	for i, step := range s.steps {
 		last, synced := i+1 == len(s.steps), step.Call == "sync"
-		if last || step.Call == "send" || !synced && s.steps[i+1].Call == "sync" || synced && s.steps[i+1].Call == "send" {
+		if last || step.Call == "send" || !synced && s.steps[i+1].Call == "sync" ||
+			synced && s.steps[i+1].Call == "send" {
 			cuts = append(cuts, cut{After: i + 1})
 		}
 	}
@@ -121,7 +123,8 @@ func (s *series) betweenFiles() (cuts []cut) {
 // The journal's first version holds the claim, and its second the answer.
 func (s *series) beforeTheAnswerIsSynced() cut {
 	claim := slices.IndexFunc(s.steps, func(step lab.Step) bool { return step.Path == journalFile })
-	return cut{After: claim + 1 + slices.IndexFunc(s.steps[claim:], func(step lab.Step) bool { return step.Call == "write" })}
+	return cut{After: claim + 1 +
+		slices.IndexFunc(s.steps[claim:], func(step lab.Step) bool { return step.Call == "write" })}
 }
 
 func (s *series) beforeTheEraseIsSynced() cut {
@@ -191,8 +194,10 @@ func (s *series) cut(t *testing.T, at cut) outcome {
 	last := run.Steps[len(run.Steps)-1]
 	after := last.Call + either(last.Path == "", "", " "+path.Base(last.Path)) +
 		either(at.WriteBack, ", write-back", "") + either(at.FakeSync, ", no sync", "")
-	t.Logf(row, fmt.Sprintf("%d/%d", len(run.Steps), len(s.steps)), after, either(spent, "spent", "unspent"), b.survived.journal(),
-		fmt.Sprintf("%d/%d", len(b.survived.credentials()), len(s.whole.credentials())), either(b.survived.hasToken(), "there", "gone"),
+	t.Logf(row, fmt.Sprintf("%d/%d", len(run.Steps), len(s.steps)), after, either(spent, "spent", "unspent"),
+		b.survived.journal(),
+		fmt.Sprintf("%d/%d", len(b.survived.credentials()), len(s.whole.credentials())),
+		either(b.survived.hasToken(), "there", "gone"),
 		o.stage, either(o.err == nil, "joined", "FAILED"))
 	return o
 }
@@ -212,7 +217,8 @@ func (s *series) check(k token, b boot) error {
 		}
 	}
 	for _, name := range b.survived.credentials() {
-		want(b.survived[name] == b.final[name], "the cut left %s with %d bytes, of %d", name, len(b.survived[name]), len(b.final[name]))
+		want(b.survived[name] == b.final[name], "the cut left %s with %d bytes, of %d", name, len(b.survived[name]),
+			len(b.final[name]))
 	}
 	want(b.survived.journal() != damaged, "the cut left the journal damaged")
 	want(b.survived.hasToken() || slices.Equal(b.survived.credentials(), s.whole.credentials()),

@@ -70,7 +70,8 @@ func startConsul(t *testing.T) server {
 			spent: func() bool { return stored("claim") || !stored("sealed") },
 			joined: func(f files) error {
 				identities := c.AgentTokens(t, node)
-				self := c.CallAs(t, strings.TrimSpace(f[outDir+"/tokenjoin.token"]), http.MethodGet, "/v1/acl/token/self", nil)
+				self := c.CallAs(t, strings.TrimSpace(f[outDir+"/tokenjoin.token"]), http.MethodGet,
+					"/v1/acl/token/self", nil)
 				switch {
 				case len(identities) != 1:
 					return fmt.Errorf("the node has %d tokens in Consul", len(identities))

@@ -45,7 +45,8 @@ type Source struct {
 
 // New returns a source for the machine whose files are under root. It also reads the given files.
 func New(fs *disk.FS, root string, stdin io.Reader, given ...string) *Source {
-	return &Source{fs: fs, root: root, given: given, streams: stream.NewReader(stdin, "user-data", userdata.MaxSize), barren: map[string]stamp{}}
+	return &Source{fs: fs, root: root, given: given, streams: stream.NewReader(stdin, "user-data", userdata.MaxSize),
+		barren: map[string]stamp{}}
 }
 
 // Declare tells the engine what the source can do.
@@ -130,7 +131,8 @@ func add(found *source.Findings, path string, content userdata.Found) {
 		found.Offers = append(found.Offers, source.Offer{Join: name, Key: path + "#" + name, Err: content.Undecided})
 	}
 	for _, token := range content.Tokens {
-		found.Offers = append(found.Offers, source.Offer{Join: token.Join, Key: path + "#" + token.Join, Text: token.Text})
+		found.Offers = append(found.Offers,
+			source.Offer{Join: token.Join, Key: path + "#" + token.Join, Text: token.Text})
 	}
 }
 

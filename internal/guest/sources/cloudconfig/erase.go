@@ -37,7 +37,8 @@ func (s *Source) Erase(ctx context.Context, e source.Erasure) error {
 		if data, _ := s.readCache(path); !redact.Holds(data, e.Spent) {
 			return nil
 		}
-		return &source.ReadOnlyError{Reason: "the seed disk is the platform's; detach it, or make it again without the token"}
+		return &source.ReadOnlyError{Reason: "the seed disk is the platform's; detach it, or make it again without " +
+			"the token"}
 	}
 	found, err := s.scrub(ctx, path, e.Spent)
 	if err == nil && !found {
@@ -45,7 +46,8 @@ func (s *Source) Erase(ctx context.Context, e source.Erasure) error {
 	}
 	switch {
 	case errors.Is(err, syscall.EROFS), errors.Is(err, disk.ErrFixed):
-		return &source.ReadOnlyError{Reason: "the file is mounted from elsewhere, read-only or immutable; take the token out where it is writable"}
+		return &source.ReadOnlyError{Reason: "the file is mounted from elsewhere, read-only or immutable; take the " +
+			"token out where it is writable"}
 	case errors.Is(err, redact.ErrNoRoom):
 		return &source.ReadOnlyError{Reason: err.Error() + "; remove the file"}
 	case err != nil || name == "":
@@ -59,7 +61,8 @@ func (s *Source) Erase(ctx context.Context, e source.Erasure) error {
 }
 
 func errSpelling() error {
-	return &source.ReadOnlyError{Reason: "the token is spelt in a way that cannot be overwritten in place; edit the file"}
+	return &source.ReadOnlyError{Reason: "the token is spelt in a way that cannot be overwritten in place; edit " +
+		"the file"}
 }
 
 // scrub overwrites the tokens in a file that match accepts, and reports whether there were any.
@@ -90,7 +93,8 @@ func (s *Source) scrub(ctx context.Context, path string, match func(string) bool
 // overwrite changes a file where it lies. Replacing it would cut a log off from its writer, and would leave
 // the token under a file's other names.
 func overwrite(path string, old, clean []byte) error {
-	f, err := os.OpenFile(path, os.O_WRONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0) //nolint:gosec // It was just read, as a regular file.
+	//nolint:gosec // It was just read, as a regular file.
+	f, err := os.OpenFile(path, os.O_WRONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
 	if err == nil {
 		defer f.Close()
 		first, end := 0, len(old)

@@ -68,7 +68,8 @@ func (s *Source) all() ([]string, error) {
 	}
 	for _, dir := range dirs {
 		names, err := s.fs.List(dir)
-		if err != nil && !errors.Is(err, fs.ErrPermission) { // they are root's, and a user may have a token of their own
+		// They are root's, and a user may have a token of their own.
+		if err != nil && !errors.Is(err, fs.ErrPermission) {
 			return nil, err
 		}
 		for _, name := range names {
@@ -96,7 +97,8 @@ func (s *Source) Search(ctx context.Context) (source.Findings, error) {
 		case name == configName:
 			data, err := s.read(key, config.MaxSize)
 			if errors.Is(err, disk.ErrTooLarge) {
-				err = fault.New(fault.Usage, "%w: %w", config.ErrLimit, err).Next("check that it is the right credential")
+				err = fault.New(fault.Usage, "%w: %w", config.ErrLimit, err).
+					Next("check that it is the right credential")
 			}
 			if err != nil && !errors.Is(err, fs.ErrPermission) {
 				return found, err
@@ -179,9 +181,11 @@ func (s *Source) Erase(ctx context.Context, e source.Erasure) error {
 	case text.Empty():
 		return nil
 	case dir == systemDir:
-		return &source.ReadOnlyError{Reason: "systemd keeps it in memory until the machine stops; remove it where it is passed to the machine"}
+		return &source.ReadOnlyError{Reason: "systemd keeps it in memory until the machine stops; remove it where it " +
+			"is passed to the machine"}
 	case dir == s.unitDir, filepath.Dir(dir) == filepath.Dir(systemDir):
-		return &source.ReadOnlyError{Reason: "systemd keeps it in memory until the unit stops; remove it where the unit loads it from"}
+		return &source.ReadOnlyError{Reason: "systemd keeps it in memory until the unit stops; remove it where the " +
+			"unit loads it from"}
 	case errors.Is(err, fs.ErrPermission):
 		return err
 	}

@@ -76,11 +76,13 @@ func (s *Source) readSMBIOS(name string) ([]byte, error) {
 	case err != nil || len(passed) == 0:
 		return nil, err
 	case len(slices.Compact(passed)) > 1:
-		return nil, fault.New(fault.Usage, "SMBIOS gives %s two different values", name).Next("pass it to the virtual machine once")
+		return nil, fault.New(fault.Usage, "SMBIOS gives %s two different values", name).
+			Next("pass it to the virtual machine once")
 	case !passed[0].encoded:
 		return []byte(passed[0].value), nil
 	}
-	data, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(strings.Join(strings.Fields(passed[0].value), ""), "="))
+	data, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(strings.Join(strings.Fields(passed[0].value), ""),
+		"="))
 	if err != nil {
 		return nil, fault.New(fault.Usage, "the value of %s in SMBIOS is not base64", name).
 			Next("encode it, or pass it as io.systemd.credential: without .binary")

@@ -21,7 +21,9 @@ func FuzzFirmware(f *testing.F) {
 	f.Fuzz(func(t *testing.T, table, value string) {
 		fs := scratch.FS(t)
 		for path, content := range map[string]string{
-			smbiosDir + "/11-0/raw":                 "\x0b\x05\x00\x00\x01io.systemd.credential.binary:tokenjoin.known.token=" + base64.StdEncoding.EncodeToString([]byte(value)) + "\x00\x00",
+			smbiosDir +
+				"/11-0/raw": "\x0b\x05\x00\x00\x01io.systemd.credential.binary:tokenjoin.known.token=" +
+				base64.StdEncoding.EncodeToString([]byte(value)) + "\x00\x00",
 			smbiosDir + "/11-1/raw":                 strings.ReplaceAll(table, "@@", canary),
 			fwCfgDir + "/tokenjoin.known.token/raw": value,
 		} {
@@ -32,7 +34,8 @@ func FuzzFirmware(f *testing.F) {
 		s := New(fs, "")
 		for _, key := range []string{smbios + "/tokenjoin.known.token", fwCfg + "/tokenjoin.known.token"} {
 			text, err := s.Read(t.Context(), key)
-			if text.Reveal() != value && len(value) <= source.MaxToken && !strings.Contains(table, "tokenjoin.known.token") {
+			if text.Reveal() != value && len(value) <= source.MaxToken &&
+				!strings.Contains(table, "tokenjoin.known.token") {
 				t.Fatalf("%s is read as %q (%v)", key, text.Reveal(), err)
 			}
 		}
@@ -46,7 +49,8 @@ func FuzzFirmware(f *testing.F) {
 				t.Fatalf("the key %q leads out of its store", key)
 			}
 			_, err := s.Read(t.Context(), key)
-			if err != nil && (!fault.Is(err, fault.Usage) || strings.Count(err.Error(), canary) > strings.Count(key, canary)) {
+			if err != nil &&
+				(!fault.Is(err, fault.Usage) || strings.Count(err.Error(), canary) > strings.Count(key, canary)) {
 				t.Fatalf("%s: %v", key, err)
 			}
 		}

@@ -61,7 +61,8 @@ func (s *Source) Search(ctx context.Context) (source.Findings, error) {
 	for _, dir := range s.dirs {
 		patterns = append(patterns, filepath.Join(dir, "[NAME.]token"))
 		names, err := s.fs.List(dir)
-		if err != nil && !errors.Is(err, fs.ErrPermission) { // they are root's, and a user may have a token of their own
+		// They are root's, and a user may have a token of their own.
+		if err != nil && !errors.Is(err, fs.ErrPermission) {
 			return found, err
 		}
 		found.Ignored = append(found.Ignored, s.nearMisses(dir, names)...)

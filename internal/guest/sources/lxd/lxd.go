@@ -91,7 +91,8 @@ func (s *Source) keys(ctx context.Context) ([]string, error) {
 	}
 	var keys []string
 	if json.Unmarshal(data, &keys) != nil {
-		return nil, fault.New(fault.Usage, "%s is not a guest socket of LXD or Incus", s.path()).Next("check --lxd-socket")
+		return nil, fault.New(fault.Usage, "%s is not a guest socket of LXD or Incus", s.path()).
+			Next("check --lxd-socket")
 	}
 	for i, path := range keys {
 		keys[i] = strings.TrimPrefix(path, "/1.0/config/")

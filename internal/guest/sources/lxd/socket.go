@@ -47,7 +47,8 @@ func (s *Source) get(ctx context.Context, path string, limit int) ([]byte, error
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestLimit)
 	defer cancel()
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, (&url.URL{Scheme: "http", Host: "lxd", Path: path}).String(), nil)
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, (&url.URL{Scheme: "http", Host: "lxd", Path: path}).
+		String(), nil)
 	if err != nil {
 		return nil, err
 	}

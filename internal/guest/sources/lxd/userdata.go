@@ -49,7 +49,8 @@ func (s *Source) keepUserData(ctx context.Context, self source.Instance, e sourc
 		return err
 	}
 	return &source.ReadOnlyError{
-		Reason:  "the host keeps this user-data, in the instance or a profile; a change to it makes cloud-init run anew",
+		Reason: "the host keeps this user-data, in the instance or a profile; a change to it makes cloud-init " +
+			"run anew",
 		Command: self.Command("", "config", "edit", self.Name),
 	}
 }

@@ -17,7 +17,8 @@ type azure struct {
 }
 
 func (a *azure) fetch(ctx context.Context, _ func(string) bool) (content, error) {
-	body, err := a.client.Get(ctx, "/metadata/instance/compute?api-version=2021-08-01", http.Header{"Metadata": {"true"}})
+	body, err := a.client.Get(ctx, "/metadata/instance/compute?api-version=2021-08-01",
+		http.Header{"Metadata": {"true"}})
 	if err != nil {
 		return content{}, err
 	}

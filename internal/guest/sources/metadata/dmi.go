@@ -48,7 +48,8 @@ func identify(dmi func(field string) string) string {
 	switch dmi("chassis_asset_tag") {
 	case "7783-7084-3265-9085-8269-3286-77":
 		return "azure"
-	case "OpenStack Nova", "OpenStack Compute", "OpenTelekomCloud", "SAP CCloud VM", "HUAWEICLOUD", "Samsung Cloud Platform":
+	case "OpenStack Nova", "OpenStack Compute", "OpenTelekomCloud", "SAP CCloud VM", "HUAWEICLOUD",
+		"Samsung Cloud Platform":
 		return "openstack"
 	}
 	return ""

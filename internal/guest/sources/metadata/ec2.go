@@ -51,12 +51,14 @@ func (e ec2) removal(ctx context.Context, tag string) *source.ReadOnlyError {
 	id, region := ask("INSTANCE_ID", "instance-id"), ask("REGION", "placement/region")
 	if tag != "" {
 		return &source.ReadOnlyError{
-			Reason:  "only EC2's API can delete a tag",
-			Command: quote.Shell("aws", "ec2", "delete-tags", "--region", region, "--resources", id, "--tags", "Key="+tag),
+			Reason: "only EC2's API can delete a tag",
+			Command: quote.Shell("aws", "ec2", "delete-tags", "--region", region, "--resources", id, "--tags",
+				"Key="+tag),
 		}
 	}
 	return &source.ReadOnlyError{
-		Reason:  "only EC2's API can clear the user-data, all of it, and only while the instance is stopped",
-		Command: quote.Shell("aws", "ec2", "modify-instance-attribute", "--region", region, "--instance-id", id, "--user-data", "Value="),
+		Reason: "only EC2's API can clear the user-data, all of it, and only while the instance is stopped",
+		Command: quote.Shell("aws", "ec2", "modify-instance-attribute", "--region", region, "--instance-id", id,
+			"--user-data", "Value="),
 	}
 }

@@ -16,8 +16,10 @@ import (
 func FuzzAnswers(f *testing.F) {
 	const canary = "c4nary.0f-a-secret-that-no-message-may-hold"
 	for cloud, answer := range []string{
-		`{"resourceId":"/a b","userData":"I2Nsb3VkLWNvbmZpZwo=","tagsList":[{"name":"tokenjoin.token","value":"@@"}]}`, "",
-		"tokenjoin.token\ntokenjoin.a.token\nName", `{"tokenjoin-a-token":"@@","tokenjoin-config":"joins: {}","user-data":"#cloud-config\ntokenjoin: [@@]"}`,
+		`{"resourceId":"/a b","userData":"I2Nsb3VkLWNvbmZpZwo=","tagsList":[{"name":"tokenjoin.token","value":"@@"}]}`,
+		"",
+		"tokenjoin.token\ntokenjoin.a.token\nName",
+		`{"tokenjoin-a-token":"@@","tokenjoin-config":"joins: {}","user-data":"#cloud-config\ntokenjoin: [@@]"}`,
 		"@@", `{"uuid":"u","meta":{"tokenjoin.token":"@@","tokenjoin.typo":"@@"}}`,
 	} {
 		f.Add(uint8(cloud), answer, "#cloud-config\ntokenjoin: {token: '@@', joins: {a: {token: b}}}")
@@ -53,7 +55,8 @@ func FuzzAnswers(f *testing.F) {
 		}
 		if err != nil {
 			// A label's name is no secret.
-			if cause := fault.Of(err); cause.Hint == "" || strings.Contains(err.Error()+cause.Hint, canary) && !strings.Contains(strings.Join(got.labelNames(), ""), canary) {
+			if cause := fault.Of(err); cause.Hint == "" || strings.Contains(err.Error()+cause.Hint, canary) &&
+				!strings.Contains(strings.Join(got.labelNames(), ""), canary) {
 				t.Fatalf("want a next step and no secret, got %v (%q)", err, cause.Hint)
 			}
 			return

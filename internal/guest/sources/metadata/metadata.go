@@ -198,8 +198,9 @@ func (s *Source) holder(key string) (*holding, error) {
 	if err := s.failed[c.name]; err != nil {
 		return nil, err
 	}
-	return nil, fault.New(fault.Local, "that service was not asked, since neither DMI nor the config on this machine names it").
-		Next("set `metadata: {cloud: %s}` in %s/config.yaml", c.name, config.Dir)
+	return nil,
+		fault.New(fault.Local, "that service was not asked, since neither DMI nor the config on this machine names it").
+			Next("set `metadata: {cloud: %s}` in %s/config.yaml", c.name, config.Dir)
 }
 
 // Read implements [source.Source].

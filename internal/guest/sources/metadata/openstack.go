@@ -37,7 +37,8 @@ func (o *openStack) removal(_ context.Context, property string) *source.ReadOnly
 		return &source.ReadOnlyError{Reason: "OpenStack keeps the user-data until the server is rebuilt or deleted"}
 	}
 	return &source.ReadOnlyError{
-		Reason:  "only OpenStack's API can unset a property",
-		Command: quote.Shell("openstack", "server", "unset", "--property", property, fact("SERVER", []byte(o.uuid), nil)),
+		Reason: "only OpenStack's API can unset a property",
+		Command: quote.Shell("openstack", "server", "unset", "--property", property,
+			fact("SERVER", []byte(o.uuid), nil)),
 	}
 }
