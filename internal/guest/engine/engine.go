@@ -68,24 +68,25 @@ type task struct {
 func (e *Engine) forEachJoin(ctx context.Context, req Request, mode schedule.Mode,
 	work func(*task, context.Context) report.Report,
 ) ([]report.Report, error) {
-	return schedule.Run(ctx, e.Guest, req.Request, req.Timeout, mode, func(ctx context.Context, turn *schedule.Turn) report.Report {
-		for {
-			var r report.Report
-			t := e.newTask(ctx, turn, req)
-			// A fresh token allows a damaged record to be started anew.
-			if t.unread != nil && (!errors.Is(t.unread, journal.ErrDamaged) || t.Fresh == nil) {
-				r = t.report(ctx, t.unread)
-			} else {
-				r = work(t, ctx)
+	return schedule.Run(ctx, e.Guest, req.Request, req.Timeout, mode,
+		func(ctx context.Context, turn *schedule.Turn) report.Report {
+			for {
+				var r report.Report
+				t := e.newTask(ctx, turn, req)
+				// A fresh token allows a damaged record to be started anew.
+				if t.unread != nil && (!errors.Is(t.unread, journal.ErrDamaged) || t.Fresh == nil) {
+					r = t.report(ctx, t.unread)
+				} else {
+					r = work(t, ctx)
+				}
+				if t.close(); !t.stale || ctx.Err() != nil {
+					return r
+				}
+				if r.Err = turn.Resurvey(ctx); r.Err != nil {
+					return r
+				}
 			}
-			if t.close(); !t.stale || ctx.Err() != nil {
-				return r
-			}
-			if r.Err = turn.Resurvey(ctx); r.Err != nil {
-				return r
-			}
-		}
-	})
+		})
 }
 
 func (e *Engine) newTask(ctx context.Context, turn *schedule.Turn, req Request) *task {

@@ -60,7 +60,8 @@ func (t *task) begin(ctx context.Context, e *journal.Entry) (p prepared, err err
 	p.room.Reserve(append(rendered, output.WithGrant(record))...)
 	job.Reserve = func(files ...disk.File) {
 		if len(files) > 0 && files[0].Owner != nil && t.FS.ClosedTo(*files[0].Owner, files[0].Path) {
-			job.Log.Warn("the owner may not enter the folder of " + files[0].Path + ", and will not be able to read the credentials")
+			job.Log.Warn("the owner may not enter the folder of " + files[0].Path +
+				", and will not be able to read the credentials")
 		}
 		p.files = append(p.files, output.Paths(files)...)
 		p.room.Reserve(files...)
@@ -172,7 +173,7 @@ func (t *task) tokenGone(ctx context.Context, err error) error {
 		return err
 	}
 	var login *journal.Entry
-	if _, plan := t.Login(); attempt.Token != "" && !plan.SharesKey {
+	if attempt.Token != "" && t.canLogIn() {
 		login = t.login()
 	}
 	if t.Record.Newest() == nil && login == nil {

@@ -64,7 +64,8 @@ type world struct {
 func newWorld(t *testing.T) *world {
 	w := &world{
 		T: t, dir: t.TempDir(), kernel: &kernel{unsynced: map[uint64]bool{}}, instance: "original",
-		places: map[string]string{}, unreadable: map[string]bool{}, live: map[string]bool{}, on: map[string]func() error{},
+		places: map[string]string{}, unreadable: map[string]bool{}, live: map[string]bool{},
+		on:      map[string]func() error{},
 		useless: map[string]error{},
 	}
 	fs := disk.New(w.kernel)
@@ -157,7 +158,8 @@ type fakeSource struct{ w *world }
 func (s fakeSource) Watch(context.Context) <-chan struct{} { return s.w.signals }
 
 func (s fakeSource) Search(ctx context.Context) (source.Findings, error) {
-	found := source.Findings{Searched: "places", Instance: s.w.instance, Configs: []config.Document{{Origin: "yaml", Data: []byte(s.w.yaml)}}}
+	found := source.Findings{Searched: "places", Instance: s.w.instance,
+		Configs: []config.Document{{Origin: "yaml", Data: []byte(s.w.yaml)}}}
 	for _, key := range slices.Sorted(maps.Keys(s.w.places)) {
 		if name, _, _ := strings.Cut(key, "/"); !strings.HasPrefix(key, ".") {
 			text, err := s.Read(ctx, key)

@@ -132,6 +132,12 @@ func (t *task) login() *journal.Entry {
 	return nil
 }
 
+// canLogIn reports whether the join can get credentials of its own with no token.
+func (t *task) canLogIn() bool {
+	_, plan := t.Login()
+	return plan.Tokenless && !plan.SharesKey
+}
+
 // spend makes an exchange, and then any other that was waiting behind it.
 func (t *task) spend(ctx context.Context, e *journal.Entry) error {
 	err := t.exchange(ctx, e)

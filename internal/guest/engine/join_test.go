@@ -71,7 +71,8 @@ func TestEachStepIsDurableBeforeTheNext(t *testing.T) {
 	}
 	r := w.expect(report.Joined, nil)
 	w.joinedOnce()
-	if want := []string{"check", "begin", "recover", "redeem", "reply", "finalize", "erase", "activate"}; !slices.Equal(w.steps, want) {
+	if want := []string{"check", "begin", "recover", "redeem", "reply", "finalize", "erase",
+		"activate"}; !slices.Equal(w.steps, want) {
 		t.Errorf("steps %v, want %v", w.steps, want)
 	}
 	if !r.Changed || len(r.Locations) != 1 || r.Locations[0].State != journal.Erased || !w.kernel.durable() {
@@ -102,7 +103,8 @@ func TestRerunCuresAFailureAtAnyStep(t *testing.T) {
 			if fault.Is(r.Err, fault.Pending) != (state == report.Joined) {
 				t.Errorf("class %v in the state %s", fault.Of(r.Err).Class, state)
 			}
-			if erased := step == "activate"; erased != (len(w.places) == 0) || erased != (r.Locations[0].State == journal.Erased) {
+			if erased := step == "activate"; erased != (len(w.places) == 0) ||
+				erased != (r.Locations[0].State == journal.Erased) {
 				t.Errorf("places %v, reported as %v", w.places, r.Locations)
 			}
 			clear(w.on)

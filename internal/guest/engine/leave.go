@@ -150,7 +150,8 @@ func (t *task) depart(ctx context.Context, local bool) error {
 	record, newest, kind := t.Record, t.Record.Newest(), t.Type().Kind
 	if attempt := record.Interrupted(); attempt != nil {
 		if !local {
-			return fault.New(fault.Usage, "the join was interrupted, and may have won an identity that it does not know of yet").
+			return fault.New(fault.Usage,
+				"the join was interrupted, and may have won an identity that it does not know of yet").
 				Next("run `tokenjoin` to finish it and then leave, or pass --local")
 		}
 		record.AddManualSteps(journal.LookForIdentity)
@@ -175,7 +176,8 @@ func (t *task) depart(ctx context.Context, local bool) error {
 			err = t.leaveToOperator(e, target.Left)
 		}
 		if cause := fault.Of(err); err != nil {
-			return cause.Next("%s. Nothing was removed; --local leaves without telling the server", cmp.Or(cause.Hint, "run again"))
+			return cause.Next("%s. Nothing was removed; --local leaves without telling the server",
+				cmp.Or(cause.Hint, "run again"))
 		}
 		e.Todo.Revoke = false
 	}

@@ -74,7 +74,8 @@ func TestUselessTokenLeavesTheWorkingCredential(t *testing.T) {
 	if w.expect(report.Joined, denied); w.key() != w.members[0] || len(w.revoked) > 0 {
 		t.Fatalf("key %s of %v, revoked %v", w.key(), w.members, w.revoked)
 	}
-	if r := w.renew(engine.Renewing{Force: true}); r.Err != nil || r.Renewal != report.Renewed || w.key() != w.members[2] {
+	if r := w.renew(engine.Renewing{Force: true}); r.Err != nil || r.Renewal != report.Renewed ||
+		w.key() != w.members[2] {
 		t.Fatalf("%+v; key %s of %v", r, w.key(), w.members)
 	}
 	t.Run("until a later token works, and both are revoked", func(*testing.T) {
@@ -169,7 +170,8 @@ func TestMovedCredentialLeavesNoCopyAndIsNotRevoked(t *testing.T) {
 	w := joinedWorld(t)
 	w.yaml = "joins: {default: {out: " + w.dir + "/moved}}"
 	w.expect(report.Joined, nil)
-	if got, want := w.onDisk(), []string{w.dir + "/moved/key", w.journalPath()}; !slices.Equal(got, want) || len(w.revoked) > 0 {
+	if got, want := w.onDisk(), []string{w.dir + "/moved/key", w.journalPath()}; !slices.Equal(got, want) ||
+		len(w.revoked) > 0 {
 		t.Errorf("keys in %v, want %v; revoked %v", got, want, w.revoked)
 	}
 }
@@ -177,11 +179,13 @@ func TestMovedCredentialLeavesNoCopyAndIsNotRevoked(t *testing.T) {
 func TestTokenOfAnotherKindReplacesNothing(t *testing.T) {
 	w := joinedWorld(t)
 	w.mint("default", "other-a")
-	if r := w.expect(report.Joined, nil); r.Kind != "other" || len(r.Earlier) != 1 || w.key() != w.members[0] || len(w.revoked) > 0 {
+	if r := w.expect(report.Joined, nil); r.Kind != "other" || len(r.Earlier) != 1 || w.key() != w.members[0] ||
+		len(w.revoked) > 0 {
 		t.Fatalf("%+v; key %s of %v, revoked %v", r, w.key(), w.members, w.revoked)
 	}
 	r := w.renew(engine.Renewing{Force: true})
-	if r.Kind != "other" || r.Renewal != report.Renewed || r.Earlier[0].Renewal != report.Renewed || w.key() != w.members[2] {
+	if r.Kind != "other" || r.Renewal != report.Renewed || r.Earlier[0].Renewal != report.Renewed ||
+		w.key() != w.members[2] {
 		t.Errorf("%+v; key %s of %v", r, w.key(), w.members)
 	}
 }
@@ -191,7 +195,8 @@ func TestRenewalGoesOnWhileAReadFails(t *testing.T) {
 	denied := fault.New(fault.Refused, "denied")
 	w.fail("complete", denied)
 	for n := 2; n <= 3; n++ {
-		if r := w.renew(engine.Renewing{Force: true}); !errors.Is(r.Err, denied) || len(w.members) != n || w.key() != w.members[n-1] {
+		if r := w.renew(engine.Renewing{Force: true}); !errors.Is(r.Err, denied) || len(w.members) != n ||
+			w.key() != w.members[n-1] {
 			t.Fatalf("%+v; key %s of %v", r, w.key(), w.members)
 		}
 	}
@@ -257,7 +262,8 @@ func TestSlowServerHoldsUpNeitherOtherJoinsNorOtherRuns(t *testing.T) {
 				return nil
 			}
 			defer writer.Unlock()
-			if records, _ := writer.ReadAll(nil); !slices.Equal(records.Where((*journal.Record).Working), []string{"quick"}) {
+			if records, _ := writer.ReadAll(nil); !slices.Equal(records.Where((*journal.Record).Working),
+				[]string{"quick"}) {
 				t.Errorf("want only the quick join done, of %v", records.Names)
 			}
 			return nil
@@ -299,4 +305,13 @@ func TestIdleRunReadsEachRecordAFixedNumberOfTimes(t *testing.T) {
 	if few, many := reads(4), reads(16); many > 4*few {
 		t.Errorf("%d files opened for 4 joins, and %d for 16", few, many)
 	}
+}
+
+func TestGrantThatDiedUnusedDoesNotBlockALogin(t *testing.T) {
+	w, _ := newLoginWorld(t)
+	w.mint("default", "tok-a")
+	w.useless["tok-a"] = fault.New(fault.Refused, "%w", target.ErrRevoked)
+	w.run(engine.Request{})
+	w.expect(report.Joined, nil)
+	w.wantOnly(2)
 }

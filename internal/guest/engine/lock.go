@@ -43,9 +43,11 @@ func (t *task) relock(ctx context.Context, relevant func(*journal.Entry) bool) (
 	if t.records, err = t.Journal.ReadAll(before); err != nil {
 		return err
 	}
-	t.stale = !t.records.Same(before, t.Name) || relevant != nil && slices.ContainsFunc(t.records.Changed(before), func(name string) bool {
-		return slices.ContainsFunc(slices.Concat(before.Record(name).Entries(), t.records.Record(name).Entries()), relevant)
-	})
+	t.stale = !t.records.Same(before, t.Name) ||
+		relevant != nil && slices.ContainsFunc(t.records.Changed(before), func(name string) bool {
+			return slices.ContainsFunc(slices.Concat(before.Record(name).Entries(), t.records.Record(name).Entries()),
+				relevant)
+		})
 	if t.stale {
 		t.unlock()
 		return t.overtaken()
@@ -54,7 +56,8 @@ func (t *task) relock(ctx context.Context, relevant func(*journal.Entry) bool) (
 }
 
 func (t *task) overtaken() error {
-	return fault.New(fault.Unreachable, "%w in %s", journal.ErrBusy, t.Journal.Dir).Next("let it finish, then run again")
+	return fault.New(fault.Unreachable, "%w in %s", journal.ErrBusy, t.Journal.Dir).
+		Next("let it finish, then run again")
 }
 
 func (t *task) unlock() {

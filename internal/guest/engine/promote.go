@@ -21,7 +21,8 @@ func (t *task) promote(ctx context.Context, e *journal.Entry) error {
 		return nil
 	}
 	switch err := t.prove(ctx, e, old); {
-	case errors.Is(err, target.ErrRevoked) && (old != nil || e.Token == ""):
+	case errors.Is(err, target.ErrRevoked) && (old != nil || e.Token == "" || t.canLogIn()):
+		// With nothing to fall back on it stays pending, so that each run says why the join has failed.
 		if t.Record.Retire(e); old != nil && e.Grant.RedeemedByAgent {
 			old.Todo.Install, old.Todo.Render, old.Todo.Activate = true, true, true
 			return cmp.Or(t.save(), worse(t.finish(ctx, old), err)) // the agent is out of its cluster until then

@@ -54,10 +54,13 @@ func (e *Engine) Reset(ctx context.Context, docs ...config.Document) (cleared Cl
 	return cleared, err
 }
 
-func (e *Engine) reset(ctx context.Context, writer *journal.Writer, records *journal.Snapshot, name string, cleared *Cleared) error {
+func (e *Engine) reset(
+	ctx context.Context, writer *journal.Writer, records *journal.Snapshot, name string, cleared *Cleared,
+) error {
 	record := records.Record(name)
 	if err := cmp.Or(records.Err(name), writer.CheckWhole(name, record)); err != nil {
-		return fault.New(fault.Local, "%w", err).Next("nothing says which files are this join's; remove them and that journal by hand")
+		return fault.New(fault.Local, "%w", err).
+			Next("nothing says which files are this join's; remove them and that journal by hand")
 	}
 	giveUp(record)
 	locations, err := erase.ForImage(ctx, e.Guest, record)
@@ -68,7 +71,8 @@ func (e *Engine) reset(ctx context.Context, writer *journal.Writer, records *jou
 	join := &discover.Join{Inventory: &discover.Inventory{Guest: e.Guest}, Name: name, Record: record}
 	t := &task{Engine: e, Join: join, turn: new(schedule.Turn), records: new(journal.Snapshot)}
 	kept, err := t.removeAll(target.Reset)
-	if cleared.Files, cleared.Kept = append(cleared.Files, t.turn.Removed...), append(cleared.Kept, kept...); err == nil {
+	if cleared.Files, cleared.Kept = append(cleared.Files, t.turn.Removed...),
+		append(cleared.Kept, kept...); err == nil {
 		err = writer.Remove(name)
 	}
 	if err == nil {

@@ -75,7 +75,8 @@ func (t *task) takeBack(_ context.Context, e *journal.Entry) error {
 // identified fails if this machine could be a copy without knowing it.
 func (t *task) identified() error {
 	if t.Inventory.Partial {
-		return fault.New(fault.Unreachable, "cannot tell whether this machine is a copy, since a source did not answer").
+		return fault.New(fault.Unreachable,
+			"cannot tell whether this machine is a copy, since a source did not answer").
 			Next("run again")
 	}
 	return nil

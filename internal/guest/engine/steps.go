@@ -94,7 +94,8 @@ func (t *task) superseded(e *journal.Entry) bool {
 
 func (t *task) output() output.Writer {
 	return output.Writer{
-		FS: t.FS, Log: t.Log.With("join", t.Name), Record: t.Record, Records: t.records, Save: t.save, Changed: &t.turn.Changed,
+		FS: t.FS, Log: t.Log.With("join", t.Name), Record: t.Record, Records: t.records, Save: t.save,
+		Changed: &t.turn.Changed,
 	}
 }
 

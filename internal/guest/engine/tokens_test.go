@@ -128,7 +128,8 @@ func TestInterruptedTokenGoesBeforeANewOne(t *testing.T) {
 		w.expect(report.Interrupted, errDown)
 		clear(w.on)
 		w.mint("default/2", "tok-b")
-		if r := w.run(engine.Request{Request: discover.Request{Token: named}})[0]; r.State != report.Joined || w.places["default/1"] != "" {
+		if r := w.run(engine.Request{Request: discover.Request{Token: named}})[0]; r.State != report.Joined ||
+			w.places["default/1"] != "" {
 			t.Errorf("given %v: %s (%v), with the tokens %v left", named, r.State, r.Err, w.places)
 		}
 	}

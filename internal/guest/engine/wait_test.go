@@ -64,7 +64,8 @@ func TestWaitsForATokenOnlyWhereOneCanTurnUp(t *testing.T) {
 			t.Errorf("with nothing to watch: %v after %v", r.Err, took)
 		}
 		w.signals = make(chan struct{})
-		if reports := w.run(engine.Request{Timeout: time.Minute, Request: discover.Request{IfPresent: true}}); len(reports) > 0 {
+		if reports := w.run(engine.Request{Timeout: time.Minute,
+			Request: discover.Request{IfPresent: true}}); len(reports) > 0 {
 			t.Errorf("if present: %+v", reports)
 		}
 		time.AfterFunc(10*time.Second, func() {
@@ -98,7 +99,8 @@ func TestAfter(t *testing.T) {
 	w.yaml = "joins: {app: {after: [base]}, base: {}}"
 	w.mint("app", "tok-app")
 	w.places["base"] = "tok-dead"
-	if app := w.run(engine.Request{})[0]; !errors.Is(app.Err, schedule.ErrBlocked) || !fault.Is(app.Err, fault.Refused) || !w.live["tok-app"] {
+	if app := w.run(engine.Request{})[0]; !errors.Is(app.Err, schedule.ErrBlocked) ||
+		!fault.Is(app.Err, fault.Refused) || !w.live["tok-app"] {
 		t.Fatalf("app: %+v", app)
 	}
 	w.mint("base", "tok-base")

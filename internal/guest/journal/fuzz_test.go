@@ -91,7 +91,8 @@ func FuzzDamage(f *testing.F) {
 		if err == nil && !bytes.Equal(recordOf(damaged), recordOf(whole)) {
 			t.Fatalf("damage went unnoticed in %s", damaged)
 		}
-		if err != nil && (!errors.Is(err, journal.ErrDamaged) && !errors.Is(err, journal.ErrNewer) || len(err.Error()) > 100) {
+		if err != nil &&
+			(!errors.Is(err, journal.ErrDamaged) && !errors.Is(err, journal.ErrNewer) || len(err.Error()) > 100) {
 			t.Fatalf("want a short error that quotes nothing, got %v", err)
 		}
 	})
@@ -150,7 +151,10 @@ func (inert) Activate(_ context.Context, spec config.Join, _ map[string]string) 
 // offline is an engine with every target, and no source, network or program.
 func offline(t *testing.T, store journal.Store) *engine.Engine {
 	t.Setenv("PATH", "")
-	fs, network := store.FS, pinned.Network{Dial: func(context.Context, string, string) (net.Conn, error) { return nil, syscall.ENETUNREACH }}
+	fs, network := store.FS, pinned.Network{Dial: func(context.Context, string, string) (net.Conn, error) {
+		return nil,
+			syscall.ENETUNREACH
+	}}
 	guest := &discover.Guest{FS: fs, Journal: store, Log: slog.New(slog.DiscardHandler), Targets: target.Set{
 		lxd.Target{FS: fs, Network: network, Getenv: func(string) string { return "" }},
 
@@ -203,7 +207,8 @@ func TestNullInPlaceOfEachObject(t *testing.T) {
 	for _, stored := range fixtures(t) {
 		_, values := mutated(stored, 0, "")
 		for at := range values {
-			if data, _ := mutated(stored, at, "null"); bytes.Count(data, []byte("{")) < bytes.Count(stored, []byte("{")) {
+			if data, _ := mutated(stored, at, "null"); bytes.Count(data, []byte("{")) < bytes.Count(stored,
+				[]byte("{")) {
 				useRecord(t, data)
 			}
 		}

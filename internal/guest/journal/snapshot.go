@@ -67,5 +67,7 @@ func (s *Snapshot) Same(other *Snapshot, name string) bool {
 
 // Changed lists the joins whose record is not as it was before.
 func (s *Snapshot) Changed(before *Snapshot) []string {
-	return slices.DeleteFunc(slices.Concat(s.Names, before.Names), func(name string) bool { return s.Same(before, name) })
+	return slices.DeleteFunc(slices.Concat(s.Names, before.Names), func(name string) bool {
+		return s.Same(before, name)
+	})
 }

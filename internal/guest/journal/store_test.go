@@ -18,7 +18,8 @@ import (
 
 var record = &journal.Record{
 	Active: []*journal.Entry{{
-		Type: journal.Type{Kind: "lxd"}, Settings: config.Join{Name: "a", Out: "/<é>&\u2028"}, Todo: journal.Todo{Install: true},
+		Type: journal.Type{Kind: "lxd"}, Settings: config.Join{Name: "a", Out: "/<é>&\u2028"},
+		Todo:  journal.Todo{Install: true},
 		Grant: &journal.Grant{Data: json.RawMessage(`{"key":"k"}`), Details: map[string]string{}},
 	}},
 	Spent: []string{"sha256:1"},
