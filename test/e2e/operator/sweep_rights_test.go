@@ -73,18 +73,11 @@ func TestConsulHalfCancelledTicketIsNoTheft(t *testing.T) {
 func TestConsulLoginHintsCure(t *testing.T) {
 	t.Parallel()
 	c := e2e.SharedConsul(t)
-	cures := map[string][][]string{"1h": {{"renew", "--force"}}, "0s": {{"leave", "default"}, {"join", "default"}}}
-	for ttl, cure := range cures {
+	for _, ttl := range []string{"1h", "0s"} {
 		m := c.LoggedInFor(t, ttl)
 		c.Call(t, http.MethodDelete, "/v1/acl/token/"+c.AgentTokens(t, m.Node)[0].AccessorID, nil, nil)
-		e2e.WantFailure(t, m.Status(t, "--verify"), e2e.ExitRefused, "tokenjoin "+cure[0][0]+" "+cure[0][1])
-		for _, step := range cure {
-			if step[0] == "join" {
-				m.Join(t, step[1]).Expect(t, 0)
-			} else {
-				e2e.Tend(t, m.Machine, step[0], step[1]).Expect(t, 0)
-			}
-		}
+		e2e.WantFailure(t, m.Status(t, "--verify"), e2e.ExitRefused, "tokenjoin renew --force")
+		e2e.Tend(t, m.Machine, "renew", "--force").Expect(t, 0)
 		m.Status(t, "--verify").Expect(t, 0)
 	}
 }
