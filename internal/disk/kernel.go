@@ -72,8 +72,8 @@ func (Linux) Stat(dir int, name string) (Info, error) {
 	if errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EPERM) { // an old kernel, or an old seccomp filter
 		var s unix.Stat_t
 		err = unix.Fstatat(dir, name, &s, flags)
-		return Info{Mode: s.Mode, Owner: Owner{int(s.Uid), int(s.Gid)}, Links: uint64(s.Nlink), Device: s.Dev,
-			Inode: s.Ino}, err //nolint:unconvert // Nlink is narrower on arm64.
+		links := uint64(s.Nlink) //nolint:unconvert // Nlink is narrower on arm64.
+		return Info{Mode: s.Mode, Owner: Owner{int(s.Uid), int(s.Gid)}, Links: links, Device: s.Dev, Inode: s.Ino}, err
 	}
 	return Info{
 		Mode:   uint32(x.Mode),

@@ -143,11 +143,11 @@ func TestUnwrap(t *testing.T) {
 		token string
 		err   error
 	}{
-		"hush":                                     {"hush", nil},
-		minted:                                     {"hush", nil},
-		strings.ReplaceAll(minted, "\n", "\r\n"):   {"hush", nil},
-		"\ufeff{\n\"token\": \"hush\"\n}\n":        {"hush", nil},
-		`{"token": "REDACTED___"}`:                 {"", nil},
+		"hush":                                   {"hush", nil},
+		minted:                                   {"hush", nil},
+		strings.ReplaceAll(minted, "\n", "\r\n"): {"hush", nil},
+		"\ufeff{\n\"token\": \"hush\"\n}\n":      {"hush", nil},
+		`{"token": "REDACTED___"}`:               {"", nil},
 		`{"token": "hush"} {"token": "hush-two"}`:  {"", userdata.ErrSeveralTokens},
 		`{"kind": "lxd", "delivered": "/a/token"}`: {"", userdata.ErrDelivered},
 		sample:                     {"", userdata.ErrSeveralTokens},

@@ -60,7 +60,9 @@ func readSchema(t *testing.T, f *lab.Tofu) map[string]attribute {
 	all := map[string]attribute{}
 	var add func(string, map[string]attribute)
 	add = func(parent string, attributes map[string]attribute) {
-		all[parent] = all[parent] // A resource is listed too.
+		if _, listed := all[parent]; !listed {
+			all[parent] = attribute{} // A resource is listed too.
+		}
 		for name, a := range attributes {
 			all[parent+"."+name] = a
 			add(parent+"."+name, a.Nested.Attributes)

@@ -57,7 +57,7 @@ type ConsulTicket struct {
 	cluster    ConsulCluster
 	Node, Line string
 	Parsed     ticketformat.Ticket
-	AclSecret  string
+	ACLSecret  string
 	ID         string
 }
 
@@ -87,7 +87,7 @@ func ParseConsulTicket(t *testing.T, line string) *ticketformat.Ticket {
 func (k ConsulTicket) Text() string { return k.Line }
 
 func (k ConsulTicket) Secrets() []string {
-	return []string{k.Line, k.AclSecret, k.Parsed.Secret.Reveal()}
+	return []string{k.Line, k.ACLSecret, k.Parsed.Secret.Reveal()}
 }
 
 func (k ConsulTicket) Key(name string) string {

@@ -88,11 +88,11 @@ func (w *world) liveLife() {
 		}
 	}
 	for _, s := range steps {
-		w.play(s.event, s.command)
+		_ = w.play(s.event, s.command)
 	}
-	w.play("", first)
-	w.play(goodToken, first)
-	w.play("", []story{leaving, resetting}[dice.IntN(2)])
+	_ = w.play("", first)
+	_ = w.play(goodToken, first)
+	_ = w.play("", []story{leaving, resetting}[dice.IntN(2)])
 }
 
 // upgrade plays the runs of a machine whose record an earlier release wrote. Once the faults stop, the command must
@@ -100,7 +100,7 @@ func (w *world) liveLife() {
 func (w *world) upgrade() {
 	command := w.scenario.stored.command
 	for range w.runs() {
-		w.play("", command)
+		_ = w.play("", command)
 	}
 	w.network.overtake(math.MaxInt32)
 	for _, command := range []story{command, leaving} {
@@ -110,7 +110,7 @@ func (w *world) upgrade() {
 	}
 }
 
-// play is one event, and the run that follows it.
+// play is one event, and the run that follows it. The invariants judge the run, which may well fail.
 func (w *world) play(e event, command story) error {
 	if w.violation != nil {
 		return nil

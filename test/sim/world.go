@@ -229,8 +229,8 @@ func (w *world) engine(k *kernel) *engine.Engine {
 	var targets target.Set
 	for _, p := range w.scenario.protocols() {
 		t := p.target(w, k.process, fs)
-		if w.mutation.target != nil {
-			t = w.mutation.target(t)
+		if w.target != nil {
+			t = w.target(t)
 		}
 		targets = append(targets, watchedTarget{t, w, k.process, p.askable})
 	}

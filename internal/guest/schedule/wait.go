@@ -16,7 +16,7 @@ import (
 // wait pauses until another pass is worthwhile, and reports false if none will be. err is that of the last pass.
 func (r *run) wait(ctx context.Context, err error) (again bool) {
 	for ctx.Err() == nil {
-		temporary, missing, atLeast := r.failures(err)
+		atLeast, temporary, missing := r.failures(err)
 		switch {
 		case temporary != nil:
 			pause := r.backoff.Next(atLeast)
@@ -45,7 +45,7 @@ func (r *run) wait(ctx context.Context, err error) (again bool) {
 
 // failures returns a failure that waiting may cure, and how long its server asked to be left alone. missing is that
 // of a join whose token is worth waiting for.
-func (r *run) failures(err error) (temporary, missing error, atLeast time.Duration) {
+func (r *run) failures(err error) (atLeast time.Duration, temporary, missing error) {
 	failures := []error{err}
 	if err == nil {
 		for _, report := range r.result() {
@@ -64,7 +64,7 @@ func (r *run) failures(err error) (temporary, missing error, atLeast time.Durati
 	if hopeless {
 		missing = nil
 	}
-	return temporary, missing, atLeast
+	return atLeast, temporary, missing
 }
 
 // sleep returns once a turn has ended or the time is up, or with true once wake is signalled.

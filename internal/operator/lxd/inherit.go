@@ -90,11 +90,12 @@ func nameToReplace(clients []*record, p Place, stated Stated) (string, error) {
 			names = append(names, r.Name)
 		}
 	}
-	if len(names) == 0 && len(clients) == 1 {
+	switch {
+	case len(names) == 0 && len(clients) == 1:
 		return clients[0].Name, nil // it moves to another key
-	} else if len(names) == 0 || slices.Contains(names, p.Instance) {
+	case len(names) == 0 || slices.Contains(names, p.Instance):
 		return "", nil
-	} else if len(names) == 1 {
+	case len(names) == 1:
 		return names[0], nil
 	}
 	instance := label(p.Project, p.Instance)

@@ -55,9 +55,10 @@ func (o *Operator) describe(r *record, now time.Time) (records.Record, error) {
 	}
 	d := records.Record{Name: r.name(), State: records.At(r.state(), r.Items.Expires, now), Expires: r.Items.Expires}
 	d.End.Do = func(ctx context.Context) error { return o.end(ctx, r) }
-	if d.State == operator.Joined {
+	switch d.State {
+	case operator.Joined:
 		d.Expires, d.End.What = time.Time{}, "remove the receipt and its policy"
-	} else if d.State == operator.Expired {
+	case operator.Expired:
 		d.End.What = "remove the ACL token, the receipt and its policy"
 	}
 	return d, nil

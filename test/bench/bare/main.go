@@ -22,8 +22,9 @@ func main() {
 	//nolint:gosec // The server is the benchmark's own.
 	config := &tls.Config{Certificates: []tls.Certificate{must(tls.X509KeyPair(pem, pem))}, InsecureSkipVerify: true}
 	client := &http.Client{Transport: &http.Transport{TLSClientConfig: config}}
-	reply := must(client.Post("https://"+address+"/1.0/certificates", "application/json",
-		bytes.NewReader(must(os.ReadFile(request))))) //nolint:bodyclose // It is, on the next line.
+	body := bytes.NewReader(must(os.ReadFile(request)))
+	//nolint:bodyclose // It is, on the next line.
+	reply := must(client.Post("https://"+address+"/1.0/certificates", "application/json", body))
 	check(reply.Body.Close())
 	if reply.StatusCode >= http.StatusBadRequest {
 		log.Fatal(reply.Status)

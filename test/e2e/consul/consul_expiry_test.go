@@ -31,7 +31,7 @@ func TestConsulTicketExpiresAndIsSwept(t *testing.T) {
 
 	time.Sleep(time.Until(expiring.Parsed.Expires))
 	lab.Eventually(t, func() error {
-		if status := c.CallAs(t, expiring.AclSecret, http.MethodGet, "/v1/acl/token/self",
+		if status := c.CallAs(t, expiring.ACLSecret, http.MethodGet, "/v1/acl/token/self",
 			nil).Status; status != http.StatusForbidden {
 			return fmt.Errorf("the ticket's token gives HTTP %d", status)
 		}

@@ -76,7 +76,7 @@ func TestConsulTicketReachesOnlyItsEntry(t *testing.T) {
 		{http.MethodGet, "/v1/acl/token/" + c.AgentTokens(t, k.Node)[0].AccessorID},
 		{http.MethodGet, "/v1/operator/keyring"},
 	} {
-		if reply := c.CallAs(t, k.AclSecret, request[0], request[1], nil); reply.Status == http.StatusOK {
+		if reply := c.CallAs(t, k.ACLSecret, request[0], request[1], nil); reply.Status == http.StatusOK {
 			t.Errorf("the ticket may %s %s", request[0], request[1])
 		}
 	}
@@ -99,7 +99,7 @@ func TestConsulSpentTicketYieldsNothing(t *testing.T) {
 	c := e2e.SharedConsul(t)
 	k := c.NewTicket(t)
 	sealed := "/v1/kv/" + k.Key("sealed")
-	if reply := c.CallAs(t, k.AclSecret, http.MethodGet, sealed, nil); reply.Status != http.StatusOK {
+	if reply := c.CallAs(t, k.ACLSecret, http.MethodGet, sealed, nil); reply.Status != http.StatusOK {
 		t.Fatalf("before the join, the ticket's own entry gave HTTP %d", reply.Status)
 	}
 	a := k.Given(t)
@@ -107,14 +107,14 @@ func TestConsulSpentTicketYieldsNothing(t *testing.T) {
 
 	for _, query := range []string{"", "?stale", "?consistent"} {
 		lab.Eventually(t, func() error {
-			if c.CallAs(t, k.AclSecret, http.MethodGet, sealed+query, nil).Status == http.StatusOK {
+			if c.CallAs(t, k.ACLSecret, http.MethodGet, sealed+query, nil).Status == http.StatusOK {
 				return fmt.Errorf("GET %s%s still answers", sealed, query)
 			}
 			return nil
 		})
 	}
 	// The holder may write under the entry, so it can take the claim away. That must not bring anything back.
-	c.CallAs(t, k.AclSecret, http.MethodDelete, "/v1/kv/"+k.Key("claim"), nil)
+	c.CallAs(t, k.ACLSecret, http.MethodDelete, "/v1/kv/"+k.Key("claim"), nil)
 	late := k.Given(t)
 	e2e.WantFailure(t, late.Join(t), e2e.ExitRefused)
 	if e2e.Exists(filepath.Join(late.Out, "tokenjoin.token")) {

@@ -73,7 +73,7 @@ func TestJoinPastTheExpiryOfAConsulLogin(t *testing.T) {
 	byJWT.GiveToken(t, byJWT.Jwt)
 	byJWT.Join(t).Expect(t, 0)
 	deleteAgentToken(t, c, e2e.HeldToken(t, byJWT.Machine))
-	later.Run(t, byJWT.JoinCommand()).Result.Expect(t, e2e.ExitRefused)
+	later.Run(t, byJWT.JoinCommand()).Expect(t, e2e.ExitRefused)
 }
 
 func TestJoinPastTheExpiryOfANomadToken(t *testing.T) {

@@ -34,11 +34,12 @@ func hold(c cloud, from service, got content) (*holding, error) {
 		}
 	}
 	inUserData, err := options.Read(kind+":"+c.name+"/"+userData, got.userData)
-	if unanswered != nil {
+	switch {
+	case unanswered != nil:
 		return nil, unanswered
-	} else if errors.Is(err, userdata.ErrForeign) {
+	case errors.Is(err, userdata.ErrForeign):
 		h.found.Ignored = append(h.found.Ignored, err.Error())
-	} else if err != nil {
+	case err != nil:
 		return nil, contentError{err}
 	}
 	h.found.Configs = inUserData.Configs
