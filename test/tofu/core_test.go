@@ -15,7 +15,11 @@ import (
 
 func TestProviderDumpsNoCore(t *testing.T) {
 	t.Parallel()
-	provider := exec.Command(filepath.Join(flag.Lookup("lab.plugins").Value.String(), "built"))
+	installed, _ := filepath.Glob(flag.Lookup("lab.plugins").Value.String() + "/terraform.local/*/*/*/*/*")
+	if len(installed) != 1 {
+		t.Fatalf("want one installed provider, found %v", installed)
+	}
+	provider := exec.Command(installed[0])
 	// The cookie is the same for every provider, and tells it that Terraform has started it.
 	provider.Env = []string{"TF_PLUGIN_MAGIC_COOKIE=d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca9872b2",
 		"TMPDIR=" + lab.Dir(t)}
