@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/tokenjoin/tokenjoin/test/lab"
 )
@@ -45,6 +46,7 @@ type JoinReport struct {
 	Files             []string
 	Copies            []CopyReport
 	Details           map[string]any
+	Expires           time.Time
 }
 
 type CopyReport struct{ Place, State, Reason, Command string }

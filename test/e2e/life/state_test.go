@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/tokenjoin/tokenjoin/test/e2e"
 	"github.com/tokenjoin/tokenjoin/test/lab"
@@ -24,7 +25,8 @@ func TestStoredStateStillOpens(t *testing.T) {
 			stored, m := filepath.Join("..", "testdata", "state-1", kind), lab.NewMachine(t)
 			lab.Must(t, os.CopyFS(m.State, os.DirFS(filepath.Join(stored, "state"))))
 
-			result := m.Join(t, "--json", e2e.Briefly).Expect(t, 0)
+			result := m.Join(t, "--json", e2e.Briefly)
+			result.Expect(t, exitWithNoServer(t, result))
 			if join := e2e.OnlyJoin(t, result); join.Kind != kind || join.State != "joined" {
 				t.Fatalf("want a %s join from %v", kind, result)
 			}
@@ -40,6 +42,15 @@ func TestStoredStateStillOpens(t *testing.T) {
 			}
 		})
 	}
+}
+
+// exitWithNoServer is the exit code for a fixture on today's date. Once its credentials have expired, only its server
+// could say that they still work.
+func exitWithNoServer(t *testing.T, result lab.Result) int {
+	if expires := e2e.OnlyJoin(t, result).Expires; !expires.IsZero() && expires.Before(time.Now()) {
+		return e2e.ExitUnreached
+	}
+	return 0
 }
 
 // storedMachine holds a fixture's journal. Its commands see its folder at /srv, where the fixture was made, and
@@ -63,11 +74,9 @@ func TestStoredStateOfEachModeRestoresItsFiles(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			m, run := storedMachine(t, name)
-			// The leases ran out long ago. Only the server could say otherwise, and a login with no token is made
-			// again.
-			exit := map[string]int{"vault-approle": e2e.ExitUnreached, "vault-rendered": e2e.ExitUnreached}
+			// Once its token has expired, the login that needs none is made again, and finds no role.
 			result := run("join")
-			if e2e.OnlyJoin(t, result).State != "joined" || result.Exit != exit[name] && name != "vault-aws" {
+			if e2e.OnlyJoin(t, result).State != "joined" || result.Exit != exitWithNoServer(t, result) && name != "vault-aws" {
 				t.Fatalf("want a join from %v", result)
 			}
 			stored, want := filepath.Join("..", "testdata", "state-1", name, "out"), map[string]string{}

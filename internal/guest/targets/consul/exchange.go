@@ -67,7 +67,7 @@ func (x *exchange) prepare(ctx context.Context) error {
 		return err
 	}
 	out.user.Warn(x.job.Log)
-	drafts, err := out.drafts(m, credfolder.Known(x.job))
+	drafts, err := out.drafts(m, credfolder.InUse(x.job))
 	if err = cmp.Or(x.checkNames(out), err); err != nil {
 		return err
 	}

@@ -30,8 +30,8 @@ func Details(dir string, details map[string]string) map[string]string {
 	return details
 }
 
-// Known returns the folder in which a job's join has written its files before, if any.
-func Known(job target.Job) string {
+// InUse returns the folder in which a job's join has written its files before, if any.
+func InUse(job target.Job) string {
 	if job.Current != nil {
 		return job.Current.Grant.Details["out"]
 	}

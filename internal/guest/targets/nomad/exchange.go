@@ -73,7 +73,7 @@ func (x *exchange) prepare(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	drafts, err := x.files(out, credfolder.Known(x.job))
+	drafts, err := x.files(out, credfolder.InUse(x.job))
 	if err != nil {
 		return err
 	} else if m.Mode != modeClient {

@@ -77,7 +77,7 @@ func (x *exchange) checkLocally() (err error) {
 		return err
 	}
 	x.configured = &m.Route
-	drafts, err := x.files(credfolder.Known(x.job))
+	drafts, err := x.files(credfolder.InUse(x.job))
 	if err == nil {
 		x.job.Reserve(drafts...)
 	}
