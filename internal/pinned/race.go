@@ -137,6 +137,9 @@ func (r *Race[T]) Close() {
 	}
 }
 
+// ErrUnreached means that no address led to the server, so that nothing was asked of it.
+var ErrUnreached = errors.New("cannot reach the server")
+
 // verdict is final only when no address is silent. Behind NAT a listed address may be a stranger's, while the
 // right one is just not up yet.
 func (r *Race[T]) verdict() error {
@@ -144,7 +147,7 @@ func (r *Race[T]) verdict() error {
 	if r.running > 0 {
 		all = append(all[:len(all):len(all)], fmt.Errorf("no answer yet from %s", r.unanswered()))
 	}
-	verdict := fault.New(fault.Unreachable, "cannot reach the server: %w", all).
+	verdict := fault.New(fault.Unreachable, "%w: %w", ErrUnreached, all).
 		Next("check the network and the server, then run again; behind NAT, give the address with %s", setting.Address)
 	if errors.Is(all, ErrBusy) {
 		verdict = verdict.Next("wait until the server has less to do, or raise %s", setting.Timeout)

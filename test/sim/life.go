@@ -129,14 +129,7 @@ func (w *world) play(e event, command story) error {
 		id.forgotten = id.forgotten || command == resetting
 	}
 	faults := len(w.fired)
-	live := slices.DeleteFunc(slices.Clone(w.identities), func(id *identity) bool { return id.revoked })
 	err := w.run(len(w.traces)+1, command)
-	finished := slices.Contains(w.traces[len(w.traces)-1], op{"exit", "tokenjoin", 1})
-	for _, id := range live {
-		if command == leaving {
-			id.excused = finished && fault.Is(err, fault.Unreachable)
-		}
-	}
 	if err != nil && len(w.fired) == faults && mustSucceed(e, command, err) {
 		w.violate(errDiverged, "%v", err)
 	}

@@ -96,6 +96,9 @@ func (w *world) worksAnywhere(kind string) bool {
 func (w *world) checkStillWorking(o outcome) {
 	for _, p := range w.scenario.protocols() {
 		works := w.worksAnywhere(p.name)
+		if id := w.known(w.serving[p.name]); id != nil && id.excused && id.revoked {
+			delete(w.working, p.name)
+		}
 		// An agent needs the new files before it can try the token. The old ones must be back once a join knows.
 		trying := p.name == agentKind && (!o.calm || o.command != first)
 		if w.working[p.name] && !works && !trying {

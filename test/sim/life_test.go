@@ -67,6 +67,16 @@ func TestLivesThatOnceFailed(t *testing.T) {
 			"claim-life 0 2@kill@receive:revoke#1 3@kill@send:redeem#1",
 			[]step{join, leave, {goodToken, first}, {takenToken, first}},
 		},
+		"a boot follows a leave whose reply was lost": {
+			"claim-life 0 2@mute@send:revoke#1", []step{join, leave, join},
+		},
+		"a renewal is begun after a leave has revoked": {
+			"claim-life 0 2@kill@receive:revoke#1 3@kill@send:renew#1", []step{join, leave, {"", renewing}, join},
+		},
+		"the config changes while a token of another kind is in doubt": {
+			"claim-life 1 2@kill@send:redeem#1",
+			[]step{{otherToken, first}, {goodToken, first}, {movedOut, renewing}, {takenToken, first}},
+		},
 		"a copy finds that the original's claim has won": {
 			"claim-life 0 1@kill@receive:redeem#1", []step{join, {cloning, first}, {"", renewing}, leave},
 		},

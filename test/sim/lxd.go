@@ -58,14 +58,15 @@ func certified(der []byte) identity {
 
 // lxdTarget is the real target, which speaks TLS and HTTP to a model of the server through pipes.
 func lxdTarget(w *world, p *process, fs *disk.FS) target.Target {
+	running := w.running
 	dial := func(context.Context, string, string) (net.Conn, error) {
-		// This lets a Prepare that is being cancelled lose the race every time. Later the clock must stand
+		// This lets a Begin that is being cancelled lose the race every time. Later the clock must stand
 		// still: the target waits on a sync.Once, during which virtual time cannot pass.
 		if w.preparing.Load() {
 			time.Sleep(time.Microsecond)
 		}
 		client, server := net.Pipe()
-		context.AfterFunc(w.running, func() { _ = server.Close() })
+		context.AfterFunc(running, func() { _ = server.Close() })
 		go w.serveLXD(p, server)
 		return client, nil
 	}

@@ -15,8 +15,7 @@ type identity struct {
 	useless bool
 	// granted is set once its grant has been durable in the journal, and forgotten once a reset has begun.
 	granted, forgotten bool
-	// excused is set when a leave has had no reply from its server, and has told the user to run it again. It is
-	// also set when the revocation lands after its run, and so perhaps after the next one has asked.
+	// excused is set when its revocation lands after its run, and so perhaps after the next one has asked.
 	excused bool
 	// inWindow is set while the only copy of an answer that is given once may be lost without blame.
 	inWindow bool

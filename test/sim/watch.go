@@ -30,7 +30,8 @@ func (t watchedTarget) Begin(ctx context.Context, job target.Job) (target.Exchan
 	reserve := job.Reserve
 	job.Reserve = func(files ...disk.File) { reserve(files...); yield() }
 	// In a whole life the claim may have gone with a reset.
-	won := len(t.world.from(t.world.offered)) > 0 && (job.Resumed || !t.world.scenario.lifelike())
+	won := slices.ContainsFunc(t.world.from(t.world.offered), func(id *identity) bool { return !id.forgotten }) &&
+		(job.Resumed || !t.world.scenario.lifelike())
 	t.world.preparing.Store(true)
 	defer t.world.preparing.Store(false)
 	x, err := t.Target.Begin(ctx, job)

@@ -56,11 +56,14 @@ type task struct {
 	// moved is set when the token's locations are no longer as recorded.
 	moved bool
 
+	// revoked is set once a request to revoke may have reached a server.
+	revoked bool
+
 	// writer is set while the lock is held. The record is then the task's own to change.
 	writer *journal.Writer
 	// synced is set while the record's grants are known to be durable.
 	synced bool
-	// stale is set when another run has changed the journal, so that the turn must start again.
+	// stale is set when the turn must start again from the journal, as after another run has changed it.
 	stale bool
 }
 

@@ -119,7 +119,7 @@ func (t *task) exchange(ctx context.Context, e *journal.Entry) error {
 	if fault.Is(err, fault.Refused) {
 		return once.Refuse(once.Journal{Record: t.Record, Save: t.save}, e, err)
 	} else if err != nil {
-		return t.tokenGone(ctx, err)
+		return t.tokenGone(err)
 	}
 	defer p.close()
 	if e.Token != "" && t.Fresh == nil {
@@ -127,7 +127,7 @@ func (t *task) exchange(ctx context.Context, e *journal.Entry) error {
 	}
 	unrecoverable, err := t.redeem(ctx, e, p)
 	if e.Grant == nil {
-		return t.tokenGone(ctx, err)
+		return t.tokenGone(err)
 	}
 	t.Fresh = nil
 	// A grant that would die with this process is worth waiting for a disk that has failed.
@@ -167,21 +167,16 @@ func (t *task) redeem(ctx context.Context, e *journal.Entry, p prepared) (unreco
 
 // tokenGone lets a machine that is joined stay so when a later token has vanished unspent, and one that can log in
 // without a token do that.
-func (t *task) tokenGone(ctx context.Context, err error) error {
+func (t *task) tokenGone(err error) error {
 	attempt := t.Record.Interrupted()
 	if !fault.Is(err, fault.NoToken) || attempt == nil {
 		return err
 	}
-	var login *journal.Entry
-	if attempt.Token != "" && t.canLogIn() {
-		login = t.login()
-	}
-	if t.Record.Newest() == nil && login == nil {
+	if t.Record.Newest() == nil && (attempt.Token == "" || !t.canLogIn()) {
 		return err
 	}
 	attempt.Refusal = "the token was taken away before it was spent"
-	if err := t.save(); err != nil || login == nil {
-		return err
-	}
-	return t.exchange(ctx, login)
+	failure := t.save()
+	t.stale = failure == nil // the join may have other work now
+	return cmp.Or(failure, err)
 }

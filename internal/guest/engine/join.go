@@ -49,13 +49,14 @@ func (t *task) join(ctx context.Context) error {
 	// What is owed to the last token comes before the next, and does not hold it up.
 	unfinished := t.resume(ctx)
 	if e := t.nextExchange(); e != nil && t.writer != nil {
-		// With neither an error nor a grant, the token has gone unspent, and the join is as it was.
-		if err := t.spend(ctx, e); err != nil || e.Grant != nil {
-			return err
-		}
+		return t.spend(ctx, e)
 	}
 	if revoking != "" && t.writer != nil {
-		unfinished = worse(unfinished, t.resumeLeave(ctx, revoking))
+		err := t.resumeLeave(ctx, revoking)
+		if t.Record.Left != nil {
+			unfinished = nil
+		}
+		unfinished = worse(unfinished, err)
 	}
 	for _, e := range slices.Clone(t.Record.Active) {
 		if e.Grant.Expired() && t.writer != nil {

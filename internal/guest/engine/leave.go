@@ -28,13 +28,15 @@ func (e *Engine) Leave(ctx context.Context, req Request, how Leaving) (_ []repor
 	if req.Names, err = e.toLeave(ctx, req, how); err != nil || len(req.Names) == 0 {
 		return nil, err
 	}
-	interrupted := map[string]bool{}
+	// unsure holds the joins of which a server may have revoked something.
+	unsure := map[string]bool{}
 	for _, name := range req.Names {
 		earlier, err := e.Journal.Revocations(name)
-		interrupted[name] = earlier != "" || err != nil
+		unsure[name] = earlier != "" || err != nil
 	}
 	reports, err := e.forEachJoin(ctx, req, schedule.Retry, func(t *task, ctx context.Context) report.Report {
 		r := t.report(ctx, t.leave(ctx, how.Local))
+		unsure[t.Name] = unsure[t.Name] || t.revoked
 		if r.Err == nil && t.Record.Left != nil {
 			r = report.DescribeLeft(t.Join)
 			r.Changed, r.Removed = t.turn.Changed, t.turn.Removed
@@ -42,14 +44,14 @@ func (e *Engine) Leave(ctx context.Context, req Request, how Leaving) (_ []repor
 		return r
 	})
 	for _, r := range reports {
-		if r.Err != nil && !fault.Is(r.Err, fault.Local) && !interrupted[r.Name] {
+		if r.Err != nil && !fault.Is(r.Err, fault.Local) && !unsure[r.Name] {
 			e.withdraw(r.Name)
 		}
 	}
 	return reports, err
 }
 
-// withdraw leaves the disk as it was before a leave that a server has stopped. If it fails, the next join asks that
+// withdraw leaves the disk as it was before a leave that reached no server. If it fails, the next join asks that
 // server.
 func (e *Engine) withdraw(name string) {
 	if writer, err := e.Journal.TryLock(); err == nil {

@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 	"github.com/tokenjoin/tokenjoin/internal/guest/machine"
 	"github.com/tokenjoin/tokenjoin/internal/guest/target"
+	"github.com/tokenjoin/tokenjoin/internal/pinned"
 	"github.com/tokenjoin/tokenjoin/internal/retry"
 )
 
@@ -117,6 +119,7 @@ func (t *task) revoke(ctx context.Context, e *journal.Entry, why target.Ending, 
 		steps, err = c.Revoke(asking)
 		return err
 	})
+	t.revoked = t.revoked || !errors.Is(err, pinned.ErrUnreached) && !errors.Is(err, pinned.ErrUnproven)
 	t.Record.AddManualSteps(steps...)
 	return err
 }
