@@ -63,6 +63,12 @@ func TestWholeLifeOfAJoinLeavesNothing(t *testing.T) {
 	guest.Must(t, "lxc", "config", "trust", "remove", strings.Fields(command)[0])
 	equal(t, "certificates after leave", trusted(t, name), 0)
 	equal(t, "files after leave", c.Run(t, "find", "/root/.config/lxc", "-type", "f").Stdout, "")
+
+	// The record keeps the instance's restriction for a later mint, for as long as that very instance exists.
+	contains(t, "the sweep beside the instance", guest.Must(t, packagedBinary(t), "sweep", "lxd"), name)
+	equal(t, "the ledger is kept", guest.Run(t, "lxc", "project", "show", "tokenjoin").Code, 0)
+	c.LXC(t, "delete", "--force", name)
+	c.LXC(t, "init", vm.Plain, name)
 	contains(t, "the sweep", guest.Must(t, packagedBinary(t), "sweep", "lxd"), "remove the record")
 	equal(t, "the ledger is gone", guest.Run(t, "lxc", "project", "show", "tokenjoin").Code, 1)
 }
