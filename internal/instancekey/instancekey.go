@@ -1,7 +1,11 @@
 // Package instancekey names the keys of an LXD instance in which an operator leaves tokens for a guest.
 package instancekey
 
-import "github.com/tokenjoin/tokenjoin/internal/config"
+import (
+	"strings"
+
+	"github.com/tokenjoin/tokenjoin/internal/config"
+)
 
 // The keys that tokenjoin reads.
 const (
@@ -19,3 +23,22 @@ func Key(name string) string {
 
 // Join returns the join whose token belongs in key.
 func Join(key string) (name string, ok bool) { return config.JoinOf(key, Prefix, ".") }
+
+// ServerKey returns the key in which the host tells a join where it is now. tokenKey is that of the join's token.
+func ServerKey(tokenKey string) string { return beside(tokenKey, "server") }
+
+// LeftKey returns the key in which a join that leaves puts its client's name, if it may edit its instance.
+func LeftKey(tokenKey string) string { return beside(tokenKey, "left") }
+
+func beside(tokenKey, suffix string) string {
+	if _, own := Join(tokenKey); own {
+		return strings.TrimSuffix(tokenKey, "token") + suffix
+	}
+	return tokenKey + "." + suffix
+}
+
+// Server is the JSON in a [ServerKey].
+type Server struct {
+	Fingerprint string   `json:"fingerprint"`
+	Addresses   []string `json:"addresses"`
+}

@@ -11,7 +11,9 @@ const (
 	Pending  State = "pending"  // the token is live
 	Claimed  State = "claimed"  // a machine has the credentials, and has not said that they are installed
 	Joined   State = "joined"   // the token is spent
-	Expired  State = "expired"  // the token ran out, or was replaced, unspent
+	Left     State = "left"     // the machine has joined, and has since said that it is leaving
+	Revoked  State = "revoked"  // the token or the credential was ended before its time
+	Expired  State = "expired"  // the token ran out, or was replaced, unspent; or the credential ran out
 	Orphaned State = "orphaned" // the identity belongs to no machine
 )
 

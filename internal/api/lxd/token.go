@@ -29,6 +29,9 @@ type Token struct {
 	Fingerprint string
 	Addresses   []string
 	Fields      api.CertificateAddToken
+	// NewKey is set by `mint lxd --rotate`: the client is to spend the token on a new key, though its old one is
+	// trusted. Servers and stock clients ignore the field.
+	NewKey bool
 }
 
 // Identity reports whether the token activates a pending identity, as opposed to adding a certificate.
@@ -48,6 +51,7 @@ func DecodeToken(text secret.Value) (*Token, error) {
 	var fields struct {
 		api.CertificateAddToken
 		ServerName string `json:"server_name"`
+		NewKey     bool   `json:"tokenjoin_new_key"`
 	}
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	switch {
@@ -66,6 +70,7 @@ func DecodeToken(text secret.Value) (*Token, error) {
 		Fingerprint: strings.ToLower(fields.Fingerprint),
 		Addresses:   append([]string{}, fields.Addresses...),
 		Fields:      fields.CertificateAddToken,
+		NewKey:      fields.NewKey,
 	}
 	t.Fields.Secret = ""
 	return t, nil
