@@ -3,7 +3,10 @@ package cli
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"io"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -23,4 +26,38 @@ func bounded(cmd *cobra.Command, fallback time.Duration, run func(context.Contex
 		return run(ctx, args)
 	}
 	return cmd
+}
+
+func remoteFlag(cmd *cobra.Command) *string {
+	return cmd.Flags().String("remote", "", "the `NAME` of one of lxc's remotes (default: lxc's own)")
+}
+
+// printResult prints what a command has found or done, even if it then failed with p.
+func (a *app) printResult(asJSON any, p *problem, asText func()) error {
+	if !a.json {
+		asText()
+	} else if err := a.printJSON(asJSON); err != nil {
+		return err
+	}
+	if p != nil {
+		a.complain(p)
+		return shownError(p.Code)
+	}
+	return nil
+}
+
+// printRow writes one row of a table whose columns are split by tabs.
+func printRow(w io.Writer, cells ...string) {
+	for i, cell := range cells {
+		cells[i] = clean(cmp.Or(cell, "-"))
+	}
+	fmt.Fprintln(w, strings.Join(cells, "\t"))
+}
+
+// timestamp is empty for the zero time.
+func timestamp(t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return t.UTC().Format(time.RFC3339)
 }

@@ -1,10 +1,11 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"text/tabwriter"
 	"time"
 
@@ -26,16 +27,16 @@ tokenjoin did not make.
 With no KIND it sweeps the LXD that lxc would use, if there is one, and each server
 that the environment names, as CONSUL_HTTP_ADDR does.`,
 		Example:   "  tokenjoin sweep --dry-run\n  tokenjoin sweep lxd --revoke-orphans",
-		ValidArgs: []string{mint.LXD, mint.Consul, mint.Vault, mint.Nomad},
+		ValidArgs: mint.Kinds,
 		Args:      cobra.OnlyValidArgs,
 	}
 	var req mint.SweepRequest
 	set := cmd.Flags()
 	set.BoolVar(&req.DryRun, "dry-run", false, "only show what would be done")
 	set.BoolVar(&req.RevokeOrphans, "revoke-orphans", false, "also revoke the LXD identities whose instances are gone")
-	set.StringVar(&req.Remote, "remote", "", "the `NAME` of one of lxc's remotes (default: lxc's own)")
+	remote := remoteFlag(cmd)
 	return bounded(cmd, 10*time.Minute, func(ctx context.Context, kinds []string) error {
-		req.Kinds = kinds
+		req.Kinds, req.Remote = kinds, *remote
 		joins, err := a.mints().Sweep(ctx, req)
 		if errors.Is(err, mint.ErrNothingToSweep) {
 			return err
@@ -45,23 +46,39 @@ that the environment names, as CONSUL_HTTP_ADDR does.`,
 }
 
 func (a *app) printSweep(joins []operator.Join, dryRun bool, failure error) error {
-	p := describe(failure)
-	if a.json {
-		if err := a.printJSON(struct {
-			Joins  []operator.Join `json:"joins"`
-			DryRun bool            `json:"dry_run"`
-			Error  *problem        `json:"error,omitempty"`
-		}{joins, dryRun, p}); err != nil {
-			return err
+	result := struct {
+		Joins  []operator.Join `json:"joins"`
+		DryRun bool            `json:"dry_run"`
+		Error  *problem        `json:"error,omitempty"`
+	}{joins, dryRun, describe(failure)}
+	return a.printResult(result, result.Error, func() {
+		if len(joins) > 0 || failure == nil {
+			a.printJoins(joins, dryRun)
 		}
-	} else if len(joins) > 0 || p == nil {
-		a.printJoins(joins, dryRun)
+		a.warnOfOrphans(joins)
+	})
+}
+
+// warnOfOrphans counts the machines that are gone, and whose credentials the sweep has left working.
+func (a *app) warnOfOrphans(joins []operator.Join) {
+	trusted := map[string]int{}
+	for _, j := range joins {
+		if j.Trusted {
+			trusted[j.Kind]++
+		}
 	}
-	if p != nil {
-		a.complain(p)
-		return shownError(p.Code)
+	for _, kind := range slices.Sorted(maps.Keys(trusted)) {
+		flag := "--dead-for DURATION"
+		if kind == mint.LXD {
+			flag = "--revoke-orphans"
+		}
+		if n := trusted[kind]; n == 1 {
+			a.log.Warn(fmt.Sprintf("%s still trusts 1 orphan, whose machine is gone; %s revokes it", kind, flag))
+		} else {
+			a.log.Warn(fmt.Sprintf("%s still trusts %d orphans, whose machines are gone; %s revokes them",
+				kind, n, flag))
+		}
 	}
-	return nil
 }
 
 func (a *app) printJoins(joins []operator.Join, dryRun bool) {
@@ -73,12 +90,7 @@ func (a *app) printJoins(joins []operator.Join, dryRun bool) {
 	fmt.Fprintln(w, "KIND\tNAME\tSTATE\tTOKEN EXPIRES\tINSTANCE\t"+action)
 	var left table
 	for _, j := range joins {
-		expires := "-"
-		if !j.Expires.IsZero() {
-			expires = j.Expires.UTC().Format(time.RFC3339)
-		}
-		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\n", clean(j.Kind), clean(j.Name), j.State, expires,
-			clean(cmp.Or(j.Instance, "-")), clean(cmp.Or(j.Action, "-")))
+		printRow(w, j.Kind, j.Name, string(j.State), timestamp(j.Expires), j.Instance, j.Action)
 		for _, c := range j.Copies {
 			left.add("left", fmt.Sprintf("the dead token of %s is in %s", j.Name, c.Place))
 			left.add("", "to remove it: "+c.Command)

@@ -25,6 +25,8 @@ type Join struct {
 	Expires time.Time `json:"expires,omitzero"`
 	// Action is what the sweep did about it, or in a dry run would do.
 	Action string `json:"action,omitempty"`
+	// Trusted is set when the machine is gone, and the sweep has left its credential working.
+	Trusted bool `json:"trusted,omitempty"`
 	// Instance is the LXD instance that the token was left in.
 	Instance string `json:"instance,omitempty"`
 	// Copies are the places that still hold the dead token, and that a sweep does not edit.
