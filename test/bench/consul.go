@@ -15,12 +15,11 @@ func consulScenarios() []scenario {
 	const peer = "consul kv get of a token, the CA and the gossip key, and kv delete"
 	b := &consulBench{}
 	return []scenario{
-		{name: "consul-join", unit: "ms", ours: b.join(wallTime, false), peer: b.fetch, peerName: peer, goal: 0.5},
-		{name: "consul-newer", unit: "ms", ours: b.join(wallTime, true), peer: b.fetch, peerName: peer, goal: 0.5},
-		{name: "consul-bundle", unit: "ms", ours: b.join(wallTime, false), peer: b.fetchBundle,
+		{name: "consul-join", unit: "ms", ours: b.join(wallTime), peer: b.fetch, peerName: peer, goal: 0.5},
+		{name: "consul-bundle", unit: "ms", ours: b.join(wallTime), peer: b.fetchBundle,
 			peerName: "one consul kv get of all three, and kv delete"},
 		{
-			name: "consul-memory", unit: "MiB", ours: b.join(peakMemory, false), peer: func(lab.T) float64 {
+			name: "consul-memory", unit: "MiB", ours: b.join(peakMemory), peer: func(lab.T) float64 {
 				return consulMemoryLimit
 			},
 			peerName: "a limit of 25 MB", goal: 1,
@@ -37,18 +36,13 @@ func (b *consulBench) start(t lab.T) *lab.Consul {
 	return b.cluster
 }
 
-// tokenjoin tells that 1.8.7 is old without running it. With newer, a script hides that, so that the join pays for
-// "consul version" as it does beside a newer agent.
-func (b *consulBench) join(measure meter, newer bool) sample {
+// The machine has an agent, so that the join pays for "consul version".
+func (b *consulBench) join(measure meter) sample {
 	return func(t lab.T) float64 {
 		c, m := b.start(t), lab.NewMachine(t)
 		program := filepath.Join(m.Dir, "bin", "consul")
 		lab.Must(t, os.Mkdir(filepath.Dir(program), 0o755))
-		if newer {
-			lab.Must(t, os.WriteFile(program, []byte("#!/bin/sh\nexec '"+lab.ConsulProgram(t)+"' version\n"), 0o755))
-		} else {
-			lab.Must(t, os.Symlink(lab.ConsulProgram(t), program))
-		}
+		lab.Must(t, os.Symlink(lab.ConsulProgram(t), program))
 		m.GiveToken(t, c.Mint(t, lab.UniqueName("node"), "--address", c.Servers[0].HTTPS()))
 		return measure(t, m.JoinCommand())
 	}

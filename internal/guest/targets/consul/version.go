@@ -2,9 +2,7 @@ package consul
 
 import (
 	"context"
-	"debug/buildinfo"
 	"fmt"
-	"go/version"
 	"os/exec"
 	"strings"
 	"time"
@@ -24,11 +22,6 @@ func (l link) hasTLSBlock() bool {
 func installedVersion() string {
 	path, err := exec.LookPath(kind)
 	if err != nil {
-		return ""
-	}
-	// Starting the agent's binary takes longer than the whole join. One built with a Go this old predates 1.12.
-	info, err := buildinfo.ReadFile(path)
-	if err == nil && version.IsValid(info.GoVersion) && version.Compare(info.GoVersion, "go1.17") < 0 {
 		return ""
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
