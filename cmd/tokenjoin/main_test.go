@@ -31,7 +31,8 @@ func harmless(args []string) bool {
 	} else if args[0] == "redact" {
 		return slices.Contains(args, "--filter") && slices.Contains(args, "--state-dir")
 	}
-	return slices.Contains(strings.Fields("--help --version help version inspect mint sweep bootstrap"), args[0])
+	const others = "--help --version help version inspect mint sweep list revoke announce bootstrap"
+	return slices.Contains(strings.Fields(others), args[0])
 }
 
 // TestScripts runs testdata/*.txtar. Every server's address is a socket that does not exist.
