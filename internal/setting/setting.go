@@ -10,6 +10,7 @@ type Name string
 // The settings of a mint.
 const (
 	Address       Name = "--address"
+	Adopt         Name = "--adopt"
 	AutoConfig    Name = "--auto-config"
 	AutoEncrypt   Name = "--auto-encrypt"
 	CAFile        Name = "--ca-file"
@@ -21,8 +22,10 @@ const (
 	Replace       Name = "--replace"
 	Restricted    Name = "--restricted"
 	RetryJoin     Name = "--join"
+	Rotate        Name = "--rotate"
 	SigningKey    Name = "--signing-key"
 	TTL           Name = "--ttl"
+	Update        Name = "--update"
 )
 
 // The settings of a delivery.

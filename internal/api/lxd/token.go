@@ -32,6 +32,15 @@ type Token struct {
 	// NewKey is set by `mint lxd --rotate`: the client is to spend the token on a new key, though its old one is
 	// trusted. Servers and stock clients ignore the field.
 	NewKey bool
+	// Recipient is the instance that `mint lxd` left the token in, if that has a network device.
+	Recipient *Recipient
+}
+
+// Recipient tells an instance from a copy that was made while it held a token.
+type Recipient struct {
+	Name string `json:"name"`
+	// Hardware are its MAC addresses.
+	Hardware []string `json:"hwaddrs"`
 }
 
 // Identity reports whether the token activates a pending identity, as opposed to adding a certificate.
@@ -50,8 +59,9 @@ func DecodeToken(text secret.Value) (*Token, error) {
 
 	var fields struct {
 		api.CertificateAddToken
-		ServerName string `json:"server_name"`
-		NewKey     bool   `json:"tokenjoin_new_key"`
+		ServerName string     `json:"server_name"`
+		NewKey     bool       `json:"tokenjoin_new_key"`
+		Recipient  *Recipient `json:"tokenjoin_instance"`
 	}
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	switch {
@@ -71,6 +81,7 @@ func DecodeToken(text secret.Value) (*Token, error) {
 		Addresses:   append([]string{}, fields.Addresses...),
 		Fields:      fields.CertificateAddToken,
 		NewKey:      fields.NewKey,
+		Recipient:   fields.Recipient,
 	}
 	t.Fields.Secret = ""
 	return t, nil

@@ -15,6 +15,8 @@ import (
 type tokenLocation struct {
 	Place
 	token string
+	// side is the value of a key that holds no token, but goes with one.
+	side string
 	// readOnly is set for a snapshot, which cannot be edited, and for a profile, which instances share.
 	readOnly *operator.Copy
 }

@@ -19,9 +19,10 @@ var ErrSeveralClients = errors.New("has several clients")
 type Stated struct{ Rights, Key bool }
 
 // Inherit fills in what a request leaves open from earlier mints for its name or its instance. Every request keeps
-// their rights. A replacement also keeps the client's name, the join's name, the key and the addresses.
+// their rights, and the name that the client of a renamed instance has. A replacement, a rotation or an update also
+// keeps any other name, the join's name, the key and the addresses. An update that names no instance gets the record's.
 func (o *Operator) Inherit(ctx context.Context, req MintRequest, stated Stated) (MintRequest, error) {
-	if err := req.validate(); err != nil || stated.Rights && !req.Replace {
+	if err := req.validate(); err != nil || stated.Rights && !req.changes() && req.Name != "" {
 		return req, err
 	}
 	s, err := o.begin(ctx)
@@ -32,22 +33,31 @@ func (o *Operator) Inherit(ctx context.Context, req MintRequest, stated Stated) 
 	if err != nil {
 		return req, err
 	}
+	all = newestOnly(all)
 	newest := map[string]*record{}
 	for _, r := range all {
 		newest[r.Name] = r
 	}
-	all = slices.DeleteFunc(all, func(r *record) bool { return newest[r.Name] != r })
 	earlier, err := s.recordsAt(ctx, req.Place, all)
 	if err != nil {
 		return req, err
 	}
-	if req.Replace && req.Name == "" {
+	if req.changes() && req.Name == "" {
 		if req.Name, err = nameToReplace(earlier, s.withDefaults(*req.Place), stated); err != nil {
 			return req, err
 		}
+	} else if req.Name == "" {
+		req.Name = nameBeforeRename(earlier, s.withDefaults(*req.Place))
 	}
 	if old := newest[req.name()]; old != nil {
-		if req.Replace {
+		if req.Update && req.Place == nil && old.Owner != nil {
+			if inst, err := s.findOwner(ctx, old.Owner); err != nil {
+				return req, err
+			} else if inst != nil {
+				req.Place = &Place{inst.Project, inst.Name, old.Owner.Key}
+			}
+		}
+		if req.changes() {
 			req.keepDelivery(old, stated)
 		}
 		if slices.Contains(earlier, old) {
@@ -55,7 +65,8 @@ func (o *Operator) Inherit(ctx context.Context, req MintRequest, stated Stated) 
 		}
 		earlier = append(earlier, old)
 	}
-	if stated.Rights || len(earlier) == 0 {
+	keepsProjects := req.Update && req.Restricted && req.Projects == nil
+	if stated.Rights && !keepsProjects || len(earlier) == 0 {
 		return req, nil
 	}
 	t, err := s.readTrust(ctx)
@@ -66,7 +77,9 @@ func (o *Operator) Inherit(ctx context.Context, req MintRequest, stated Stated) 
 	for _, r := range earlier {
 		kept = kept.intersect(t.rightsOf(r))
 	}
-	req.Restricted, req.Projects, req.Inherited = kept.Restricted, kept.Projects, kept.Restricted
+	if req.Projects = kept.Projects; !keepsProjects {
+		req.Restricted, req.Inherited = kept.Restricted, kept.Restricted
+	}
 	return req, nil
 }
 
@@ -80,6 +93,18 @@ func (s *session) recordsAt(ctx context.Context, p *Place, all []*record) ([]*re
 		return nil, err
 	}
 	return slices.DeleteFunc(all, func(r *record) bool { return r.Owner == nil || !r.Owner.is(&inst.Instance) }), nil
+}
+
+// nameBeforeRename returns the name of an instance's client, if that was the instance's own once, or else "".
+func nameBeforeRename(clients []*record, p Place) (name string) {
+	for _, r := range clients {
+		if r.Name == p.Instance {
+			return ""
+		} else if r.namesake() && r.Owner.Key == p.Key {
+			name = r.Name
+		}
+	}
+	return name
 }
 
 // nameToReplace chooses among an instance's clients. It returns "" for the instance's own name.
@@ -100,7 +125,7 @@ func nameToReplace(clients []*record, p Place, stated Stated) (string, error) {
 	}
 	instance := label(p.Project, p.Instance)
 	return "", fault.New(fault.Usage, "%s %w: %s", instance, ErrSeveralClients, strings.Join(names, ", ")).
-		Next("say which one to replace with %s", setting.ClientName)
+		Next("say which one you mean with %s", setting.ClientName)
 }
 
 func (req *MintRequest) keepDelivery(old *record, stated Stated) {
@@ -121,10 +146,16 @@ func (req *MintRequest) keepDelivery(old *record, stated Stated) {
 
 // revokeFor ends the token and the client that want is to replace. Their record stays until the new one exists, so
 // that a replacement which fails halfway still finds the rights when it is run again.
-func (s *session) revokeFor(ctx context.Context, want *record) error {
+// named says that the operator has given the name, and so means whichever instance has it.
+func (s *session) revokeFor(ctx context.Context, want *record, named bool) error {
 	r, t, err := s.readName(ctx, want.Name)
 	if err != nil || r == nil {
 		return err
+	}
+	if !named {
+		if moved, err := s.vacate(ctx, t, r, want); err != nil || moved {
+			return err
+		}
 	}
 	if t, err = s.end(ctx, t, r); err != nil {
 		return err
@@ -139,8 +170,8 @@ func (s *session) revokeFor(ctx context.Context, want *record) error {
 	if err := s.noteRights(ctx, t, r); err != nil {
 		return err
 	}
-	if err := s.deleteCertificates(ctx, t.clientsOf(r)); err != nil || r.Operation == "" {
+	if err := s.deleteCertificates(ctx, t.allClientsOf(r)); err != nil || r.Operation == "" {
 		return err
 	}
-	return cmp.Or(s.noteClient(ctx, r, noClient), s.unsetTokens(ctx, r))
+	return cmp.Or(s.noteEnd(ctx, r, true), s.unsetAll(ctx, r))
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/canonical/lxd/shared/api"
@@ -26,14 +25,17 @@ func (s *session) issue(ctx context.Context, t *trustStore, old, r *record) (*to
 		after, err := s.end(ctx, t, old)
 		if err != nil {
 			return nil, err
-		} else if len(after.clientsOf(old)) > 0 {
-			return nil, errConflict
+		}
+		for _, client := range after.clientsOf(old) {
+			if r.Rotation == nil || client != r.Rotation.Fingerprint {
+				return nil, errConflict
+			}
 		}
 	}
 	if old != nil {
-		r.Generation, r.Earlier = old.Generation, old.Earlier
-		if old.Digest != "" {
-			r.Earlier = slices.Concat(old.Earlier[max(0, len(old.Earlier)-3):], []string{old.Digest})
+		r.Generation, r.Earlier, r.Owner = old.Generation, old.digests(), old.movedTo(r.Owner)
+		if r.Former == nil && old.Owner.same(r.Owner) {
+			r.Former = old.Former
 		}
 	}
 	r.Generation, r.ID = r.Generation+1, rand.Text()
@@ -52,7 +54,13 @@ func (s *session) issue(ctx context.Context, t *trustStore, old, r *record) (*to
 		}
 		return nil, err
 	}
-	op, err := s.createToken(ctx, r)
+	var op *tokenOperation
+	if r.Rotation != nil {
+		err = s.renameCertificates(ctx, t.rotatedOut(r), r.asideName())
+	}
+	if err == nil {
+		op, err = s.createToken(ctx, r)
+	}
 	if err != nil {
 		s.undo(ctx, r, true)
 		return nil, err
@@ -61,6 +69,22 @@ func (s *session) issue(ctx context.Context, t *trustStore, old, r *record) (*to
 		_ = s.deleteRecord(ctx, old) // if it stays, a sweep removes it
 	}
 	return op, nil
+}
+
+// reissue makes a token for r, which is a copy of an earlier record and keeps its deadline, and leaves it in inst.
+func (s *session) reissue(ctx context.Context, t *trustStore, old, r *record, inst *api.Instance) error {
+	r.Operation, r.Digest, r.Fingerprint = "", "", ""
+	r.Owner = r.movedTo(newOwner(inst, r.Owner.Key))
+	op, err := s.issue(ctx, t, old, r)
+	if err != nil {
+		return err
+	}
+	return s.deliver(ctx, r, inst, op)
+}
+
+func (s *session) deliver(ctx context.Context, r *record, inst *api.Instance, op *tokenOperation) error {
+	to := newOwner(inst, r.Owner.Key)
+	return s.Key(to.Place).Put(ctx, op.text(r, to))
 }
 
 func (s *session) createToken(ctx context.Context, r *record) (op *tokenOperation, err error) {
@@ -85,6 +109,7 @@ func (s *session) createToken(ctx context.Context, r *record) (op *tokenOperatio
 	}
 	err = s.updateRecord(ctx, r, func(r *record) {
 		r.Operation, r.Digest, r.Minted, r.Expires = op.ID, op.Metadata.Secret.Digest(), op.Created, expires
+		r.Told = op.server(r.Addresses)
 	})
 	if err != nil {
 		return nil, err
@@ -102,6 +127,11 @@ func (s *session) undo(ctx context.Context, r *record, asked bool) {
 		var t *trustStore
 		if t, err = s.readTrust(ctx); err == nil {
 			_, err = s.cancel(ctx, t, r)
+		}
+		if err == nil && len(t.rotatedOut(r)) > 0 {
+			if err = unlessGone(s.keepOld(ctx, t, r, "its mint failed")); err == nil {
+				return
+			}
 		}
 	}
 	if err == nil {

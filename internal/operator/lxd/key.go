@@ -84,7 +84,7 @@ func (k *keyDestination) Put(ctx context.Context, token secret.Value) error {
 			return err
 		}
 		var again bool
-		if again, failure = k.o.edit(ctx, inst, k.Key, token.Reveal(), try); !again {
+		if again, failure = k.o.edit(ctx, inst, withToken(inst.Config, k.Key, token), try); !again {
 			break
 		}
 	}
@@ -110,11 +110,11 @@ func (o *Operator) hasJoined(ctx context.Context, text secret.Value) bool {
 	return err == nil && len(t.named[token.Fields.ClientName]) > 0
 }
 
-// edit makes one try at setting a key, and reports whether it is worth reading the instance again.
-func (o *Operator) edit(ctx context.Context, inst *instance, key, value string, try int) (again bool, err error) {
+// edit makes one try at setting keys, and reports whether it is worth reading the instance again.
+func (o *Operator) edit(ctx context.Context, inst *instance, config map[string]string, try int) (again bool, err error) {
 	defer o.recent.Store(nil)
 	// The client has no method for PATCH. A server keeps every field that one leaves out, except for the description.
-	change := map[string]any{"description": inst.Description, "config": map[string]string{key: value}}
+	change := map[string]any{"description": inst.Description, "config": config}
 	err = o.once(ctx, "", func(c client) error {
 		_, _, err := c.RawQuery(http.MethodPatch, lxdapi.InstancePath(inst.Project, inst.Name, ""), change, inst.etag)
 		return err
@@ -166,14 +166,18 @@ func (o *Operator) TakeIf(ctx context.Context, p Place, dead func(token string) 
 
 // unsetKey removes a key while it holds a token that dead accepts. An instance that is gone is no error.
 func (o *Operator) unsetKey(ctx context.Context, p Place, dead func(token string) bool) error {
+	return o.unsetWhile(ctx, p, func(config map[string]string) bool { return dead(tokenIn(config, p.Key)) })
+}
+
+func (o *Operator) unsetWhile(ctx context.Context, p Place, unwanted func(config map[string]string) bool) error {
 	var failure error
 	for try := range editTries {
 		inst, err := o.instance(ctx, p.Project, p.Instance)
-		if inst == nil || inst.Config[p.Key] == "" || !dead(tokenIn(inst.Config, p.Key)) {
+		if inst == nil || inst.Config[p.Key] == "" || !unwanted(inst.Config) {
 			return err
 		}
 		var again bool
-		if again, failure = o.edit(ctx, inst, p.Key, "", try); !again {
+		if again, failure = o.edit(ctx, inst, map[string]string{p.Key: ""}, try); !again {
 			break
 		}
 	}
@@ -192,7 +196,7 @@ func (o *Operator) unsetCommand(p Place) string {
 func (o *Operator) unsetMany(ctx context.Context, keys []tokenLocation) map[tokenLocation]bool {
 	for _, k := range keys {
 		if inst, _ := o.instance(ctx, k.Project, k.Instance); inst != nil && tokenIn(inst.Config, k.Key) == k.token {
-			_, _ = o.edit(ctx, inst, k.Key, "", 0)
+			_, _ = o.edit(ctx, inst, map[string]string{k.Key: ""}, 0)
 		}
 	}
 	instances, err := o.instances(ctx)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -47,7 +48,14 @@ type MintRequest struct {
 	TTL       time.Duration
 	// Replace first revokes what tokenjoin has made for the name.
 	Replace bool
+	// Rotate makes a token for a name that has joined. Its certificate stays trusted until the new one is in.
+	Rotate bool
+	// Update replaces a pending token that has other rights. What has joined is left to [Operator.Update].
+	Update bool
 }
+
+// changes reports whether the request is meant for a name that has something already.
+func (req *MintRequest) changes() bool { return req.Replace || req.Rotate || req.Update }
 
 func (req *MintRequest) name() string {
 	if req.Place == nil {
@@ -57,15 +65,22 @@ func (req *MintRequest) name() string {
 }
 
 func (req *MintRequest) validate() error {
-	name, unfit := req.name(), func(c rune) bool { return c == '/' || !unicode.IsPrint(c) }
-	if req.Name == "" && strings.Contains(name, "/") {
+	if name := req.name(); req.Name == "" && strings.Contains(name, "/") {
 		return fault.New(fault.Usage, "%q %w", name, ErrInstanceName).
 			Next("give %s NAME, with no / in it", setting.Instance)
-	} else if name == "" || len(name) > 255 || name[0] == '-' || strings.ContainsFunc(name, unfit) {
+	} else if err := checkName(name); err != nil {
+		return err
+	}
+	return ticket.Request{TTL: req.TTL, Addresses: req.Addresses}.Validate()
+}
+
+func checkName(name string) error {
+	unfit := func(c rune) bool { return c == '/' || !unicode.IsPrint(c) }
+	if name == "" || len(name) > 255 || name[0] == '-' || strings.ContainsFunc(name, unfit) {
 		return fault.New(fault.Usage, "%w", ErrClientName).
 			Next("give %s NAME or %s NAME", setting.Instance, setting.ClientName)
 	}
-	return ticket.Request{TTL: req.TTL, Addresses: req.Addresses}.Validate()
+	return nil
 }
 
 // Mint returns the name's pending token, or none if the name has joined, or else a new one.
@@ -79,18 +94,28 @@ func (o *Operator) Mint(ctx context.Context, req MintRequest) (*operator.Minted,
 	}
 	want, err := s.plan(ctx, req)
 	if err == nil && req.Replace {
-		err = s.revokeFor(ctx, want)
+		err = insist(ctx, want.Name, func() error { return s.revokeFor(ctx, want, req.Name != "") })
 	}
 	if err != nil {
 		return nil, err
 	}
+	var m *operator.Minted
+	err = insist(ctx, want.Name, func() (err error) {
+		m, err = s.mintOnce(ctx, *want, req)
+		return err
+	})
+	return m, err
+}
+
+// insist repeats work on a name for as long as that ends in errConflict.
+func insist(ctx context.Context, name string, work func() error) error {
 	for try := 1; ; try++ {
-		m, err := s.mintOnce(ctx, *want, req.TTL)
+		err := work()
 		if !errors.Is(err, errConflict) {
-			return m, err
+			return err
 		}
 		if backOff(ctx, min(try, editTries)) != nil {
-			return nil, fault.New(fault.Unreachable, "%q: %w", want.Name, err).Next("run again")
+			return fault.New(fault.Unreachable, "%q: %w", name, err).Next("run again")
 		}
 	}
 }
@@ -105,15 +130,6 @@ func (s *session) plan(ctx context.Context, req MintRequest) (*record, error) {
 	if req.Replace && !s.listens() {
 		return nil, s.notListening()
 	}
-	if len(want.Projects) > 0 {
-		if _, err := s.findLedger(ctx); err != nil {
-			return nil, err
-		}
-	}
-	if slices.Contains(want.Projects, s.ledger) {
-		return nil, fault.New(fault.Usage, "the project %s %w", s.ledger, ErrLedgerProject).
-			Next("leave it out of %s", setting.Projects)
-	}
 	if req.Place != nil {
 		place := s.withDefaults(*req.Place)
 		inst, err := s.mustFind(ctx, place)
@@ -123,59 +139,125 @@ func (s *session) plan(ctx context.Context, req MintRequest) (*record, error) {
 		if err != nil {
 			return nil, err
 		}
-		want.Owner = &owner{Place: place, UUID: inst.Config["volatile.uuid"], Created: inst.CreatedAt}
+		want.Owner = newOwner(&inst.Instance, place.Key)
 	}
-	// The server would take a mistyped project, and burn the token on it when the client comes.
-	for _, project := range want.Projects {
-		if err := s.checkProject(ctx, project); err != nil {
-			return nil, err
+	return want, s.checkProjects(ctx, want.Projects)
+}
+
+// checkProjects refuses those that a client cannot be given.
+func (s *session) checkProjects(ctx context.Context, projects []string) error {
+	if len(projects) > 0 {
+		if _, err := s.findLedger(ctx); err != nil {
+			return err
 		}
 	}
-	return want, nil
+	if slices.Contains(projects, s.ledger) {
+		return fault.New(fault.Usage, "the project %s %w", s.ledger, ErrLedgerProject).
+			Next("leave it out of %s", setting.Projects)
+	}
+	// The server would take a mistyped project, and burn the token on it when the client comes.
+	for _, project := range projects {
+		if err := s.checkProject(ctx, project); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func sorted(names []string) []string { return slices.Compact(slices.Sorted(slices.Values(names))) }
 
-func (s *session) mintOnce(ctx context.Context, want record, ttl time.Duration) (*operator.Minted, error) {
+func (s *session) mintOnce(ctx context.Context, want record, req MintRequest) (*operator.Minted, error) {
 	old, t, err := s.readName(ctx, want.Name)
 	if err != nil {
 		return nil, err
 	}
-	state := operator.Expired
+	state, j := operator.Expired, verdict{}
 	if old != nil {
-		state = t.state(old)
-	}
-	if state == operator.Pending && old.Operation == "" {
-		return nil, errConflict
-	}
-	if (state == operator.Joined || state == operator.Pending) && !old.Owner.same(want.Owner) {
-		inst, err := s.findOwner(ctx, old.Owner)
-		if err != nil {
+		if j, err = s.clearWay(ctx, t, old, &want); err != nil {
 			return nil, err
-		} else if inst != nil || state == operator.Joined {
-			return nil, nameTaken(old, inst)
+		} else if state = t.state(old); state == operator.Pending && j.State == operator.Orphaned &&
+			!old.Owner.same(want.Owner) {
+			state = operator.Expired
 		}
-		state = operator.Expired
+		if want.Owner == nil && (req.Rotate || req.Update || j.trouble == spoilt) && j.inst != nil {
+			want.Owner = old.Owner
+		}
 	}
 	switch foreign := t.foreignToken(want.Name, old); {
+	case req.Update && j.trusted:
+		return &operator.Minted{}, nil
 	case state == operator.Pending:
-		return s.reuse(ctx, old, &want, t.tokensOf(old)[0])
+		if m, err := s.reuse(ctx, t, old, &want, req, j.trouble == spoilt); m != nil || err != nil {
+			return m, err
+		}
+	case state == operator.Joined && req.Rotate:
+		if err := s.planRotation(ctx, t, old, &want); err != nil {
+			return nil, err
+		}
 	case state == operator.Joined || len(t.named[want.Name]) > 0:
+		if state != operator.Joined && (req.Rotate || req.Update) {
+			return nil, notRecorded(want.Name)
+		}
 		if c := t.named[want.Name]; len(c) == 1 &&
 			(!want.grants(c[0].Restricted, c[0].Projects) || want.omitsRightsOf(old)) {
-			s.log.Warn(want.Name + " has joined with other rights than these, and keeps them")
+			fault.Warn(s.log, "%s has joined with other rights than these, and keeps them; %s changes them",
+				want.Name, setting.Update)
+		}
+		if state == operator.Joined && j.Reason != "" {
+			s.log.Warn(want.Name + ": " + j.Reason)
 		}
 		return &operator.Minted{}, nil
 	// A token that came after an unfinished record is likely its own, and about to be withdrawn.
 	case foreign != nil && (old == nil || old.Operation != "" || foreign.Created.Before(old.Minted)):
 		return s.reuseForeign(ctx, old, &want, foreign)
 	}
-	want.Expires = s.now().Add(ttl)
+	if old != nil && old.Owner != nil && !j.trusted && (want.Owner == nil || want.Owner.Place != old.Owner.Place) {
+		for _, k := range old.sideKeys(j.inst) { // no delivery will clear these
+			if err := s.unsetHeld(ctx, k); err != nil {
+				return nil, err
+			}
+		}
+	}
+	want.Expires = s.now().Add(req.TTL)
 	op, err := s.issue(ctx, t, old, &want)
 	if err != nil {
 		return nil, err
 	}
-	return s.minted(&want, op, false), nil
+	return s.minted(&want, want.Owner, op, false), nil
+}
+
+// clearWay judges a name's record for a mint. If that has first to be put right, it does so, and fails with
+// errConflict for the name to be read again.
+func (s *session) clearWay(ctx context.Context, t *trustStore, old, want *record) (j verdict, _ error) {
+	state := t.state(old)
+	live := state == operator.Joined || state == operator.Pending
+	if state == operator.Pending && old.Operation == "" {
+		return j, errConflict
+	} else if !live && len(t.rotatedOut(old)) > 0 {
+		after, err := s.end(ctx, t, old)
+		if err == nil && len(after.clientsOf(old)) == 0 {
+			err = s.abandonRotation(ctx, after, old, "")
+		}
+		return j, cmp.Or(err, errConflict)
+	}
+	if live || old.lastRights().Restricted {
+		if moved, err := s.vacate(ctx, t, old, want); err != nil || moved {
+			return j, cmp.Or(err, errConflict)
+		}
+	}
+	v, err := s.surveyOne(ctx, t, old)
+	if err != nil {
+		return j, err
+	}
+	switch j = v.judge(old); {
+	case live && !old.Owner.same(want.Owner) && (j.inst != nil || j.trusted):
+		return j, nameTaken(old, j.inst)
+	case j.trouble == copied && want.Owner != nil:
+		s.log.Warn(fmt.Sprintf("revoking the certificate of %s, a copy that has spent the token of %s",
+			j.Copies[0], j.Instance))
+		return j, cmp.Or(s.deleteCertificates(ctx, t.clientsOf(old)), errConflict)
+	}
+	return j, nil
 }
 
 // same reports whether two owners could be one instance. A token with none may go to any.
@@ -204,21 +286,31 @@ func nameTaken(r *record, inst *api.Instance) error {
 // request, and may have been meant to get full rights. old may be nil.
 func (r *record) omitsRightsOf(old *record) bool { return r.Inherited && old != nil && !old.Inherited }
 
-// reuse hands out a token of ours that is still pending. Its deadline stays.
-func (s *session) reuse(ctx context.Context, r, want *record, op *tokenOperation) (*operator.Minted, error) {
-	if !want.grants(r.Restricted, r.Projects) || want.omitsRightsOf(r) {
+// reuse hands out a token of ours that is still pending. Its deadline stays. It returns nil if want is to replace it.
+func (s *session) reuse(
+	ctx context.Context, t *trustStore, r, want *record, req MintRequest, spoilt bool,
+) (*operator.Minted, error) {
+	other := !want.grants(r.Restricted, r.Projects)
+	if (other || want.omitsRightsOf(r)) && !req.Update && (!req.Rotate || other && r.Rotation == nil) {
 		return nil, fault.New(fault.Usage, "%q %w", r.Name, ErrOtherRights).
-			Next("give the same %s or %s as before, or add %s to cancel that one",
-				setting.Projects, setting.Restricted, setting.Replace)
+			Next("give the same %s or %s as before, or add %s or %s to cancel that one",
+				setting.Projects, setting.Restricted, setting.Update, setting.Replace)
 	}
+	if other || spoilt {
+		if want.Rotation = r.Rotation; len(want.Addresses) == 0 {
+			want.Addresses = r.Addresses
+		}
+		return nil, nil
+	}
+	op := t.tokensOf(r)[0]
 	moved := want.Owner != nil && (r.Owner == nil || r.Owner.Place != want.Owner.Place)
 	readdressed := len(want.Addresses) > 0 && !slices.Equal(r.Addresses, want.Addresses)
 	change := func(r *record) {
 		if moved {
-			r.Owner = want.Owner
+			r.Owner = r.movedTo(want.Owner)
 		}
 		if readdressed {
-			r.Addresses = want.Addresses
+			r.Addresses, r.Told = want.Addresses, op.server(want.Addresses)
 		}
 	}
 	if moved || readdressed {
@@ -226,7 +318,7 @@ func (s *session) reuse(ctx context.Context, r, want *record, op *tokenOperation
 			return nil, err
 		}
 	}
-	return s.minted(r, op, true), nil
+	return s.minted(r, want.Owner, op, true), nil
 }
 
 // reuseForeign hands out a pending token that something else has made. It gets no record, and so is never cancelled.
@@ -243,12 +335,12 @@ func (s *session) reuseForeign(ctx context.Context, seen, want *record, op *toke
 	fault.Warn(s.log, "%s has a pending token that tokenjoin did not mint; that one is used, and %s does not apply "+
 		"to it", want.Name, setting.TTL)
 	want.Generation, want.Operation, want.Expires = 0, op.ID, op.Metadata.Expires
-	return s.minted(want, op, true), nil
+	return s.minted(want, want.Owner, op, true), nil
 }
 
-func (s *session) minted(r *record, op *tokenOperation, reused bool) *operator.Minted {
+func (s *session) minted(r *record, to *owner, op *tokenOperation, reused bool) *operator.Minted {
 	return &operator.Minted{
-		Token: op.text(r.Addresses), Expires: r.Expires, Reused: reused, Rights: r.describe(),
+		Token: op.text(r, to), Expires: r.Expires, Reused: reused, Rights: r.describe(),
 		Tracker: &tracker{s: s, r: r},
 	}
 }

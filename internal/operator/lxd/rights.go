@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/canonical/lxd/shared/api"
+
 	"github.com/tokenjoin/tokenjoin/internal/operator"
 	"github.com/tokenjoin/tokenjoin/internal/setting"
 )
@@ -13,6 +15,13 @@ import (
 type rights struct {
 	Restricted bool     `json:"restricted,omitempty"`
 	Projects   []string `json:"projects,omitempty"`
+}
+
+func rightsIn(c api.Certificate) rights {
+	if !c.Restricted {
+		return rights{}
+	}
+	return rights{true, sorted(c.Projects)}
 }
 
 func (r rights) grants(restricted bool, projects []string) bool {
@@ -56,15 +65,16 @@ func (r *record) lastRights() rights {
 // rightsOf returns the rights that a record passes on. The certificate comes first, since an administrator may have
 // edited it. One that is unrestricted does not lift the record's restriction: it may be a namesake's.
 func (t *trustStore) rightsOf(r *record) rights {
-	var live rights
-	for _, fingerprint := range t.clientsOf(r) {
-		for _, c := range t.named[t.names[fingerprint]] {
-			if c.Fingerprint == fingerprint {
-				live = live.intersect(rights{c.Restricted, sorted(c.Projects)})
-			}
-		}
+	clients := t.clientsOf(r)
+	if len(clients) == 0 {
+		clients = t.rotatedOut(r)
 	}
-	if live.Restricted {
+	var live rights
+	for _, fingerprint := range clients {
+		live = live.intersect(rightsIn(t.certificate(fingerprint)))
+	}
+	// A rotation's token may have been given other rights on purpose.
+	if live.Restricted && (r.Rotation == nil || t.state(r) != operator.Pending) {
 		return live
 	}
 	return r.lastRights()

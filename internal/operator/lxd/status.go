@@ -87,15 +87,42 @@ func (s *session) noteClient(ctx context.Context, r *record, fingerprint string)
 	return unlessGone(s.updateRecord(ctx, r, func(r *record) { r.Fingerprint = fingerprint }))
 }
 
+// noteEnd notes that a record has neither token nor client any more.
+func (s *session) noteEnd(ctx context.Context, r *record, revoked bool) error {
+	if r.Fingerprint == noClient && r.Rotation == nil {
+		return nil
+	}
+	return unlessGone(s.updateRecord(ctx, r, func(r *record) {
+		r.Fingerprint, r.Revoked, r.Rotation = noClient, revoked, nil
+	}))
+}
+
 // Status is what the server knows of a name.
 type Status struct {
-	// State is Expired when there is neither a live token nor a client.
+	Name string
+	// State is Joined, Pending or Orphaned, and Expired when there is neither a live token nor a client.
 	State operator.State
-	// Ours is set when tokenjoin minted for the name.
+	// Reason says why the join is stuck or dead, and what to do about that.
+	Reason string
+	// Ours is set when tokenjoin has a record of the name.
 	Ours        bool
 	Fingerprint string
 	Expires     time.Time
+	// Restricted and Projects are those of the certificate as it is now, or else of the pending token.
+	Restricted bool
+	Projects   []string
+	// Addresses and Join are the record's, and empty for the server's own and the default.
+	Addresses []string
+	Join      string
+	// Place is the record's instance as it is called now, or nil if it has none.
+	Place           *Place
+	InstanceCreated time.Time
 }
+
+// Rights describes the client's.
+func (s Status) Rights() operator.Rights { return rights{s.Restricted, s.Projects}.describe() }
+
+func (s *Status) setRights(r rights) { s.Restricted, s.Projects = r.Restricted, r.Projects }
 
 // Look changes nothing.
 func (o *Operator) Look(ctx context.Context, name string) (Status, error) {
@@ -103,30 +130,52 @@ func (o *Operator) Look(ctx context.Context, name string) (Status, error) {
 	if err != nil {
 		return Status{}, err
 	}
+	return s.look(ctx, name)
+}
+
+func (s *session) look(ctx context.Context, name string) (Status, error) {
 	r, t, err := s.readName(ctx, name)
 	if err != nil {
 		return Status{}, err
 	}
-	if r != nil && (t.state(r) == operator.Joined || t.state(r) == operator.Pending) {
-		status := Status{State: t.state(r), Ours: true, Expires: r.Expires}
-		if status.State == operator.Joined {
-			status.Fingerprint = t.clientsOf(r)[0]
+	status := Status{Name: name, State: operator.Joined}
+	if r == nil || len(t.allClientsOf(r)) == 0 && t.state(r) != operator.Pending {
+		if clients := t.named[name]; len(clients) > 0 {
+			status.Fingerprint = clients[0].Fingerprint
+			status.setRights(rightsIn(clients[0]))
+			return status, nil
+		} else if op := t.foreignToken(name, r); op != nil {
+			status.State, status.Expires = operator.Pending, op.Metadata.Expires
+			status.setRights(rights{op.Metadata.Request.Restricted, sorted(op.Metadata.Request.Projects)})
+			return status, nil
+		} else if status.State = operator.Expired; r == nil {
+			return status, nil
 		}
-		if r.Owner != nil {
-			if inst, err := o.findOwner(ctx, r.Owner); err != nil {
-				return status, err
-			} else if inst == nil {
-				status.State = operator.Orphaned
-			}
+	}
+	v, err := s.surveyOne(ctx, t, r)
+	if err != nil {
+		return Status{}, err
+	}
+	j := v.judge(r)
+	status.Ours, status.Reason, status.Fingerprint = true, j.Reason, j.Fingerprint
+	status.Addresses, status.Join = r.Addresses, r.Join
+	if status.setRights(r.lastRights()); j.trusted {
+		status.setRights(rightsIn(t.certificate(j.Fingerprint)))
+	}
+	if r.Owner != nil {
+		place := r.Owner.Place
+		if j.inst != nil {
+			place.Project, place.Instance = j.inst.Project, j.inst.Name
 		}
-		return status, nil
+		status.Place, status.InstanceCreated = &place, r.Owner.Created
 	}
-	if clients := t.named[name]; len(clients) > 0 {
-		return Status{State: operator.Joined, Fingerprint: clients[0].Fingerprint}, nil
-	} else if op := t.foreignToken(name, r); op != nil {
-		return Status{State: operator.Pending, Expires: op.Metadata.Expires}, nil
+	if status.State != operator.Expired {
+		status.Expires = r.Expires
+		if j.State == operator.Orphaned || j.State == operator.Pending {
+			status.State = j.State
+		}
 	}
-	return Status{State: operator.Expired, Ours: r != nil}, nil
+	return status, nil
 }
 
 // MintedElsewhere reports whether the name's record is by now for another instance than the one created then.
@@ -157,46 +206,4 @@ func (s *session) readName(ctx context.Context, name string) (*record, *trustSto
 	}
 	t, err := s.settledTrust(ctx, r)
 	return r, t, err
-}
-
-// Revoke takes back all that tokenjoin made for a name: the token, its client, its key in the instance, and the
-// record. It is safe to repeat.
-func (o *Operator) Revoke(ctx context.Context, name string) error {
-	s, err := o.begin(ctx)
-	if err != nil {
-		return err
-	}
-	for {
-		r, t, err := s.readName(ctx, name)
-		if err != nil {
-			return err
-		} else if r == nil {
-			s.closeLedger(ctx)
-			return nil
-		}
-		if t, err = s.end(ctx, t, r); err != nil {
-			return err
-		}
-		if err := s.deleteCertificates(ctx, t.clientsOf(r)); err != nil {
-			return err
-		}
-		if err := s.unsetTokens(ctx, r); err != nil {
-			return err
-		}
-		if err := s.deleteRecord(ctx, r); err != nil {
-			return err
-		}
-	}
-}
-
-// unsetTokens removes a record's dead tokens from its instance.
-func (s *session) unsetTokens(ctx context.Context, r *record) error {
-	if r.Owner == nil {
-		return nil
-	}
-	inst, err := s.findOwner(ctx, r.Owner)
-	if err != nil || inst == nil {
-		return err
-	}
-	return s.unsetKey(ctx, Place{inst.Project, inst.Name, r.Owner.Key}, r.minted)
 }

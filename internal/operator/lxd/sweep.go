@@ -3,11 +3,7 @@ package lxd
 import (
 	"cmp"
 	"context"
-	"os"
-	"slices"
 	"time"
-
-	"github.com/canonical/lxd/shared/api"
 
 	"github.com/tokenjoin/tokenjoin/internal/operator"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
@@ -24,10 +20,9 @@ type SweepRequest struct {
 type sweep struct {
 	*session
 	SweepRequest
-	trust *trustStore
-	// byUUID finds most owners without a search through instances.
-	instances []api.Instance
-	byUUID    map[string]*api.Instance
+	*survey
+	// readAt is when the survey was complete.
+	readAt time.Time
 	// copies holds the LXD tokens by their digests.
 	copies  map[string][]tokenLocation
 	tickets []tokenLocation
@@ -46,22 +41,23 @@ func (o *Operator) Sweep(ctx context.Context, req SweepRequest) ([]operator.Join
 	}
 	s := &sweep{
 		session: started, SweepRequest: req,
-		byUUID: map[string]*api.Instance{}, copies: map[string][]tokenLocation{}, spared: map[*record]bool{},
+		copies: map[string][]tokenLocation{}, spared: map[*record]bool{},
 	}
 	records, err := s.read(ctx)
 	if err != nil {
 		return nil, err
 	}
 	// The tokens to end go first and together, so that one wait covers every client that was just getting in.
-	cancelled := map[*record]bool{}
+	cancelled, before := map[*record]bool{}, map[*record]verdict{}
 	var ending []*record
 	for i, r := range records {
 		replaced := i+1 < len(records) && records[i+1].Name == r.Name
+		before[r] = s.judge(r)
 		if state := s.trust.state(r); s.spared[r] {
 			continue
 		} else if replaced || state == operator.Expired ||
 			state == operator.Pending && r.Operation != "" && s.orphaned(r) {
-			cancelled[r] = slices.ContainsFunc(s.trust.tokensOf(r), (*tokenOperation).running)
+			cancelled[r] = s.trust.runs(r)
 			ending = append(ending, r)
 		} else if state == operator.Pending {
 			s.spared[r] = true
@@ -72,14 +68,30 @@ func (o *Operator) Sweep(ctx context.Context, req SweepRequest) ([]operator.Join
 			return nil, err
 		}
 	}
+	successors := map[string]*record{}
+	for _, r := range records {
+		successors[r.Succeeds] = r
+	}
 	var items []*sweepItem
 	for i, r := range records {
 		it := &sweepItem{sweep: s, Join: operator.Join{Kind: kind, Name: r.Name, Expires: r.Expires}}
-		if i+1 < len(records) && records[i+1].Name == r.Name && !s.spared[r] {
-			it.State = operator.Expired
+		switch renamed := successors[r.ID]; {
+		case i+1 < len(records) && records[i+1].Name == r.Name && !s.spared[r]:
+			if next := records[i+1]; next.Rotation != nil && next.Operation == "" && s.spared[next] {
+				continue // the rotation that is under way may yet fall back on it
+			}
+			if it.State = operator.Expired; s.trust.now.Before(r.Expires) {
+				it.State = operator.Revoked
+			}
 			it.plan("remove the record of an earlier token", func() error { return s.deleteRecord(ctx, r) })
-		} else {
-			it.planFor(ctx, r, cancelled[r])
+		case renamed != nil && r.ID != "":
+			it.State = before[r].State
+			it.plan("finish renaming the client to "+renamed.Name, func() error {
+				_, err := s.rename(ctx, s.trust, r, nil, renamed.Name)
+				return err
+			})
+		default:
+			it.planFor(ctx, r, before[r], cancelled[r])
 		}
 		items = append(items, it)
 	}
@@ -126,13 +138,11 @@ func (s *sweep) read(ctx context.Context) (records []*record, err error) {
 	if records, err = s.records(ctx); err != nil {
 		return nil, err
 	}
-	if s.instances, err = s.Operator.instances(ctx); err != nil {
+	instances, err := s.Operator.instances(ctx)
+	if err != nil {
 		return nil, err
 	}
-	for i, inst := range s.instances {
-		s.byUUID[inst.Config["volatile.uuid"]] = &s.instances[i]
-	}
-	found, err := s.tokenLocations(ctx, s.instances)
+	found, err := s.tokenLocations(ctx, instances)
 	if err != nil {
 		return nil, err
 	}
@@ -143,9 +153,11 @@ func (s *sweep) read(ctx context.Context) (records []*record, err error) {
 			s.tickets = append(s.tickets, f)
 		}
 	}
-	if s.trust, err = s.settledTrust(ctx, records...); err != nil {
+	t, err := s.settledTrust(ctx, records...)
+	if err != nil {
 		return nil, err
 	}
+	s.survey, s.readAt = s.newSurvey(ctx, records, t, instances), time.Now()
 	// A mint that was under way at the start looks abandoned after a long reading.
 	for _, r := range records {
 		if r.Operation == "" {
@@ -159,34 +171,9 @@ func (s *sweep) read(ctx context.Context) (records []*record, err error) {
 	return records, nil
 }
 
-// ownerOf returns nil for a record with no instance, or whose instance is gone.
-func (s *sweep) ownerOf(r *record) *api.Instance {
-	if r.Owner == nil {
-		return nil
-	} else if inst := s.byUUID[r.Owner.UUID]; inst != nil && r.Owner.UUID != "" {
-		return inst
-	}
-	return r.Owner.among(s.instances)
-}
-
-func (s *sweep) orphaned(r *record) bool { return r.Owner != nil && s.ownerOf(r) == nil }
-
 func (s *sweep) copiesOf(digests ...string) (found []tokenLocation) {
 	for _, digest := range digests {
 		found = append(found, s.copies[digest]...)
 	}
 	return found
-}
-
-// restarted reports whether the daemon that held a record's token has ended since. If it has not, the token was
-// cancelled or spent on purpose, and must not come back.
-func (s *sweep) restarted(ctx context.Context, r *record) bool {
-	server := s.server
-	if r.Member != "" && r.Member != server.Environment.ServerName {
-		member, err := s.readServer(ctx, r.Member)
-		return err == nil && member.Environment.ServerPid != r.PID
-	}
-	// A daemon that starts at the same point of each boot can get the same id.
-	socket, err := os.Stat(s.socket)
-	return server.Environment.ServerPid != r.PID || err == nil && socket.ModTime().After(r.Minted)
 }

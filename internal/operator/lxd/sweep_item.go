@@ -5,12 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
-	"github.com/canonical/lxd/shared/api"
-
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/instancekey"
 	"github.com/tokenjoin/tokenjoin/internal/operator"
 )
 
@@ -55,58 +53,94 @@ func (it *sweepItem) carryOut() {
 	it.Action, it.err = strings.Join(actions, "; "), cmp.Or(it.err, failure)
 }
 
-// planFor plans for a name's latest record. cancelled says that the sweep has ended its token.
-func (it *sweepItem) planFor(ctx context.Context, r *record, cancelled bool) {
-	inst := it.ownerOf(r)
-	if inst != nil {
-		it.Instance = label(inst.Project, inst.Name)
-	} else if r.Owner != nil {
-		it.Instance = label(r.Owner.Project, r.Owner.Instance)
+// planFor plans for a name's latest record. j is from before the sweep ended any token, and cancelled says that it has
+// ended this one.
+func (it *sweepItem) planFor(ctx context.Context, r *record, j verdict, cancelled bool) {
+	joined := it.trust.state(r) == operator.Joined
+	if joined || j.trusted && !it.spared[r] && !cancelled {
+		j = it.judge(r)
 	}
-	// holds reports whether the instance's own key has one of these tokens.
-	holds := func(digests ...string) bool {
-		return inst != nil && slices.Contains(digests, secretDigest(tokenIn(inst.Config, r.Owner.Key)))
+	it.State, it.Instance, it.Trusted = j.State, j.Instance, j.trusted
+	copies := it.copiesOf(append([]string{r.Digest}, r.Earlier...)...)
+	replace := func(t *trustStore) error {
+		next := *r
+		return it.reissue(ctx, t, r, &next, j.inst)
 	}
-	all := append([]string{r.Digest}, r.Earlier...)
-	switch state := it.trust.state(r); {
-	case state == operator.Joined:
-		it.joined(ctx, r, it.copiesOf(all...))
-	case it.spared[r]:
-		if it.State = operator.Pending; state == operator.Pending && r.Operation != "" && holds(r.Earlier...) {
-			it.plan("deliver the token that replaces a lost one", func() error {
-				return it.deliver(ctx, r, inst, it.trust.tokensOf(r)[0])
-			})
-		}
-	case !cancelled && r.Digest != "" && r.Fingerprint == "" && it.trust.now.Before(r.Expires) && holds(all...) &&
-		len(it.trust.named[r.Name]) == 0 && it.trust.foreignToken(r.Name, r) == nil && it.restarted(ctx, r):
+	if cancelled && !joined {
+		it.plan("cancel the token", nil)
+	}
+	switch {
+	case j.trouble == copied && it.trust.now.Before(r.Expires):
+		it.State, it.Trusted = operator.Pending, false
+		it.plan("revoke the certificate of the copy "+j.Copies[0]+", and replace the token that it spent", func() error {
+			err := it.deleteCertificates(ctx, it.trust.clientsOf(r))
+			t, unread := it.readTrust(ctx)
+			if err = cmp.Or(err, unread); err != nil {
+				return err
+			}
+			return replace(t)
+		})
+	case j.trusted && j.State == operator.Orphaned && it.RevokeOrphans:
+		it.revokeOrphan(ctx, r, j, copies)
+	case j.trouble == copied:
+		it.plan("none: "+j.Reason, nil) // the token in the original is all that shows it
+	case joined:
+		it.joined(ctx, r, j, copies)
+	case it.spared[r] && r.Operation == "":
 		it.State = operator.Pending
-		it.plan("replace the token, which a restart lost", func() error { return it.replace(ctx, r, inst) })
-	default:
-		if it.State = operator.Expired; it.orphaned(r) && it.trust.now.Before(r.Expires) {
-			it.State = operator.Orphaned
-		}
-		if cancelled {
-			it.plan("cancel the token", nil)
-		}
-		// The key of an instance whose cluster member is down can be neither read nor unset.
-		if inst == nil || !inst.CreatedAt.IsZero() {
-			it.retire(ctx, r, it.copiesOf(all...))
-		}
+	case j.trouble == lost:
+		it.plan("replace the token, which a restart lost", func() error { return replace(it.trust) })
+	case j.trouble == spoilt && r.heldBy(j.inst):
+		it.plan("replace the token, since the server has changed", func() error { return replace(it.trust) })
+	case j.trouble == spoilt:
+		it.plan("none: "+j.Reason, nil)
+	case j.trouble == undelivered:
+		op := it.trust.tokensOf(r)
+		it.plan("deliver the token that replaces a lost one", func() error {
+			if len(op) == 0 {
+				return errConflict
+			}
+			return it.deliver(ctx, r, j.inst, op[0])
+		})
+	case it.spared[r]:
+	case len(it.trust.rotatedOut(r)) > 0:
+		why := it.rotationEnd(r)
+		it.plan("keep the old certificate, since the rotation was not taken up: "+why, func() error {
+			return it.keepOld(ctx, it.trust, r, why)
+		})
+		it.clear(ctx, copies)
+	// The key of an instance whose cluster member is down can be neither read nor unset.
+	case j.inst == nil || !j.inst.CreatedAt.IsZero():
+		it.retire(ctx, r, j, copies)
 	}
 }
 
-func (it *sweepItem) joined(ctx context.Context, r *record, copies []tokenLocation) {
+func (it *sweepItem) revokeOrphan(ctx context.Context, r *record, j verdict, copies []tokenLocation) {
+	if it.Trusted = false; j.trouble == copied {
+		it.plan("revoke the certificate of the copy "+j.Copies[0], func() error {
+			return it.deleteCertificates(ctx, it.trust.clientsOf(r))
+		})
+		return
+	}
+	it.plan("revoke the certificate, since the instance is gone", func() error {
+		return it.deleteCertificates(ctx, it.trust.allClientsOf(r))
+	})
+	it.retire(ctx, r, j, copies)
+}
+
+func (it *sweepItem) joined(ctx context.Context, r *record, j verdict, copies []tokenLocation) {
 	clients := it.trust.clientsOf(r)
-	if it.State = operator.Joined; it.orphaned(r) {
-		if it.State = operator.Orphaned; it.RevokeOrphans {
-			it.plan("revoke the certificate, since the instance is gone", func() error {
-				return it.deleteCertificates(ctx, clients)
-			})
-			it.retire(ctx, r, copies)
-			return
+	if len(clients) == 1 && r.Rotation != nil {
+		var what string
+		if len(it.trust.rotatedOut(r)) > 0 {
+			what = "revoke the certificate from before the rotation"
 		}
+		it.plan(what, func() error { return it.finishRotation(ctx, r, it.readAt) })
 	}
 	it.clear(ctx, copies)
+	if j.trouble == untold || j.State == operator.Expired {
+		it.plan("none: "+j.Reason, nil)
+	}
 	if len(clients) == 1 {
 		it.plan("", func() error { return it.noteClient(ctx, r, clients[0]) })
 		it.plan("", func() error { return it.noteRights(ctx, it.trust, r) })
@@ -121,13 +155,21 @@ func (it *sweepItem) joined(ctx context.Context, r *record, copies []tokenLocati
 }
 
 // retire removes a record that has neither token nor client. It stays while it is the only way to recognise a copy,
-// or keeps the next mint for its instance from being unrestricted.
-func (it *sweepItem) retire(ctx context.Context, r *record, copies []tokenLocation) {
-	restricts := r.lastRights().Restricted && it.ownerOf(r) != nil
-	if it.clear(ctx, copies); len(it.Copies) == 0 && !restricts {
-		it.plan("remove the record", func() error { return it.deleteRecord(ctx, r) })
+// or keeps the next mint for its instance from being unrestricted. For so long, the instance goes on saying that it
+// has left.
+func (it *sweepItem) retire(ctx context.Context, r *record, j verdict, copies []tokenLocation) {
+	it.clear(ctx, copies)
+	stays := len(it.Copies) > 0 || r.lastRights().Restricted && j.inst != nil
+	for _, k := range r.sideKeys(j.inst) {
+		if r.Fingerprint != noClient && k.Key == instancekey.ServerKey(r.Owner.Key) ||
+			!stays && k.Key == instancekey.LeftKey(r.Owner.Key) {
+			it.plan(k.unsetting(), func() error { return it.unsetHeld(ctx, k) })
+		}
+	}
+	if stays {
+		it.plan("", func() error { return it.noteEnd(ctx, r, j.State != operator.Expired) })
 	} else {
-		it.plan("", func() error { return it.noteClient(ctx, r, noClient) })
+		it.plan("remove the record", func() error { return it.deleteRecord(ctx, r) })
 	}
 }
 
@@ -139,26 +181,11 @@ func (it *sweepItem) clear(ctx context.Context, copies []tokenLocation) {
 			continue
 		}
 		it.keys = append(it.keys, c)
-		it.plan("unset "+c.Key+" of "+label(c.Project, c.Instance), func() error {
+		it.plan(c.unsetting(), func() error {
 			if it.gone[c] {
 				return nil
 			}
-			return it.unsetKey(ctx, c.Place, func(held string) bool { return held == c.token })
+			return it.unsetHeld(ctx, c)
 		})
 	}
-}
-
-// replace mints the same rights again, and keeps the deadline.
-func (s *sweep) replace(ctx context.Context, old *record, inst *api.Instance) error {
-	r := *old
-	r.Operation, r.Digest = "", ""
-	op, err := s.issue(ctx, s.trust, old, &r)
-	if err != nil {
-		return err
-	}
-	return s.deliver(ctx, &r, inst, op)
-}
-
-func (s *sweep) deliver(ctx context.Context, r *record, inst *api.Instance, op *tokenOperation) error {
-	return s.Key(Place{inst.Project, inst.Name, r.Owner.Key}).Put(ctx, op.text(r.Addresses))
 }

@@ -11,8 +11,12 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/operator"
 )
 
-// ErrSpentTwice means that clients raced for one token, and the server let in more than one.
-var ErrSpentTwice = errors.New("the token was spent more than once")
+var (
+	// ErrSpentTwice means that clients raced for one token, and the server let in more than one.
+	ErrSpentTwice = errors.New("the token was spent more than once")
+	// ErrSpentByCopy means that the instance was copied while it held the token.
+	ErrSpentByCopy = errors.New("the token was spent by a copy of the instance")
+)
 
 // tracker follows one token. That of a token which tokenjoin did not mint has a record that is not in the ledger.
 type tracker struct {
@@ -88,7 +92,7 @@ func (k *tracker) confirm(ctx context.Context) (operator.State, error) {
 	case len(clients) == 1 && k.foreign():
 		return operator.Joined, nil
 	case len(clients) == 1:
-		return operator.Joined, k.s.noteClient(ctx, k.r, clients[0])
+		return k.accept(ctx, t, clients[0])
 	}
 	twice := spentTwice(k.r.Name, clients)
 	if err := k.s.deleteCertificates(ctx, clients); err != nil {
@@ -99,6 +103,28 @@ func (k *tracker) confirm(ctx context.Context) (operator.State, error) {
 	return "", fault.New(fault.Refused, "%w; all were revoked", twice).
 		Next("someone else may have read the token: find out how, look in the server's log for what they did, " +
 			"then mint again")
+}
+
+// accept notes the token's one client and revokes the one that it replaces, unless a copy of the instance is that
+// client.
+func (k *tracker) accept(ctx context.Context, t *trustStore, client string) (operator.State, error) {
+	seen := time.Now()
+	v, err := k.s.surveyOne(ctx, t, k.r)
+	if err != nil {
+		return "", err
+	}
+	// The rightful guest may not have erased the token yet, so only a copy that has run counts here.
+	if j := v.judge(k.r); j.trouble == copied && j.spender.LastUsedAt.After(k.r.Minted) {
+		if err := k.s.deleteCertificates(ctx, []string{client}); err != nil {
+			return "", err
+		}
+		return "", fault.New(fault.Refused, "%w: %s; its certificate was revoked", ErrSpentByCopy, j.Copies[0]).
+			Next("mint again for each of the two instances")
+	}
+	if err := k.s.noteClient(ctx, k.r, client); err != nil || k.r.Rotation == nil {
+		return operator.Joined, err
+	}
+	return operator.Joined, k.s.finishRotation(ctx, k.r, seen)
 }
 
 func (o *Operator) removeCommand() string {
@@ -120,17 +146,24 @@ func (k *tracker) Cancel(ctx context.Context) (operator.State, error) {
 		return k.state(ctx)
 	}
 	t, err := k.s.settledTrust(ctx, k.r)
-	if err == nil {
-		t, err = k.s.end(ctx, t, k.r)
-	}
 	if err != nil {
+		return "", err
+	}
+	var why string
+	if t.state(k.r) == operator.Pending {
+		why = "the mint stopped waiting, and cancelled its token"
+	}
+	if t, err = k.s.end(ctx, t, k.r); err != nil {
 		return "", err
 	} else if len(t.clientsOf(k.r)) > 0 {
 		return k.confirm(ctx)
 	}
-	if k.r.Restricted {
+	if len(t.rotatedOut(k.r)) > 0 {
+		return operator.Expired, unlessGone(k.s.abandonRotation(ctx, t, k.r, why))
+	} else if k.r.Restricted {
 		// The record stays, for the next mint to find the rights in.
-		return operator.Expired, unlessGone(k.s.updateRecord(ctx, k.r, func(r *record) { r.Fingerprint = noClient }))
+		k.r.Fingerprint = ""
+		return operator.Expired, k.s.noteEnd(ctx, k.r, t.now.Before(k.r.Expires))
 	}
 	defer k.s.closeLedger(ctx)
 	return operator.Expired, k.s.deleteRecord(ctx, k.r)

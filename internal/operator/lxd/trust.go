@@ -5,12 +5,14 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"errors"
+	"net/http"
 	"slices"
 	"time"
 
 	"github.com/canonical/lxd/shared/api"
 
 	lxdapi "github.com/tokenjoin/tokenjoin/internal/api/lxd"
+	"github.com/tokenjoin/tokenjoin/internal/instancekey"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
 
@@ -50,20 +52,34 @@ func (op *tokenOperation) live(now time.Time) bool {
 	return op.running() && (op.Metadata.Expires.IsZero() || now.Before(op.Metadata.Expires))
 }
 
-// text is the token as lxc prints it, or with other addresses than the server's own.
-func (op *tokenOperation) text(addresses []string) secret.Value {
-	m := op.Metadata
+// server is what the token says of its server, or with other addresses than the server's own.
+func (op *tokenOperation) server(addresses []string) *instancekey.Server {
 	if len(addresses) == 0 {
-		addresses = m.Addresses
+		addresses = op.Metadata.Addresses
+	}
+	return &instancekey.Server{Fingerprint: op.Metadata.Fingerprint, Addresses: addresses}
+}
+
+// text is a record's token as lxc prints it, and what only tokenjoin reads. to is the instance that gets it, or nil.
+func (op *tokenOperation) text(r *record, to *owner) secret.Value {
+	m := op.Metadata
+	var recipient *lxdapi.Recipient
+	if to != nil && len(to.hardware) > 0 {
+		recipient = &lxdapi.Recipient{Name: to.Instance, Hardware: to.hardware}
 	}
 	// The library's own type would add a field that older clients do not print.
 	data, _ := json.Marshal(struct { // cannot fail for these types
-		Name        string    `json:"client_name"`
-		Fingerprint string    `json:"fingerprint"`
-		Addresses   []string  `json:"addresses"`
-		Secret      string    `json:"secret"`
-		Expires     time.Time `json:"expires_at"`
-	}{m.Request.Name, m.Fingerprint, addresses, m.Secret.Reveal(), m.Expires})
+		Name        string            `json:"client_name"`
+		Fingerprint string            `json:"fingerprint"`
+		Addresses   []string          `json:"addresses"`
+		Secret      string            `json:"secret"`
+		Expires     time.Time         `json:"expires_at"`
+		NewKey      bool              `json:"tokenjoin_new_key,omitempty"`
+		Recipient   *lxdapi.Recipient `json:"tokenjoin_instance,omitempty"`
+	}{
+		m.Request.Name, m.Fingerprint, op.server(r.Addresses).Addresses, m.Secret.Reveal(), m.Expires,
+		r.Rotation != nil, recipient,
+	})
 	return secret.New(base64.StdEncoding.EncodeToString(data))
 }
 
@@ -124,6 +140,21 @@ func (t *trustStore) tokensOf(r *record) []*tokenOperation {
 	})
 }
 
+// runs reports whether the server still has a record's token, whatever its deadline.
+func (t *trustStore) runs(r *record) bool {
+	return slices.ContainsFunc(t.tokensOf(r), (*tokenOperation).running)
+}
+
+// certificate returns the entry for a fingerprint.
+func (t *trustStore) certificate(fingerprint string) api.Certificate {
+	for _, c := range t.named[t.names[fingerprint]] {
+		if c.Fingerprint == fingerprint {
+			return c
+		}
+	}
+	return api.Certificate{}
+}
+
 // clientsOf lists the fingerprints of the clients that a record's token let in. A client gets its token's name,
 // which nobody had at the mint. Once it is known, another of that name counts only if a renewal could have made it.
 func (t *trustStore) clientsOf(r *record) (fingerprints []string) {
@@ -134,6 +165,9 @@ func (t *trustStore) clientsOf(r *record) (fingerprints []string) {
 		return []string{r.Fingerprint}
 	}
 	for _, c := range t.named[r.Name] {
+		if r.Rotation != nil && c.Fingerprint == r.Rotation.Fingerprint || slices.Contains(r.Strangers, c.Fingerprint) {
+			continue
+		}
 		cert, err := lxdapi.ParseCertificate(c.Certificate)
 		if r.Fingerprint == "" || err == nil && slices.Contains(cert.Subject.Organization, "tokenjoin") {
 			fingerprints = append(fingerprints, c.Fingerprint)
@@ -175,6 +209,22 @@ func (o *Operator) stillRunning(ctx context.Context, id string) bool {
 func (o *Operator) deleteCertificates(ctx context.Context, fingerprints []string) error {
 	for _, fingerprint := range fingerprints {
 		if err := o.remove(ctx, "", fingerprint, client.DeleteCertificate); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// editCertificates changes some fields of certificates. A PATCH keeps the others, even those that only Incus has.
+func (o *Operator) editCertificates(ctx context.Context, fingerprints []string, change map[string]any) error {
+	for _, fingerprint := range fingerprints {
+		err := o.do(ctx, "", func(c client) error {
+			_, _, err := c.RawQuery(http.MethodPatch, "/1.0/certificates/"+fingerprint, change, "")
+			return err
+		})
+		if notFound(err) {
+			return errConflict // renewed or removed since it was listed
+		} else if err != nil {
 			return err
 		}
 	}

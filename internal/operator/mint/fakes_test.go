@@ -195,6 +195,24 @@ func (f fakeLXD) MintedLike(context.Context, lxd.MintRequest) (bool, error) { re
 func (f fakeLXD) Revoke(_ context.Context, name string) error               { return f.revoke(name) }
 func (f fakeLXD) Key(p lxd.Place) operator.Destination                      { return key{f, p} }
 
+func (fakeLXD) Renamed(_ context.Context, name string, _ time.Time) (string, error) { return name, nil }
+
+func (f fakeLXD) Update(context.Context, lxd.UpdateRequest) (lxd.Status, error) {
+	return f.w.known, f.w.step("update", func() {})
+}
+
+func (f fakeLXD) Adopt(context.Context, lxd.AdoptRequest) (lxd.Status, error) {
+	return f.w.known, f.w.step("adopt", func() {})
+}
+
+func (fakeLXD) Announce(context.Context, lxd.AnnounceRequest) ([]lxd.Announcement, error) {
+	return nil, errors.ErrUnsupported
+}
+
+func (f fakeLXD) RevokeMachine(_ context.Context, name string, _ bool) (operator.Revocation, error) {
+	return operator.Revocation{}, f.revoke(name)
+}
+
 func (f fakeLXD) MintedElsewhere(context.Context, string, time.Time) (bool, error) {
 	return f.w.elsewhere, nil
 }

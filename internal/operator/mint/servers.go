@@ -31,7 +31,12 @@ type LXDServer interface {
 	Look(ctx context.Context, name string) (lxd.Status, error)
 	MintedLike(ctx context.Context, req lxd.MintRequest) (bool, error)
 	MintedElsewhere(ctx context.Context, name string, created time.Time) (bool, error)
+	Renamed(ctx context.Context, name string, created time.Time) (string, error)
+	Update(ctx context.Context, req lxd.UpdateRequest) (lxd.Status, error)
+	Adopt(ctx context.Context, req lxd.AdoptRequest) (lxd.Status, error)
+	Announce(ctx context.Context, req lxd.AnnounceRequest) ([]lxd.Announcement, error)
 	Revoke(ctx context.Context, name string) error
+	RevokeMachine(ctx context.Context, name string, dryRun bool) (operator.Revocation, error)
 	Sweep(ctx context.Context, req lxd.SweepRequest) ([]operator.Join, error)
 
 	Key(p lxd.Place) operator.Destination
