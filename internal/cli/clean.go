@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"os"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -101,6 +102,9 @@ programs that use the credentials first. Running it again is safe.`,
 		docs, err := config.Files(a.fs, "")
 		if err != nil {
 			a.log.Warn("the paths in the config were not searched for credentials: " + err.Error())
+		}
+		if e.Journal.Dir == journal.DefaultDir {
+			_ = os.Remove(bootedMark) // so that the timer does not join again before the image is captured
 		}
 		cleared, err := e.Reset(ctx, docs...)
 		if !a.json && err == nil && len(cleared.Joins)+len(cleared.Files) == 0 {

@@ -23,8 +23,14 @@ type guestWork func(*engine.Engine, context.Context, engine.Request) ([]report.R
 func (a *app) guestCommand(cmd *cobra.Command, timeout time.Duration, run guestWork) *cobra.Command {
 	flags := addGuestFlags(cmd, timeout)
 	cmd.Args = cobra.ArbitraryArgs
+	joining, watch := cmd.Name() == "join", false
+	if joining {
+		cmd.Flags().BoolVar(&watch, "watch", false, "stay running, and join whenever the instance's keys change")
+	}
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {
-		joining := cmd.Name() == "join" || !cmd.HasParent()
+		if watch {
+			return a.watch(cmd.Context(), flags, names)
+		}
 		var reports []report.Report
 		req, err := a.request(flags, names)
 		if err == nil {
@@ -51,11 +57,18 @@ Tokens are looked for in the instance keys user.tokenjoin.token and
 user.tokenjoin.NAME.token, and in the files token and NAME.token under
 /etc/tokenjoin and /run/tokenjoin; also in cloud-config, systemd credentials and
 the cloud's metadata. Inside an LXD instance, a key that is not set yet is
-waited for. So is a server that cannot be reached yet.
+waited for. So is a server that cannot be reached yet, and the replacement of a
+key's token that LXD lost when it restarted.
 
 Everything that can fail on this machine is tried before the token is sent.
-A machine that has already joined exits 0 without touching the network.`,
+A machine that has already joined exits 0 without touching the network, unless its
+credentials have expired or "renew" has found that they no longer work.
+
+With --watch it stays running inside an LXD or Incus instance, and takes up a new
+token or new settings as soon as the host sets them. --timeout then bounds each
+round. tokenjoin-watch.service runs that, once you have enabled it.`,
 		Example: `  tokenjoin join
+  tokenjoin join --watch
   tokenjoin join --token-file /root/token --out /srv/lxc
   ssh host lxc config trust add --name ci | tokenjoin join --token-file - --address 203.0.113.7:8443`,
 	}, joinTimeout, (*engine.Engine).Join)
@@ -69,8 +82,9 @@ func (a *app) statusCommand() *cobra.Command {
 		Long: `Shows each join's state, its files, when its credentials expire, and what has
 become of each copy of its token. It changes nothing.
 
-It exits 0 whatever the state. With --verify it exits 0 only if every join's
-server accepts the installed credentials.`,
+It exits 4 for credentials that an earlier run has found not to work, and 0 in any
+other state. With --verify it exits 0 only if every join's server accepts the
+installed credentials.`,
 		Example: "  tokenjoin status --verify --json",
 	}, lookTimeout, func(e *engine.Engine, ctx context.Context, req engine.Request) ([]report.Report, error) {
 		return e.Status(ctx, req, verify)

@@ -39,22 +39,32 @@ func (a *app) joinedCommand(cmd *cobra.Command, run guestWork) *cobra.Command {
 func (a *app) renewCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "renew [NAME...]",
-		Short: "Renew the credentials that are due, with no new token",
+		Short: "Renew what is due, take up new tokens, and check that the rest still works",
 		Long: `Renews every join's credentials, or only those named, once half of their life is
 gone. An LXD or Incus client gets a new key and certificate. A Vault token is
 extended, and a login to Vault or Consul is made again before it runs out.
 
-With nothing due it exits 0, and touches neither the disk nor a server. It exits 4
-for credentials that are due and cannot be made to last. After an interruption,
-"renew" or "join" finishes the work. tokenjoin-renew.timer runs it.`,
-		Example: "  tokenjoin renew\n  tokenjoin renew --force host",
+It also takes up a new token or new settings, as "join --if-present" does, and asks
+each server whether the credentials still work. It restores a file that was emptied
+or deleted, and logs in again where it can.
+
+If all is well it exits 0 and writes nothing. It only warns of a server that cannot
+be reached while nothing is due. It exits 4 for credentials that no longer work, or
+that are due and cannot be made to last. After an interruption, "renew" or "join"
+finishes the work. tokenjoin-renew.timer runs it.`,
+		Example: "  tokenjoin renew\n  tokenjoin renew --due-only\n  tokenjoin renew --force host",
 	}
 	var how engine.Renewing
 	cmd.Flags().BoolVar(&how.Force, "force", false, "renew now, whether it is due or not")
 	cmd.Flags().BoolVar(&how.Adopt, "adopt", false,
 		"this is the machine that joined, although its id has changed; never use it on a copy")
+	cmd.Flags().BoolVar(&how.DueOnly, "due-only", false, "take up no token, and ask no server unless something is due")
+	refresh := cmd.Flags().Bool("refresh", false, "ask the cloud's metadata service even if this machine has joined")
 	run := func(e *engine.Engine, ctx context.Context, req engine.Request) ([]report.Report, error) {
-		return e.Renew(ctx, req, how)
+		req.Refresh = *refresh
+		reports, err := e.Renew(ctx, req, how)
+		a.alignBootUnit(ctx, reports)
+		return reports, err
 	}
 	return a.joinedCommand(cmd, run)
 }

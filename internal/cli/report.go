@@ -27,6 +27,7 @@ type joinResult struct {
 	Changed     bool                 `json:"changed"`
 	Verified    bool                 `json:"verified,omitempty"`
 	Expires     time.Time            `json:"expires,omitzero"`
+	Rejected    time.Time            `json:"rejected_since,omitzero"`
 	Files       []string             `json:"files"`
 	Copies      []copyResult         `json:"copies"`
 	Details     map[string]string    `json:"details,omitempty"`
@@ -52,6 +53,7 @@ func newJoinResult(r report.Report) joinResult {
 		Name: clean(r.Name), Kind: r.Kind, State: r.State, Changed: r.Changed, Verified: r.Verified,
 		Files: append([]string{}, r.Files...), Copies: []copyResult{}, Details: r.Details, Error: describe(r.Err),
 		Renewal: r.Renewal, Due: r.Due.UTC().Truncate(time.Second), Removed: r.Removed, Expires: r.Expires.UTC(),
+		Rejected: r.RejectedSince,
 	}
 	for _, c := range r.ManualSteps {
 		j.ManualSteps = append(j.ManualSteps, journal.ManualStep{What: clean(c.What), Command: c.Command})
@@ -108,7 +110,7 @@ func (j joinResult) print(w io.Writer, joining bool) {
 	if brief {
 		headline = "already joined"
 	}
-	if j.Renewal != "" {
+	if j.Renewal == report.Renewed || j.Renewal != "" && !j.Changed && j.State != report.Rejected {
 		brief, headline = j.Renewal != report.Renewed, strings.ReplaceAll(string(j.Renewal), "-", " ")
 	}
 	if j.Verified {

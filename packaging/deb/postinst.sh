@@ -12,12 +12,16 @@ configure | abort-upgrade | abort-deconfigure | abort-remove)
 			deb-systemd-helper update-state "$unit" >/dev/null || true
 		fi
 	done
-	# This one is opt-in. Its links are only noted, for a purge to remove.
-	deb-systemd-helper update-state tokenjoin-sweep.timer >/dev/null || true
+	# These are opt-in. Their links are only noted, for a purge to remove.
+	deb-systemd-helper update-state tokenjoin-sweep.timer tokenjoin-watch.service >/dev/null || true
 	if [ -z "${DPKG_ROOT:-}" ] && [ -d /run/systemd/system ]; then
 		systemctl --system daemon-reload >/dev/null || true
-		# Renewing spends no token, and a machine that joins now may not reboot before its credentials run out.
+		# The timer joins no machine that has not booted with the package, and one that joins now must be renewed.
 		deb-systemd-invoke start tokenjoin-renew.timer >/dev/null || true
+		# A watcher that is running would otherwise stay the old program.
+		if [ -n "${2:-}" ]; then
+			deb-systemd-invoke try-restart tokenjoin-watch.service >/dev/null || true
+		fi
 	fi
 	;;
 esac

@@ -21,12 +21,9 @@ func (s System) restart(ctx context.Context, units []string, ifPresent bool) err
 		return fault.New(fault.Local, "cannot restart %s: systemd is not running", strings.Join(units, ", ")).
 			Next("use `run` in place of `restart` on this machine, then run again")
 	}
-	// The private socket is there before the bus is, and on machines that have no bus.
-	conn, err := dbus.NewSystemdConnectionContext(ctx)
+	conn, err := connect(ctx)
 	if err != nil {
-		if conn, err = dbus.NewSystemConnectionContext(ctx); err != nil {
-			return fault.New(fault.Local, "cannot reach systemd: %w", err).Next("run again as root")
-		}
+		return err
 	}
 	defer conn.Close()
 	for _, unit := range units {
@@ -44,6 +41,17 @@ func (s System) restart(ctx context.Context, units []string, ifPresent bool) err
 		s.Log.Info("restarting " + unit)
 	}
 	return nil
+}
+
+func connect(ctx context.Context) (*dbus.Conn, error) {
+	// The private socket is there before the bus is, and on machines that have no bus.
+	conn, err := dbus.NewSystemdConnectionContext(ctx)
+	if err != nil {
+		if conn, err = dbus.NewSystemConnectionContext(ctx); err != nil {
+			return nil, fault.New(fault.Local, "cannot reach systemd: %w", err).Next("run again as root")
+		}
+	}
+	return conn, nil
 }
 
 // withType completes a name as systemctl does.

@@ -88,7 +88,8 @@ func (j *Join) needsRemotes() bool {
 	inv, e := j.Inventory, j.Record.Newest()
 	unjoined := func(name string) bool { return inv.wanted(name) && !inv.Records.Record(name).Granted() }
 	return e == nil || j.Record.Latest() != e || e.Todo.Install || e.Todo.Finalize || j.hasNewToken() ||
-		len(j.owed()) > 0 || slices.ContainsFunc(e.Settings.Remote.Joins, unjoined) || j.onCopy()
+		len(j.owed()) > 0 || slices.ContainsFunc(e.Settings.Remote.Joins, unjoined) || j.onCopy() ||
+		e.Rejection != nil
 }
 
 func (j *Join) onCopy() bool { return j.Record.Newest() != nil && j.Cloned(j.Record.Newest()) }

@@ -8,6 +8,8 @@
 //	steps.go     install, finalize, render, erase, activate
 //	retire.go    remove and revoke what was replaced           -> gone
 //
+// join.go decides what there is to do, at a boot and on the timer alike. verify.go finds out what no longer works.
+//
 // Waiting out a failure and running again after a crash are the same thing here: both start from the journal.
 package engine
 
@@ -40,6 +42,10 @@ type Request struct {
 	discover.Request
 	// Timeout bounds all waiting. With zero, each join gets one attempt.
 	Timeout time.Duration
+	// Unattended is for a run that nobody asked for, and that is made again and again.
+	Unattended bool
+
+	how Renewing
 }
 
 // task is one turn of one join.
@@ -48,6 +54,7 @@ type task struct {
 	*Engine
 	turn *schedule.Turn
 	req  Request
+	how  Renewing
 	// records is the journal as it was last read.
 	records *journal.Snapshot
 	// unread is why the record could not be read.
@@ -55,7 +62,10 @@ type task struct {
 	credentials map[*journal.Entry]target.Credential
 	// moved is set when the token's locations are no longer as recorded.
 	moved bool
-
+	// altered are files that hold something else than their credential, which does not work.
+	altered []string
+	// failures are those that concern one credential.
+	failures map[journal.Type]error
 	// revoked is set once a request to revoke may have reached a server.
 	revoked bool
 
@@ -95,9 +105,11 @@ func (e *Engine) forEachJoin(ctx context.Context, req Request, mode schedule.Mod
 func (e *Engine) newTask(ctx context.Context, turn *schedule.Turn, req Request) *task {
 	records := turn.Inventory.Records
 	record := *records.Record(turn.Name)
-	t := &task{Engine: e, turn: turn, req: req, records: records, unread: records.Err(turn.Name)}
+	t := &task{Engine: e, turn: turn, req: req, how: req.how, records: records, unread: records.Err(turn.Name)}
+	t.failures = map[journal.Type]error{}
 	t.Join, t.credentials = turn.Inventory.Join(ctx, turn.Name, &record), map[*journal.Entry]target.Credential{}
 	t.locate()
+	t.passOver()
 	return t
 }
 
@@ -144,6 +156,7 @@ func (t *task) load(e *journal.Entry, adjust func(*target.Job)) (target.Credenti
 	if renewal := t.Record.Renewal(e.Type); renewal != nil && e == t.Record.ActiveOf(e.Type) {
 		job.Claim = renewal.Claim
 	}
+	job.Unattended = t.req.Unattended
 	adjust(&job)
 	return kind.Load(job, e.Grant)
 }

@@ -1,9 +1,11 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"reflect"
 	"slices"
+	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
@@ -19,25 +21,32 @@ func (e *Engine) Status(ctx context.Context, req Request, verify bool) ([]report
 		if t.TokenErr != nil {
 			r.Notes = append(r.Notes, t.TokenErr.Error())
 		}
-		if verify && r.State != report.Joined {
+		if verify && !r.State.Installed() {
 			r.Err = fault.New(fault.NoToken, "not joined, so there is nothing to verify").Next("run `tokenjoin`")
-		} else if verify {
-			for _, e := range slices.Backward(t.Record.Active) {
-				err := t.verify(ctx, e)
-				r.Of(e.Type).Verified, r.Err = err == nil, worse(r.Err, err)
-			}
+		} else {
+			t.inspect(ctx, &r, func(*journal.Entry) bool { return verify })
 		}
 		r.Err = t.doubt(ctx, r.Err)
 		return r
 	})
 }
 
-func (t *task) verify(ctx context.Context, e *journal.Entry) error {
-	c, err := t.credential(e)
-	if err != nil {
-		return err
+// inspect adds to a report whether each credential works: by its server where ask says so, and else by the record.
+func (t *task) inspect(ctx context.Context, r *report.Report, ask func(*journal.Entry) bool) {
+	for _, e := range slices.Backward(t.Record.Active) {
+		part, failure := r.Of(e.Type), e.Rejection.Err()
+		for _, path := range t.lost(e) {
+			part.Notes = append(part.Notes, path+" is missing, empty or cut short; `tokenjoin` restores it")
+		}
+		if ask(e) {
+			if err := t.verify(ctx, e); err != nil {
+				failure = cmp.Or(failure, err)
+			} else if part.Verified, failure = true, nil; part.State == report.Rejected {
+				part.State, part.RejectedSince = report.Joined, time.Time{}
+			}
+		}
+		r.Err = worse(r.Err, failure)
 	}
-	return t.askServer(ctx, e, func() error { return c.Verify(ctx) })
 }
 
 // Check does all that a join does before it spends. It spends nothing and writes nothing.
@@ -45,7 +54,8 @@ func (e *Engine) Check(ctx context.Context, req Request) ([]report.Report, error
 	return e.forEachJoin(ctx, req, schedule.Once, func(t *task, ctx context.Context) report.Report {
 		r := t.report(ctx, nil)
 		if e := t.nextExchange(); e == nil {
-			r.Err = t.idle()
+			t.inspect(ctx, &r, func(e *journal.Entry) bool { return e.Rejection != nil })
+			r.Err = cmp.Or(r.Err, t.idle())
 		} else if p, err := t.begin(ctx, e); err != nil {
 			r.Err = err
 		} else {

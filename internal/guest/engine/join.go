@@ -3,36 +3,93 @@ package engine
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/guest/discover"
 	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/output"
 	"github.com/tokenjoin/tokenjoin/internal/guest/report"
 	"github.com/tokenjoin/tokenjoin/internal/guest/schedule"
+	"github.com/tokenjoin/tokenjoin/internal/guest/target"
 )
 
 // Join makes every join that is configured or offered a token, and finishes whatever an earlier run left undone. The
 // error is for a failure that belongs to no one join.
 func (e *Engine) Join(ctx context.Context, req Request) ([]report.Report, error) {
-	return e.forEachJoin(ctx, req, schedule.AwaitTokens, func(t *task, ctx context.Context) report.Report {
-		return t.report(ctx, t.join(ctx))
+	mode := schedule.AwaitTokens
+	if req.Unattended { // whoever watches the sources does the waiting
+		mode = schedule.Once
+	}
+	return e.forEachJoin(ctx, req, mode, func(t *task, ctx context.Context) report.Report {
+		return t.report(ctx, t.outcome(t.join(ctx)))
 	})
 }
 
-func (t *task) join(ctx context.Context) error {
+// outcome adds the failures of the join's credentials to one that concerns them all.
+func (t *task) outcome(err error) error {
+	for _, e := range t.Record.Entries() {
+		err = worse(err, t.failures[e.Type])
+	}
+	for _, e := range t.Record.Active {
+		err = worse(err, e.Rejection.Err())
+	}
+	return cmp.Or(err, t.idle())
+}
+
+func (t *task) fail(e *journal.Entry, err error) { t.failures[e.Type] = worse(t.failures[e.Type], err) }
+
+// join is one turn of `join` or of `renew`.
+func (t *task) join(ctx context.Context) (failure error) {
 	revoking, err := t.Journal.Revocations(t.Name)
-	if err != nil {
+	if t.how.DueOnly {
+		revoking = ""
+	} else if err != nil {
 		return err
 	}
-	// Most boots end here, with no lock, no write and no connection.
-	busy := func(e *journal.Entry) bool { return t.unfinished(ctx, e) || e.Grant.Expired() }
-	if t.nextExchange() == nil && !t.Record.Leaving() && !slices.ContainsFunc(t.Record.Pending, t.resumable) &&
-		!slices.ContainsFunc(t.Record.Active, busy) && revoking == "" {
-		return t.idle()
+	if t.turn.Lost != nil && t.Fresh == nil && t.Record.TokenAttempt() != nil {
+		return cmp.Or(t.TokenErr, t.turn.Lost)
 	}
-	if err := t.turn.After(t.Settings().After); err != nil {
+	// Most runs end here, with no lock and no write. A boot has made no connection either.
+	if t.nextExchange() == nil && !t.Record.Leaving() && revoking == "" && !t.how.Adopt &&
+		!slices.ContainsFunc(t.Record.Pending, t.resumable) &&
+		!slices.ContainsFunc(t.Record.Active, func(e *journal.Entry) bool {
+			return t.unfinished(ctx, e) || t.mustRenew(e) || t.troubled(ctx, e)
+		}) {
+		return nil
+	}
+	if !t.how.renews || t.nextExchange() != nil {
+		// A renewal waits for no other join.
+		if failure = t.turn.After(t.Settings().After); failure != nil && (!t.how.renews || !t.Record.Granted()) {
+			return failure
+		}
+	}
+	if err := t.open(ctx); err != nil {
 		return err
 	}
+	// What is owed to the last token comes before the next, and does not hold it up.
+	t.resume(ctx)
+	before := slices.Clone(t.Record.Active)
+	if e := t.nextExchange(); e != nil && t.writer != nil && failure == nil {
+		clear(t.failures)
+		failure = t.spend(ctx, e)
+	} else if revoking != "" && t.writer != nil {
+		if failure = t.resumeLeave(ctx, revoking); t.Record.Left != nil {
+			clear(t.failures)
+		}
+	}
+	// A token that fails, or a hook that does, must not cost the machine the credentials that it has.
+	for _, e := range before {
+		if t.writer != nil && e == t.Record.ActiveOf(e.Type) {
+			t.fail(e, t.keepAlive(ctx, e))
+		}
+	}
+	return failure
+}
+
+// open takes the lock, and puts the record in order.
+func (t *task) open(ctx context.Context) error {
 	if err := t.lock(ctx); err != nil {
 		return err
 	}
@@ -43,27 +100,28 @@ func (t *task) join(ctx context.Context) error {
 		}
 		t.turn.WarnOnce(t.unread.Error() + "; starting a new one, and keeping that as " + path)
 	}
-	if err := t.clearOut(ctx); err != nil {
+	if !t.how.Adopt {
+		return t.clearOut(ctx)
+	}
+	for _, e := range t.Record.Entries() {
+		e.Machine = t.Inventory.Machine
+	}
+	if err := t.identified(); err != nil {
 		return err
 	}
-	// What is owed to the last token comes before the next, and does not hold it up.
-	unfinished := t.resume(ctx)
-	if e := t.nextExchange(); e != nil && t.writer != nil {
-		return t.spend(ctx, e)
+	return t.save()
+}
+
+// routine reports whether the run leaves alone the tokens and the new grants that a server has refused before.
+func (t *task) routine() bool { return t.req.Unattended || t.how.renews }
+
+// passOver forgets a token that this run is not to send.
+func (t *task) passOver() {
+	if t.how.DueOnly {
+		t.Fresh, t.TokenErr = nil, nil
+	} else if (t.routine() || t.turn.Lost != nil) && t.Record.WasRefused(t.Fresh.Digest()) {
+		t.Fresh = nil
 	}
-	if revoking != "" && t.writer != nil {
-		err := t.resumeLeave(ctx, revoking)
-		if t.Record.Left != nil {
-			unfinished = nil
-		}
-		unfinished = worse(unfinished, err)
-	}
-	for _, e := range slices.Clone(t.Record.Active) {
-		if e.Grant.Expired() && t.writer != nil {
-			unfinished = worse(unfinished, t.revive(ctx, e))
-		}
-	}
-	return cmp.Or(unfinished, t.idle())
 }
 
 // idle is the outcome of a join that has nothing to spend.
@@ -79,33 +137,43 @@ func (t *task) resumable(e *journal.Entry) bool {
 	if e.Renews {
 		return e.Refusal == "" && !t.Cloned(e) // a copy leaves it for the original to finish
 	}
-	return e.Grant != nil
+	refused := e.Rejection != nil && !output.Moved(e.Settings, t.SettingsFor(e.Type))
+	return e.Grant != nil && !t.how.DueOnly && (!refused || !t.routine())
 }
 
 // resume carries on with all that an earlier run left undone.
-func (t *task) resume(ctx context.Context) (failure error) {
+func (t *task) resume(ctx context.Context) {
 	for _, e := range slices.Clone(t.Record.Pending) {
-		if !t.resumable(e) || !slices.Contains(t.Record.Pending, e) {
-			continue
-		}
-		if e.Renews {
-			failure = worse(failure, pending("its renewal is not finished", t.finishRenewal(ctx, e)))
-		} else {
-			failure = worse(failure, t.promote(ctx, e))
+		switch {
+		case !t.resumable(e) || !slices.Contains(t.Record.Pending, e):
+		case e.Renews && t.how.renews:
+			t.fail(e, t.finishRenewal(ctx, e))
+		case e.Renews:
+			t.fail(e, pending("its renewal is not finished", t.finishRenewal(ctx, e)))
+		default:
+			err := t.promote(ctx, e)
+			// It is for the user to start an agent that an earlier run gave its token.
+			if t.how.renews && e.Grant.RedeemedByAgent && !t.turn.Changed && t.writer != nil && fault.IsTemporary(err) {
+				t.turn.WarnOnce(err.Error())
+			} else {
+				t.fail(e, err)
+			}
 		}
 	}
 	for _, e := range slices.Clone(t.Record.Active) {
 		if t.unfinished(ctx, e) {
-			failure = worse(failure, t.finish(ctx, e))
+			if len(e.Unchanged) > 0 { // finishing what the last run began counts as the renewal
+				t.turn.Renewed = append(t.turn.Renewed, e.Type)
+			}
+			t.fail(e, t.finish(ctx, e))
 		}
 	}
-	return failure
 }
 
 // nextExchange returns the entry for the token or the login to try, or nil if there is no reason to ask any server.
 func (t *task) nextExchange() *journal.Entry {
 	switch interrupted := t.Record.Interrupted(); {
-	case t.TokenErr != nil:
+	case t.TokenErr != nil || t.how.DueOnly:
 		return nil
 	case t.Fresh != nil:
 		return t.newEntry(t.Fresh.Type(), t.Fresh.Digest())
@@ -119,9 +187,11 @@ func (t *task) nextExchange() *journal.Entry {
 // when its result has run out, or belongs to the machine that this one was copied from.
 func (t *task) login() *journal.Entry {
 	newest, left := t.Record.Newest(), t.Record.Left
-	wanted := !t.Record.Granted() || newest != nil && newest.Token == "" && (newest.Grant.Expired() || t.Cloned(newest))
+	wanted := !t.Record.Granted() ||
+		newest != nil && newest.Token == "" && (newest.Grant.Expired() && !t.how.renews || t.Cloned(newest))
 	// The very machine that has left stays away, until the user names the join.
-	if left != nil && !t.Cloned(&journal.Entry{Machine: left.Machine}) && !slices.Contains(t.req.Names, t.Name) {
+	named := slices.Contains(t.req.Names, t.Name) && !t.routine()
+	if left != nil && !t.Cloned(&journal.Entry{Machine: left.Machine}) && !named {
 		wanted = false
 	}
 	if !wanted {
@@ -141,6 +211,7 @@ func (t *task) canLogIn() bool {
 
 // spend makes an exchange, and then any other that was waiting behind it.
 func (t *task) spend(ctx context.Context, e *journal.Entry) error {
+	refused := slices.Clone(t.Record.Refused)
 	err := t.exchange(ctx, e)
 	if t.MoreTokens && (err == nil || fault.Is(err, fault.Refused)) {
 		if t.FindTokens(ctx); t.Fresh == nil {
@@ -162,17 +233,17 @@ func (t *task) spend(ctx context.Context, e *journal.Entry) error {
 			}
 		}
 	}
+	// Only the run that first hears of the loss waits, so that a token which stays does not hold up every boot.
+	if t.turn.Lost = nil; errors.Is(err, target.ErrTokenLost) && !slices.Contains(refused, e.Token) && t.watched(e) {
+		t.turn.Lost = err
+	}
 	return err
 }
 
-// revive deals with a credential that has expired by this machine's clock. Only its server can tell whether it has.
-func (t *task) revive(ctx context.Context, e *journal.Entry) error {
-	dead := t.verify(ctx, e)
-	if !fault.Is(dead, fault.Refused) {
-		return dead
-	}
-	if _, err := t.due(e, true); err == nil && t.renew(ctx, e, true) == nil {
-		return t.finish(ctx, t.Record.ActiveOf(e.Type))
-	}
-	return dead
+// watched reports whether an entry's token is in a place where its replacement would be seen at once.
+func (t *task) watched(e *journal.Entry) bool {
+	return slices.ContainsFunc(t.Offers, func(o discover.Offer) bool {
+		s, _ := t.Sources.Find(o.Place.Source)
+		return o.Digest == e.Token && s.Watch != nil
+	})
 }

@@ -31,10 +31,17 @@ func (t *task) promote(ctx context.Context, e *journal.Entry) error {
 	case (e.Renews || e.Token == "" && old != nil && old.Grant.Expired()) && fault.Is(err, fault.Refused):
 		// A renewal has the rights of what it replaces, which would be refused the same and will not last.
 		// The same goes for a login in the place of one that has expired.
+	case fault.Is(err, fault.Refused):
+		e.Reject(err)
+		_ = t.save() // if this is lost, the timer asks once more
+		return err
 	case err != nil:
 		return err
 	}
 	extended := e.Renews && t.sameCredential(old, e)
+	if e.Rejection = nil; extended {
+		e.Rejection = old.Rejection
+	}
 	if e.Renews {
 		e.Unchanged, e.Files, e.Todo.Finalize = t.unchanged(old, e), old.Files, old.Todo.Finalize
 		e.Todo.Activate = old.Todo.Activate

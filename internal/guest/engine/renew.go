@@ -25,86 +25,85 @@ type Renewing struct {
 	Force bool
 	// Adopt takes the credentials for this machine's own, whatever its ids say.
 	Adopt bool
+	// DueOnly takes up no token and no changed settings, and asks no server unless something is due.
+	DueOnly bool
+
+	renews bool
 }
 
-// Renew renews the credentials that are due, and finishes any renewal that was interrupted. It spends no token.
+// Renew is the timer's run. It does what [Engine.Join] would with the tokens that are present, renews the credentials
+// that are due, and asks each server whether the others still work.
 func (e *Engine) Renew(ctx context.Context, req Request, how Renewing) ([]report.Report, error) {
 	records, err := e.Journal.ReadAll(nil)
 	joined := records.Where((*journal.Record).Granted)
-	if err = cmp.Or(err, e.checkNames(req.Names, joined)); err != nil || len(joined) == 0 {
+	if err = cmp.Or(err, e.checkNames(req.Names, joined)); err != nil {
 		return nil, err
 	}
-	if len(req.Names) == 0 {
-		req.Names = joined
+	how.renews = true
+	req.how, req.IfPresent, req.Unattended = how, true, !how.Force
+	run := func(names []string) ([]report.Report, error) {
+		req.Names = names
+		return e.forEachJoin(ctx, req, schedule.Retry, (*task).renewAll)
 	}
-	return e.forEachJoin(ctx, req, schedule.Retry, func(t *task, ctx context.Context) report.Report {
-		failures := map[journal.Type]error{}
-		failure := t.renewAll(ctx, how, failures)
-		r := t.report(ctx, failure)
+	if len(req.Names) > 0 {
+		return run(req.Names)
+	}
+	var reports []report.Report
+	if !how.DueOnly && !how.Adopt {
+		reports, err = run(nil)
+	}
+	// A source that only a new join needs may be down, and must not keep the others from being renewed.
+	if len(reports) > 0 || len(joined) == 0 {
+		return reports, err
+	}
+	reports, failure := run(joined)
+	return reports, cmp.Or(failure, err)
+}
+
+func (t *task) renewAll(ctx context.Context) report.Report {
+	failure := t.join(ctx)
+	r := t.report(ctx, nil)
+	if t.Record.Granted() {
 		r.Renewal = report.NothingToRenew
-		for _, e := range t.Record.Active {
-			r.Err = worse(r.Err, t.describeRenewal(r.Of(e.Type), e, how, cmp.Or(failures[e.Type], failure)))
-		}
-		return r
-	})
+	}
+	for _, e := range t.Record.Active {
+		t.failures[e.Type] = t.describeRenewal(r.Of(e.Type), e, failure != nil)
+	}
+	r.Err = t.outcome(failure)
+	return r
 }
 
-// renewAll notes the failure of each credential in failures, and returns one that concerns them all.
-func (t *task) renewAll(ctx context.Context, how Renewing, failures map[journal.Type]error) error {
-	// Most runs end here, with no lock, no write and no connection. Files that are merely missing or edited are left
-	// to `join`, as a timer should not undo what the user is doing.
-	if !how.Adopt && !slices.ContainsFunc(t.Record.Active, func(e *journal.Entry) bool {
-		renewal := t.Record.Renewal(e.Type)
-		return t.owes(e) || renewal != nil && t.resumable(renewal) || t.mustRenew(e, how)
-	}) {
-		return nil
+func (t *task) mustRenew(e *journal.Entry) bool {
+	if !t.how.renews || t.superseded(e) || t.midRenewal(e) || slices.Contains(t.turn.Renewed, e.Type) {
+		return false
 	}
-	if err := t.lock(ctx); err != nil {
-		return err
-	}
-	if how.Adopt {
-		for _, e := range t.Record.Entries() {
-			e.Machine = t.Inventory.Machine
-		}
-		if err := cmp.Or(t.identified(), t.save()); err != nil {
-			return err
-		}
-	}
-	for _, e := range slices.Clone(t.Record.Active) {
-		if !t.superseded(e) {
-			failures[e.Type] = t.renewOne(ctx, e.Type, how)
-		}
-	}
-	return nil
+	due, err := t.due(e, t.how.Force)
+	return err == nil && (t.how.Force || !time.Now().Before(due))
 }
 
-func (t *task) renewOne(ctx context.Context, kind journal.Type, how Renewing) (unfinished error) {
-	if renewal := t.Record.Renewal(kind); renewal != nil && t.resumable(renewal) {
-		if err := t.finishRenewal(ctx, renewal); err != nil {
-			return err
-		}
+func (t *task) midRenewal(e *journal.Entry) bool {
+	renewal := t.Record.Renewal(e.Type)
+	return renewal != nil && t.resumable(renewal)
+}
+
+// replace gets a credential more time, or another in its place, and puts that to use.
+func (t *task) replace(ctx context.Context, e *journal.Entry) error {
+	force := t.how.Force || e.Rejection != nil
+	_, err := t.due(e, force)
+	if err == nil {
+		err = t.renew(ctx, e, force)
 	}
-	// A hook that keeps failing must not cost the machine its credentials.
-	if e := t.Record.ActiveOf(kind); t.owes(e) {
-		if len(e.Unchanged) > 0 { // finishing what the last run began counts as the renewal
-			t.turn.Renewed = append(t.turn.Renewed, kind)
-		}
-		unfinished = t.finish(ctx, e)
-	}
-	e := t.Record.ActiveOf(kind)
-	if !t.mustRenew(e, how) || t.writer == nil {
-		return unfinished
-	}
-	err := t.renew(ctx, e, how.Force)
-	if renewed := t.Record.ActiveOf(kind); renewed != e {
+	if renewed := t.Record.ActiveOf(e.Type); renewed != e {
+		delete(t.failures, e.Type)
 		return cmp.Or(err, t.finish(ctx, renewed))
 	}
+	// What came from a token may have no way to log in, although the join's config has.
+	if kind, _ := t.Login(); e.Rejection != nil && e.Token != "" && kind == e.Type && t.canLogIn() &&
+		t.Record.Unproven(kind) == nil && t.writer != nil {
+		delete(t.failures, e.Type)
+		return t.exchange(ctx, t.newEntry(kind, ""))
+	}
 	return err
-}
-
-func (t *task) mustRenew(e *journal.Entry, how Renewing) bool {
-	due, err := t.due(e, how.Force)
-	return err == nil && (how.Force || !time.Now().Before(due)) && !slices.Contains(t.turn.Renewed, e.Type)
 }
 
 // due returns when a credential is to be renewed, or why it cannot be.
@@ -127,17 +126,20 @@ func (t *task) due(e *journal.Entry, force bool) (time.Time, error) {
 	return due, err
 }
 
-// describeRenewal completes a credential's report, and returns its failure.
-func (t *task) describeRenewal(r *report.Report, e *journal.Entry, how Renewing, failure error) error {
-	due, never := t.due(e, how.Force)
+// describeRenewal completes a credential's report, and returns its failure. failed is set if the whole join has.
+func (t *task) describeRenewal(r *report.Report, e *journal.Entry, failed bool) error {
+	failure := t.failures[e.Type]
+	due, never := t.due(e, t.how.Force)
 	switch r.Due = due; {
+	case e.Rejection != nil:
+		r.Renewal = report.NotRenewed
 	case slices.Contains(t.turn.Renewed, e.Type):
 		r.Renewal = report.Renewed
 	case errors.Is(failure, target.ErrNotDue):
 		r.Renewal, r.Notes, failure = report.NotDue, append(r.Notes, failure.Error()), nil
 	case errors.Is(never, target.ErrNotRenewable):
 		r.Renewal, r.Notes = report.NothingToRenew, append(r.Notes, never.Error())
-	case never != nil || failure != nil && (how.Force || !time.Now().Before(due)):
+	case never != nil || (failed || failure != nil) && (t.how.Force || !time.Now().Before(due)):
 		r.Renewal, failure = report.NotRenewed, cmp.Or(never, failure)
 	default:
 		r.Renewal = report.NotDue

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/disk"
@@ -13,6 +14,7 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/guest/erase"
 	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 	"github.com/tokenjoin/tokenjoin/internal/guest/output"
+	"github.com/tokenjoin/tokenjoin/internal/guest/target"
 	"github.com/tokenjoin/tokenjoin/internal/render"
 	"github.com/tokenjoin/tokenjoin/internal/retry"
 )
@@ -74,10 +76,12 @@ func (t *task) finish(ctx context.Context, e *journal.Entry) error {
 func (t *task) unfinished(ctx context.Context, e *journal.Entry) bool {
 	if t.superseded(e) {
 		return false
+	} else if t.how.DueOnly {
+		return t.owes(e)
 	}
 	settings := t.SettingsFor(e.Type)
 	files, _ := t.turn.Conflicts.Renderable(ctx, t.Join, e)
-	return t.owes(e) || output.Moved(e.Settings, settings) || t.output().Incomplete(e) ||
+	return t.owes(e) || output.Moved(e.Settings, settings) || len(t.lost(e)) > 0 ||
 		len(t.output().Stale(settings, files)) > 0 || e == t.Record.Newest() && (t.moved || erase.Due(t.Record))
 }
 
@@ -127,15 +131,29 @@ func (t *task) files(e *journal.Entry) ([]disk.File, error) {
 	return c.Files()
 }
 
+// lost lists the files that are gone, blank or cut short. It changes nothing, not even the grant's details.
+func (t *task) lost(e *journal.Entry) []string {
+	return t.output().Lost(e, func() (files []disk.File) {
+		scratch := *e
+		scratch.Grant = e.Grant.Clone()
+		if c, err := t.load(&scratch, func(job *target.Job) { job.Log = slog.New(slog.DiscardHandler) }); err == nil {
+			defer c.Close()
+			files, _ = c.Files() // installing says what is wrong
+		}
+		return files
+	})
+}
+
 func (t *task) install(_ context.Context, e *journal.Entry) error {
 	// The run that wrote the record may have died before syncing it, and the token is about to go.
 	unsaved := t.sync()
-	if !t.output().Incomplete(e) {
+	lost := append(t.lost(e), t.altered...)
+	if !e.Todo.Install && len(lost) == 0 {
 		return unsaved
 	}
 	files, err := t.files(e)
 	if err == nil {
-		err = t.output().Install(e, files)
+		err = t.output().Install(e, files, lost)
 	}
 	return cmp.Or(unsaved, err)
 }

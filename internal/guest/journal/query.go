@@ -98,6 +98,11 @@ func (r *Record) Done(digest string) bool {
 	return slices.Contains(r.Spent, digest) || superseded && slices.Contains(r.Refused, digest)
 }
 
+// WasRefused reports whether a server has refused a token, and nothing has been sent since that could have won with it.
+func (r *Record) WasRefused(digest string) bool {
+	return slices.Contains(r.Refused, digest) && !slices.Contains(r.Sent(), digest)
+}
+
 // Erasable lists the spent tokens whose credentials have come into use, or have been given up.
 func (r *Record) Erasable() []string {
 	return slices.DeleteFunc(slices.Clone(r.Spent), func(digest string) bool {

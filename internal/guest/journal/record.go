@@ -57,6 +57,8 @@ type Entry struct {
 	// Refusal is the server's reason, when its last word was no.
 	Refusal string `json:"refusal,omitempty"`
 	Grant   *Grant `json:"grant,omitempty"`
+	// Rejection is set while the server's last word on the grant is that it does not work.
+	Rejection *Rejection `json:"rejection,omitempty"`
 
 	// Locations are where the token is, while the entry is pending.
 	Locations []TokenLocation `json:"locations,omitempty"`

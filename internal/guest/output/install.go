@@ -37,17 +37,13 @@ type Writer struct {
 	Changed *bool
 }
 
-// Incomplete reports whether an entry's own files are still to be written, or one of them is gone.
-func (w Writer) Incomplete(e *journal.Entry) bool {
-	return e.Todo.Install || slices.ContainsFunc(e.Files, w.FS.Missing)
-}
-
-// Install makes an entry's own files durable. Once they have been installed it only restores those that are gone,
+// Install makes an entry's own files durable. Once they have been installed it only restores those that are lost,
 // since the others are the user's to edit.
-func (w Writer) Install(e *journal.Entry, files []disk.File) error {
+func (w Writer) Install(e *journal.Entry, files []disk.File, lost []string) error {
 	paths := Paths(files)
 	files = slices.DeleteFunc(slices.Clone(files), func(f disk.File) bool {
-		return (!e.Todo.Install || slices.Contains(e.Unchanged, f.Path)) && !w.FS.Missing(f.Path)
+		return (!e.Todo.Install || slices.Contains(e.Unchanged, f.Path)) && !slices.Contains(lost, f.Path) &&
+			!w.FS.Missing(f.Path)
 	})
 	// A change calls for activation, which a crash must not lose.
 	if !e.Todo.Activate && slices.ContainsFunc(files, func(f disk.File) bool { return !w.FS.Holds(f) }) {

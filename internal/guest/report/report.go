@@ -28,9 +28,13 @@ const (
 	Interrupted State = "interrupted" // the token may be spent, and the next run carries on
 	Refused     State = "refused"     // the server would not take the token
 	Joined      State = "joined"      // the credentials are installed
+	Rejected    State = "rejected"    // they are installed, and their server no longer accepts them
 	Left        State = "left"        // the identity was given up
 	Damaged     State = "damaged"     // the journal cannot be read
 )
+
+// Installed reports whether the join's credentials are in place, working or not.
+func (s State) Installed() bool { return s == Joined || s == Rejected }
 
 // Renewal is what `renew` did for a credential.
 type Renewal string
@@ -53,7 +57,9 @@ type Report struct {
 	Details   map[string]string
 	Notes     []string
 	Expires   time.Time
-	// Changed is set when this run joined or wrote credentials.
+	// RejectedSince is when the server was first heard not to accept the credentials.
+	RejectedSince time.Time
+	// Changed is set when this run joined, wrote credentials, or found that rejected ones work again.
 	Changed bool
 	// Verified is set when the server has just accepted the credentials.
 	Verified bool
@@ -133,12 +139,11 @@ func describeJoined(ctx context.Context, j *discover.Join, conflicts *conflict.I
 			r.Notes = append(r.Notes, AlsoHolds(e))
 		}
 	}
-	if j.Fresh != nil {
-		note := "a newer token is on offer"
-		if attempt := record.TokenAttempt(); attempt != nil && attempt.Token == j.Fresh.Digest() {
-			note = cmp.Or(attempt.Refusal, note)
-		}
-		r.Notes = append(r.Notes, note)
+	if a := record.TokenAttempt(); a != nil && a.Refusal != "" && j.Token(a.Token) != nil &&
+		(j.Fresh == nil || j.Fresh.Digest() == a.Token) {
+		r.Notes = append(r.Notes, a.Refusal)
+	} else if j.Fresh != nil {
+		r.Notes = append(r.Notes, "a newer token is on offer")
 	}
 	return r
 }
@@ -154,6 +159,8 @@ func describeEntry(ctx context.Context, j *discover.Join, conflicts *conflict.In
 		Expires: e.Grant.Expires}
 	if e != j.Record.ActiveOf(e.Type) || e.Todo.Install || e.Todo.Render {
 		r.State = Interrupted
+	} else if e.Rejection != nil {
+		r.State, r.RejectedSince = Rejected, e.Rejection.Since
 	}
 	files, notes := conflicts.Renderable(ctx, j, e)
 	r.Notes = slices.Concat(e.Grant.Notes, notes)
@@ -161,9 +168,6 @@ func describeEntry(ctx context.Context, j *discover.Join, conflicts *conflict.In
 		if applies {
 			r.Notes = append(r.Notes, text)
 		}
-	}
-	for _, path := range e.Files {
-		note(j.Inventory.FS.Missing(path), path+" is missing; `tokenjoin` restores it")
 	}
 	for _, path := range (output.Writer{FS: j.Inventory.FS, Record: j.Record}).Stale(j.SettingsFor(e.Type), files) {
 		note(true, path+" is not as the config describes it; `tokenjoin` renders it")

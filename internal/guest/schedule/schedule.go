@@ -52,7 +52,7 @@ type run struct {
 	warned  map[string]bool
 	backoff retry.Backoff
 	// wake is signalled by the sources that can be watched. It is nil until there is a token to wait for.
-	wake     chan struct{}
+	wake     <-chan struct{}
 	watching bool
 }
 
@@ -110,7 +110,8 @@ func (r *run) pass(ctx context.Context) error {
 		before := r.turns[name]
 		if before == nil {
 			before = new(Turn)
-		} else if before.running || !r.open(before.report.Err) || ctx.Err() != nil {
+		} else if before.running || !fault.IsTemporary(before.report.Err) && !before.awaitsToken() ||
+			ctx.Err() != nil {
 			continue
 		}
 		turn := &Turn{Name: name, Inventory: inv, Conflicts: conflicts, Progress: before.Progress, run: r}
@@ -120,11 +121,6 @@ func (r *run) pass(ctx context.Context) error {
 		r.take()
 	}
 	return nil
-}
-
-// open reports whether another turn could get further.
-func (r *run) open(err error) bool {
-	return fault.IsTemporary(err) || r.mode == AwaitTokens && fault.Is(err, fault.NoToken)
 }
 
 func (r *run) busy() bool {
@@ -149,8 +145,9 @@ func (r *run) result() []report.Report {
 		}
 		// One join that was left is no reason for the others to wait, or to fail.
 		left := r.mode == AwaitTokens && turn.report.State == report.Left && len(r.req.Names) == 0 && anyNotLeft
+		// What a renewal lacks is no token that the join could do without.
 		if err := turn.report.Err; !left && !r.req.IfPresent || !fault.Is(err, fault.NoToken) ||
-			errors.Is(err, ErrBlocked) {
+			errors.Is(err, ErrBlocked) || turn.report.Renewal != "" {
 			reports = append(reports, turn.report)
 		} else if r.req.IfPresent {
 			for _, ignored := range turn.Inventory.Ignored {

@@ -34,8 +34,11 @@ type Turn struct {
 // Progress is what a join's turns have done so far in this run.
 type Progress struct {
 	Changed bool
-	Renewed []journal.Type
-	Removed []string
+	// Renewed and Verified are the credentials with which the run is done in that respect.
+	Renewed, Verified []journal.Type
+	Removed           []string
+	// Lost is the refusal of a token whose replacement is worth waiting for.
+	Lost error
 }
 
 // play holds the baton from its start. earlier is the failure of the turn before.
@@ -68,6 +71,15 @@ func (t *Turn) Wait(work, release func()) (slow bool) {
 	release()
 	t.run.aside(func() { <-done })
 	return true
+}
+
+// Aside is [Turn.Wait] for work that the other joins need not wait for at all.
+func (t *Turn) Aside(work func()) { t.run.aside(work) }
+
+// awaitsToken reports whether the turn has failed for want of a token, which may yet come.
+func (t *Turn) awaitsToken() bool {
+	err := t.report.Err
+	return t.run.mode == AwaitTokens && (fault.Is(err, fault.NoToken) || t.Lost != nil && errors.Is(err, t.Lost))
 }
 
 // Resurvey takes a new inventory, once another run has changed the journal.

@@ -24,10 +24,10 @@ func (r *run) wait(ctx context.Context, err error) (again bool) {
 			r.aside(func() { again = retry.Sleep(ctx, pause) })
 			return again
 		case missing != nil && r.wake == nil:
-			if r.watch(ctx); r.watching {
+			if r.wake, r.watching = watch(ctx, r.Sources); r.watching {
 				deadline, _ := ctx.Deadline()
-				r.Log.Info(fmt.Sprintf("%v; waiting up to %v for one", missing, time.Until(deadline).
-					Round(time.Second)))
+				r.Log.Info(fmt.Sprintf("%v; waiting up to %v for a new token", missing,
+					time.Until(deadline).Round(time.Second)))
 				return true // a token may have come just before the watch began
 			}
 		case missing != nil && r.watching:
@@ -47,9 +47,13 @@ func (r *run) wait(ctx context.Context, err error) (again bool) {
 // of a join whose token is worth waiting for.
 func (r *run) failures(err error) (atLeast time.Duration, temporary, missing error) {
 	failures := []error{err}
-	if err == nil {
+	if fault.Is(err, fault.NoToken) {
+		missing = err
+	} else if err == nil {
 		for _, report := range r.result() {
-			failures = append(failures, report.Err)
+			if failures = append(failures, report.Err); r.turns[report.Name].awaitsToken() {
+				missing = cmp.Or(missing, report.Err)
+			}
 		}
 	}
 	hopeless := r.mode != AwaitTokens || r.req.Token != nil
@@ -57,8 +61,6 @@ func (r *run) failures(err error) (atLeast time.Duration, temporary, missing err
 		hopeless = hopeless || errors.Is(failure, discover.ErrMisnamed)
 		if fault.IsTemporary(failure) {
 			temporary, atLeast = cmp.Or(temporary, failure), max(atLeast, fault.Of(failure).RetryAfter)
-		} else if fault.Is(failure, fault.NoToken) {
-			missing = cmp.Or(missing, failure)
 		}
 	}
 	if hopeless {
@@ -79,28 +81,6 @@ func (r *run) sleep(ctx context.Context, doing string, wake <-chan struct{}) (wo
 		}
 	})
 	return woken
-}
-
-func (r *run) watch(ctx context.Context) {
-	r.wake = make(chan struct{})
-	for _, s := range r.Sources {
-		if s.Watch == nil {
-			continue
-		}
-		signals := s.Watch(ctx)
-		if signals == nil {
-			continue
-		}
-		r.watching = true
-		go func() {
-			for range signals {
-				select {
-				case r.wake <- struct{}{}:
-				case <-ctx.Done():
-				}
-			}
-		}()
-	}
 }
 
 // heartbeat logs a line now and then until stop is called, so that no wait is silent.

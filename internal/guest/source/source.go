@@ -39,6 +39,8 @@ type Source struct {
 	// Watch returns a channel that is signalled whenever another search is worthwhile, until ctx ends. The channel
 	// is nil if this machine lacks the source.
 	Watch func(ctx context.Context) <-chan struct{}
+	// Version is set beside Watch. It changes whenever anything in the source that tokenjoin may read does.
+	Version func(ctx context.Context) (string, error)
 	// IsStream is set where the places are files. It picks out those, such as a pipe, that reading uses up.
 	IsStream func(key string) bool
 	// Cached lists the places into which another program has copied a token that match accepts. They supply no

@@ -30,6 +30,8 @@ type Job struct {
 
 	// NoWait tells Begin that the run is to try once, and not to wait for a server to get better.
 	NoWait bool
+	// Unattended is set in a run that nobody asked for, and that is made again and again.
+	Unattended bool
 	// Reserve proves that files can be written, and holds room for them. Begin calls it with as much of their
 	// content as is known, before it waits for any server. A failure ends Begin's context.
 	Reserve func(files ...disk.File)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/disk"
+	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 	"github.com/tokenjoin/tokenjoin/internal/guest/once"
 	"github.com/tokenjoin/tokenjoin/internal/guest/source"
@@ -24,6 +25,13 @@ var (
 	ErrOtherKind = errors.New("not this kind of token")
 	// ErrRevoked means that the server will never again accept the credential.
 	ErrRevoked = errors.New("the server no longer accepts the credential")
+	// ErrNoRights means that the server knows the credential, and no longer lets it do anything.
+	ErrNoRights = errors.New("its rights were taken away")
+	// ErrAgentStopped means that the server has forgotten an agent which is not running, and may take it back.
+	ErrAgentStopped = errors.New("the agent is not running")
+	// ErrTokenLost means that the server does not know a token which has not expired, as after a restart. Whoever
+	// minted it may be about to deliver another.
+	ErrTokenLost = errors.New("it has not expired")
 	// ErrNotDue means that the server's clock shows ours to be fast.
 	ErrNotDue = errors.New("this machine's clock is ahead of the server's, by which nothing is due")
 	// ErrNotRenewable is matched by what [NotRenewable] returns.
@@ -31,6 +39,23 @@ var (
 	// ErrNeverDue is that for a credential which does not expire, but which a forced renewal replaces.
 	ErrNeverDue = fmt.Errorf("%w", NotRenewable("the token does not expire")) // wrapped, to equal no other reason
 )
+
+// AlteredError is the failure of [Credential.Verify] when files hold something else than the grant.
+type AlteredError struct {
+	Paths []string
+	Err   error
+}
+
+func (e *AlteredError) Error() string { return e.Err.Error() }
+func (e *AlteredError) Unwrap() error { return e.Err }
+
+// Altered marks the outcome of trying what somebody else has put in paths, if that shows it not to work.
+func Altered(err error, paths ...string) error {
+	if fault.IsTemporary(err) || !fault.Is(err, fault.Refused) && !fault.Is(err, fault.Local) {
+		return err
+	}
+	return &AlteredError{paths, err}
+}
 
 // NotRenewable says why a credential is never renewed.
 func NotRenewable(reason string) error { return notRenewableError(reason) }
@@ -108,7 +133,8 @@ type Credential interface {
 	Finalize(ctx context.Context) error
 	source.Host
 
-	// Verify asks the server whether the installed credential works.
+	// Verify asks the server whether the installed credential works, and a [fault.Refused] error says that it does not.
+	// The timer calls it on each run, so it must cost the credential nothing. See also [Altered].
 	Verify(ctx context.Context) error
 	// Due returns when to renew, or an error from [NotRenewable]. It uses no network.
 	Due() (time.Time, error)

@@ -36,7 +36,7 @@ func New(sockets ...string) *Source {
 func (s *Source) Declare() source.Source {
 	return source.Source{
 		Kind: "lxd", CheckKey: s.CheckKey, Read: s.Read, Erase: s.Erase,
-		Search: s.Search, Watch: s.Watch, Cached: s.Cached,
+		Search: s.Search, Watch: s.Watch, Version: s.Version, Cached: s.Cached,
 	}
 }
 

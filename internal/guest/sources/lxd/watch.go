@@ -2,10 +2,17 @@ package lxd
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"slices"
 	"time"
 
 	"github.com/gorilla/websocket"
 
+	"github.com/tokenjoin/tokenjoin/internal/config"
+	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/retry"
 )
 
@@ -14,7 +21,7 @@ const recheck = 30 * time.Second
 
 // Watch implements [source.Source]. An event only prompts another search, so its content is never read.
 func (s *Source) Watch(ctx context.Context) <-chan struct{} {
-	if _, err := s.keys(ctx); err != nil {
+	if _, err := s.keys(ctx); err != nil && !fault.IsTemporary(err) { // a daemon that restarts will be back
 		return nil
 	}
 	signals := make(chan struct{}, 1)
@@ -36,6 +43,23 @@ func (s *Source) Watch(ctx context.Context) <-chan struct{} {
 		}
 	}()
 	return signals
+}
+
+// Version implements [source.Source]. Any `user.*` key counts, since a join's `source` may name it.
+func (s *Source) Version(ctx context.Context) (string, error) {
+	keys, err := s.keys(ctx)
+	if err != nil {
+		return "", err
+	}
+	digest := sha256.New()
+	for _, key := range slices.DeleteFunc(keys, isUserData) {
+		value, err := s.get(ctx, "/1.0/config/"+key, config.MaxSize)
+		if err != nil && !errors.Is(err, errTooLarge) {
+			return "", err
+		}
+		fmt.Fprintf(digest, "%q %q\n", key, value)
+	}
+	return hex.EncodeToString(digest.Sum(nil)), nil
 }
 
 // listen signals each event until the stream ends or goes quiet, and reports whether there was a stream.

@@ -138,22 +138,6 @@ func (c *credential) Finalize(ctx context.Context) error {
 	return out.agent(c.ticket).Finalize()
 }
 
-// Verify implements [target.Credential].
-func (c *credential) Verify(ctx context.Context) error {
-	out, err := c.folder()
-	if err != nil {
-		return err
-	}
-	token, err := out.installedToken(c.member)
-	if err != nil {
-		return err
-	}
-	if _, err = c.lookUp(ctx, token); err == nil && c.member.Mode == modeAutoConfig {
-		return out.checkCertificate(c.member, c.finder.Client.Seen().Time)
-	}
-	return err
-}
-
 // Due implements [target.Credential]. No ACL token can be extended, so only a login can be made again.
 func (c *credential) Due() (never time.Time, _ error) {
 	logsIn := c.member.Mode == modeLogin && c.options.Login.JWTFile != ""

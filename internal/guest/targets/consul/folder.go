@@ -6,9 +6,7 @@ import (
 	"slices"
 
 	"github.com/tokenjoin/tokenjoin/internal/disk"
-	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/guest/targets/credfolder"
-	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
 
 const (
@@ -95,16 +93,4 @@ func (c *credential) Files() ([]disk.File, error) {
 	}
 	c.member.DataDirs = m.DataDirs.With(out.dataDir)
 	return files, c.store()
-}
-
-// installedToken reads the token that the agent and the CLI use, not the journal's copy.
-func (f *folder) installedToken(m *membership) (secret.Value, error) {
-	if m.Mode != modeAutoConfig {
-		return f.Token()
-	}
-	_, token, err := f.persisted()
-	if err == nil && token.Empty() {
-		err = fault.New(fault.Local, "there is no token in %s", f.persistedPath()).Next(mintIntro, m.Node)
-	}
-	return token, err
 }

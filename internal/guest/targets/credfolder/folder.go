@@ -15,6 +15,7 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/guest/machine"
+	"github.com/tokenjoin/tokenjoin/internal/guest/target"
 	"github.com/tokenjoin/tokenjoin/internal/paste"
 	"github.com/tokenjoin/tokenjoin/internal/render"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
@@ -125,13 +126,20 @@ func (f *Folder) CheckOurs(known string, files []disk.File) error {
 	return nil
 }
 
-// Token reads the token that clients use, not the journal's copy.
-func (f *Folder) Token() (secret.Value, error) {
+// Verify tries the token that clients use, which may be another than granted, the journal's copy.
+func (f *Folder) Verify(granted string, try func(token secret.Value) error) error {
 	data, err := f.FS.ReadIfPresent(f.Path(TokenFile), config.MaxSize)
-	token := secret.New(paste.Token(string(data)))
-	if err == nil && token.Empty() {
-		err = fault.New(fault.Local, "there is no token in %s", f.Path(TokenFile)).
-			Next("remove that file, and run `tokenjoin` to restore it")
+	if err != nil {
+		return err
 	}
-	return token, err
+	token := paste.Token(string(data))
+	if token == granted {
+		return try(secret.New(token))
+	} else if token == "" || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		err = fault.New(fault.Local, "there is no token in %s", f.Path(TokenFile)).
+			Next("run `tokenjoin renew` to restore it")
+	} else {
+		err = try(secret.New(token))
+	}
+	return target.Altered(err, f.Path(TokenFile))
 }

@@ -134,7 +134,7 @@ func (c *credential) Values() (map[string]any, error) {
 func (*credential) Refresh(context.Context) error { return nil }
 
 // Verify implements [target.Credential]. It tries the pair that lxc would use, not the journal's copy.
-func (c *credential) Verify(ctx context.Context) error {
+func (c *credential) Verify(ctx context.Context) (err error) {
 	out, err := c.folder(c.member.Dir)
 	if err != nil {
 		return err
@@ -143,9 +143,12 @@ func (c *credential) Verify(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if pair != c.member.keyPair && len(c.sharers(out, pair)) == 0 {
+		defer func() { err = target.Altered(err, out.path(lxcconfig.KeyFile), out.path(lxcconfig.CertFile)) }()
+	}
 	if _, err := pair.parse(); err != nil {
 		return fault.New(fault.Local, "%s holds no usable key pair", out.dir).
-			Next("remove %s and %s there, and run `tokenjoin` to restore them", lxcconfig.CertFile, lxcconfig.KeyFile)
+			Next("run `tokenjoin renew` to restore it")
 	}
 	l, err := c.dial(ctx, pair)
 	if err != nil {

@@ -3,6 +3,7 @@ package lxd
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 	"time"
@@ -11,6 +12,7 @@ import (
 
 	lxdapi "github.com/tokenjoin/tokenjoin/internal/api/lxd"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/guest/target"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
@@ -69,6 +71,9 @@ func (l *link) offer(ctx context.Context, t *lxdapi.Token) error {
 		if refusal = l.send(ctx, t); !errors.Is(refusal, lxdapi.ErrUnknownToken) {
 			return refusal
 		}
+	}
+	if expires := t.Fields.ExpiresAt; expires.Unix() <= 0 || l.now().Before(expires) {
+		refusal = fmt.Errorf("%w; %w", refusal, target.ErrTokenLost)
 	}
 	return l.unknown(refusal)
 }

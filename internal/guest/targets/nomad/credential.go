@@ -107,18 +107,3 @@ func (c *credential) Finalize(context.Context) error {
 	}
 	return out.agent(c.ticket).Finalize()
 }
-
-// Verify implements [target.Credential].
-func (c *credential) Verify(ctx context.Context) error {
-	out, err := c.folder()
-	if err != nil {
-		return err
-	} else if c.member.Mode == modeClient {
-		return c.verifyNode(ctx, out)
-	}
-	token, err := out.Token()
-	if err != nil {
-		return err
-	}
-	return c.lookUp(ctx, token)
-}

@@ -33,6 +33,8 @@ type membership struct {
 	// Untried is set until Vault has taken a new token. One can expire in its wrapper, and a login can give one that
 	// is bound to other addresses.
 	Untried bool `json:"untried,omitempty"`
+	// Entitled is set once a token of this join has had rights on a mount that somebody enabled.
+	Entitled bool `json:"entitled,omitempty"`
 	// SecretID is kept after a login only if it is good for another.
 	SecretID       string `json:"secret_id,omitempty"`
 	SecretAccessor string `json:"secret_accessor,omitempty"`

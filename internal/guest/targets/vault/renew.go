@@ -19,6 +19,10 @@ import (
 // rounding is how far two reckonings of one expiry can differ, since Vault counts whole seconds.
 const rounding = 3 * time.Second
 
+// loginPause spaces out the timer's logins with a secret id that Vault has refused. By default five failures lock the
+// whole role, for every machine, unless 15 minutes pass between two of them.
+const loginPause = 20 * time.Minute
+
 // Due implements [target.Credential]. A new CA or server name is due at once, for the sake of the files.
 func (c *credential) Due() (time.Time, error) {
 	if c.trustChanged() {
@@ -50,6 +54,10 @@ func (c *credential) Renew(ctx context.Context, force bool) (target.Exchange, er
 	m, err := decode(c.grant)
 	if err != nil {
 		return nil, err
+	}
+	if rejection := c.job.Entry.Rejection; c.job.Unattended && m.SecretID != "" && rejection != nil &&
+		time.Since(rejection.RenewalRefused).Abs() < loginPause {
+		return nil, target.NotRenewable("Vault has just refused the secret id")
 	}
 	due, never := m.due()
 	r := &renewal{grant: c.grant.Clone(), trustOnly: never != nil || c.trustChanged() && !force && time.Until(due) > 0}

@@ -30,8 +30,10 @@ func checkUses(uses, reads int, fresh string) error {
 
 // try asks whether Vault takes a token, at no cost to the token.
 func (c *client) try(ctx context.Context, token string) error {
-	_, err := c.as(token).Call(ctx, http.MethodGet, hashi.MountsPath, nil)
-	if errors.Is(err, hashi.ErrDenied) {
+	reply, err := c.as(token).Call(ctx, http.MethodGet, hashi.MountsPath, nil)
+	if err == nil && token == c.member.Token && showsMounts(reply) {
+		c.member.Entitled = true
+	} else if errors.Is(err, hashi.ErrDenied) {
 		// A proxy may close the path to everyone, which says nothing of the token.
 		if _, closed := c.as("").Call(ctx, http.MethodGet, hashi.MountsPath, nil); closed == nil {
 			return c.rejected(err)
