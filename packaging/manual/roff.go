@@ -35,6 +35,7 @@ func manPage(root *cobra.Command, version, date string) string {
 			"written, or its first try has failed."},
 		{"tokenjoin-redact.service", "Hides tokens in cloud-init's files before logins open."},
 		{"tokenjoin-renew.timer", "Runs renew every five minutes."},
+		{"tokenjoin-watch.service", "Runs join --watch inside an LXD or Incus instance, once you enable it."},
 		{"tokenjoin-sweep.timer, /etc/tokenjoin/sweep.env",
 			"Runs sweep every five minutes, once you enable it. The file holds its variables, and SWEEP_ARGS."},
 	} {

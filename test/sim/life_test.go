@@ -71,7 +71,7 @@ func TestLivesThatOnceFailed(t *testing.T) {
 			"claim-life 0 2@mute@send:revoke#1", []step{join, leave, join},
 		},
 		"a renewal is begun after a leave has revoked": {
-			"claim-life 0 2@kill@receive:revoke#1 3@kill@send:renew#1", []step{join, leave, {"", renewing}, join},
+			"claim-life 0 2@kill@receive:revoke#1 3@kill@send:renew#1", []step{join, leave, {"", onlyRenewing}, join},
 		},
 		"the config changes while a token of another kind is in doubt": {
 			"claim-life 1 2@kill@send:redeem#1",

@@ -56,6 +56,8 @@ const (
 	leaving  story = "leave"
 	quitting story = "quit" // leave after one run of a renewal
 
+	timer          story = "timer"      // `renew` with nothing due
+	onlyRenewing   story = "renew-only" // `renew --due-only --force`
 	leavingLocally story = "leave-local"
 	resetting      story = "reset"
 	wholeLife      story = "life"    // what the seed says, from the first boot on

@@ -252,8 +252,8 @@ func (w *world) command(ctx context.Context, e *engine.Engine, story story) ([]r
 		req.Config = []config.Document{{Origin: "config", Data: []byte(w.config)}}
 	}
 	switch story {
-	case renewing:
-		return e.Renew(ctx, req, engine.Renewing{Force: true})
+	case renewing, onlyRenewing, timer:
+		return e.Renew(ctx, req, engine.Renewing{Force: story != timer, DueOnly: story == onlyRenewing})
 	case leaving, leavingLocally:
 		return e.Leave(ctx, req, engine.Leaving{Local: story == leavingLocally})
 	case resetting:

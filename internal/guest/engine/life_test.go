@@ -237,7 +237,7 @@ func TestOnlyTheServerSaysThatACredentialHasExpired(t *testing.T) {
 	w.expect(report.Joined, nil)
 	w.revoked = w.members
 	w.fail("renew", errRefused)
-	w.expect(report.Joined, errRefused)
+	w.expect(report.Rejected, journal.ErrRejected)
 	clear(w.on)
 	w.expect(report.Joined, nil)
 	w.wantOnly(2)

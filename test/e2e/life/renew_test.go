@@ -21,10 +21,10 @@ import (
 
 const year = 365 * 24 * time.Hour
 
-// wantIdle runs a renew that must have no effect at all.
+// wantIdle runs a renew that must have no effect at all, and make no connection.
 func wantIdle(t *testing.T, m *lab.Machine, outcome string, args ...string) e2e.Tended {
 	t.Helper()
-	run := lab.Trace{}.Run(t, e2e.Tending(m, "renew", args...))
+	run := lab.Trace{}.Run(t, e2e.Tending(m, "renew", append(args, "--due-only")...))
 	// The guest socket is sent requests.
 	if slices.ContainsFunc(run.Steps, func(s lab.Step) bool { return s.Call != "send" }) {
 		t.Errorf("want no write and no connection, got %v", run.Steps)
