@@ -148,10 +148,11 @@ Vault is found through VAULT_ADDR, VAULT_TOKEN, VAULT_CACERT and their companion
 	set.StringVar(&req.Mount, "mount", "approle", "the `PATH` at which AppRole is mounted")
 	set.StringVar(&req.KV, "kv", "", "wrap the secret at `PATH`")
 	set.StringArrayVar(&req.Fields, "field", nil, "first check that it has the field `NAME` (repeatable)")
+	set.StringVar(&req.Name, "name", "", "list and revoke the machine as `NAME` (default: the instance's)")
 	addTicketFlags(set, &req.Request, "VAULT_ADDR", "VAULT_CACERT")
 	return a.delivering(cmd, func(ctx context.Context, d mint.Delivery) (mint.Result, error) {
 		// An unset variable in a script must not drop a role's limits, or choose another mount's role.
-		if err := refuseEmpty(cmd, "token-role", "mount"); err != nil {
+		if err := refuseEmpty(cmd, "token-role", "mount", "name"); err != nil {
 			return mint.Result{}, err
 		}
 		return a.mints().MintVault(ctx, req, d)

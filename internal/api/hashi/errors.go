@@ -34,7 +34,7 @@ var (
 	ErrStandby         = errors.New("the Vault server is a standby that cannot pass requests on")
 	ErrTooLarge        = errors.New("the secret is too large")
 	ErrUnknownWrapper  = errors.New("the wrapping token is spent, expired or another cluster's")
-	ErrUnknownAccessor = errors.New("no secret id has that accessor")
+	ErrUnknownAccessor = errors.New("no token or secret id has that accessor")
 	ErrUnsupportedPath = errors.New("the mount has no such path")
 	ErrDeleted         = errors.New("the secret's latest version is deleted")
 	ErrInternal        = errors.New("internal error")

@@ -40,6 +40,9 @@ var Vault = &Server{
 		{status: http.StatusBadRequest, phrase: "no information found", means: ErrUnknownWrapper},
 		{phrase: "* internal error", means: ErrInternal},
 		{phrase: "failed to find accessor entry", means: ErrUnknownAccessor},
+		{phrase: "invalid accessor", means: ErrUnknownAccessor},
+		// This one is for the accessor of a token that is being revoked.
+		{status: http.StatusForbidden, phrase: "bad token", means: ErrUnknownAccessor},
 		{phrase: `"deletion_time"`, means: ErrDeleted},
 		{phrase: "check-and-set parameter did not match the current version", means: ErrConflict},
 		{phrase: "not renewable", means: ErrNotRenewable},
@@ -70,6 +73,9 @@ type Reply struct {
 		Token        secret.Value `json:"token"`
 		TTL          int          `json:"ttl"`
 		CreationPath string       `json:"creation_path"`
+		Accessor     string       `json:"accessor"`
+		// WrappedAccessor is that of the token inside, if there is one.
+		WrappedAccessor string `json:"wrapped_accessor"`
 	} `json:"wrap_info"`
 }
 

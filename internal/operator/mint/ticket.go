@@ -44,6 +44,9 @@ func (s *Service) MintConsul(ctx context.Context, req ConsulRequest, d Delivery)
 
 // MintVault has Vault wrap a token, a secret id or a secret.
 func (s *Service) MintVault(ctx context.Context, req vault.MintRequest, d Delivery) (Result, error) {
+	if req.Instance = d.Instance; d.Instance != "" && d.Project != "" && d.Project != "default" {
+		req.Instance = d.Project + "/" + d.Instance
+	}
 	return mintTicket(ctx, s, ticketOrder{Vault, req.TTL, vaultRights(req), d}, s.Servers.Vault,
 		func(ctx context.Context, server VaultServer) (*ticket.Ticket, error) { return server.Mint(ctx, req) })
 }

@@ -21,6 +21,11 @@ import (
 type MintRequest struct {
 	ticket.Request
 
+	// Name is what [Operator.List] calls the machine. Without it that is the name of Instance, or else a random one.
+	Name string
+	// Instance is [PROJECT/]NAME of the LXD instance that the ticket is for.
+	Instance string
+
 	Policies  []string
 	TokenRole string
 	TokenTTL  time.Duration
@@ -56,7 +61,7 @@ func (r MintRequest) validate() error {
 	case r.TokenRole != "" && strings.Trim(r.TokenRole, "/. ") == "":
 		return fault.New(fault.Usage, "--token-role names no role").Next("give the role's name")
 	}
-	return r.Validate()
+	return cmp.Or(checkName(r.Name), r.Validate())
 }
 
 // Mint has Vault wrap a secret, of which the operator is shown nothing.
@@ -66,6 +71,9 @@ func (o *Operator) Mint(ctx context.Context, req MintRequest) (*ticket.Ticket, e
 	}
 	if req.AppRole == "" && cmp.Or(req.Mount, ticket.WrapsAppRole) != ticket.WrapsAppRole {
 		o.conn.Log.Warn("--mount has no effect without --approle")
+	}
+	if req.KV != "" && req.Name != "" {
+		o.conn.Log.Warn("--name has no effect with --kv, since Vault keeps no name with wrapped data")
 	}
 	t, err := req.Ticket(o.conn.API, o.conn.CAs, o.conn.Log)
 	if err != nil {
@@ -79,10 +87,9 @@ func (o *Operator) Mint(ctx context.Context, req MintRequest) (*ticket.Ticket, e
 		return nil, err
 	}
 	var path string
-	method, body := http.MethodPost, object{}
+	body := object{}
 	switch {
 	case req.KV != "":
-		method, body = http.MethodGet, nil
 		path, err = o.checkKV(ctx, req)
 	case req.AppRole != "":
 		path = "auth/" + cmp.Or(hashi.Trim(req.Mount), ticket.WrapsAppRole) + "/role/" + req.AppRole
@@ -94,18 +101,17 @@ func (o *Operator) Mint(ctx context.Context, req MintRequest) (*ticket.Ticket, e
 	if err != nil {
 		return nil, err
 	}
-	wrapped := o.conn
-	wrapped.API.WrapFor = req.TTL
-	var in any
-	if body != nil {
-		in = body
+	var r *hashi.Reply
+	var name string
+	if req.KV == "" {
+		r, name, err = o.wrapLabelled(ctx, req, path, body)
+	} else if r, err = o.wrap(ctx, req, http.MethodGet, path, func() any { return nil }); err == nil {
+		name = r.WrapInfo.Accessor
 	}
-	r, err := wrapped.Call(ctx, method, path, in)
 	if err != nil {
 		return nil, err
-	} else if r.WrapInfo == nil {
-		return nil, fault.New(fault.Refused, "Vault did not wrap its answer to %s", path).
-			Next("check that nothing in between drops the header X-Vault-Wrap-TTL")
+	} else if name != "" {
+		o.conn.Log.Info("`tokenjoin list vault` and `tokenjoin revoke vault` know the machine as " + name)
 	}
 	w.CreationPath = hashi.Trim(r.WrapInfo.CreationPath)
 	t.Secret, t.Realm, t.ServerName = r.WrapInfo.Token, o.conn.API.Realm, o.conn.ServerName
@@ -116,9 +122,23 @@ func (o *Operator) Mint(ctx context.Context, req MintRequest) (*ticket.Ticket, e
 	return t, err
 }
 
+// wrap has Vault wrap its answer to a request. It calls body for each attempt.
+func (o *Operator) wrap(
+	ctx context.Context, req MintRequest, method, path string, body func() any,
+) (r *hashi.Reply, err error) {
+	api := o.conn.API
+	api.WrapFor = req.TTL
+	err = o.conn.Retry(ctx, func() error { r, err = api.Call(ctx, method, path, body()); return err })
+	if err == nil && r.WrapInfo == nil {
+		return nil, fault.New(fault.Refused, "Vault did not wrap its answer to %s", path).
+			Next("check that nothing in between drops the header X-Vault-Wrap-TTL")
+	}
+	return r, err
+}
+
 // tokenRequest makes an orphan, so that the machine's token does not end with the operator's login.
 func (o *Operator) tokenRequest(ctx context.Context, req MintRequest, body object) (string, int, error) {
-	body["display_name"], body["policies"] = "tokenjoin", req.Policies
+	body["display_name"], body["policies"] = displayName, req.Policies
 	if req.TokenTTL > 0 {
 		body["ttl"] = req.TokenTTL.String()
 	}

@@ -1,4 +1,5 @@
-// Package vault mints, tracks and cancels Vault tickets, and keeps bootstrap secrets in Vault.
+// Package vault mints, tracks and cancels Vault tickets, lists and revokes their machines, and keeps bootstrap secrets
+// in Vault.
 package vault
 
 import (
@@ -24,6 +25,7 @@ func New(endpoint hashi.Endpoint, network pinned.Network, log *slog.Logger) (*Op
 	if err != nil {
 		return nil, err
 	}
+	conn.API.Conn.KeepIdle(lookups)
 	return &Operator{conn: conn}, nil
 }
 

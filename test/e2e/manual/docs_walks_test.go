@@ -255,6 +255,8 @@ var walks = map[string]walk{
 				w.wantIn(lab.ReadFile(w, w.guests["civo"].path("/run/civo/production.json")), strings.TrimSpace(shown))
 			}},
 			{"help mint vault: tokenjoin mint vault --kv", printsTicket("vault")},
+			{"docs/vault.md: tokenjoin mint vault --approle web --name", onHost("destroy the secret id")},
+			{"docs/vault.md: vault policy write", onHost("tokenjoin-revoke")},
 			{"docs/vault.md: joins: default:", func(w *world, config string) {
 				m := newPristine(w.T)
 				w.give(m, "/etc/tokenjoin/config.yaml", config)

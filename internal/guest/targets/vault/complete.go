@@ -31,6 +31,7 @@ func (c *credential) Complete(ctx context.Context) (bool, error) {
 		err := c.logInByWrappedSecretID(ctx)
 		return true, cmp.Or(c.store(c.grant), err)
 	}
+	c.confirm(ctx)
 	again, err := c.useToken(ctx)
 	if !c.loggedIn && c.loginCures(err) {
 		again, err = true, c.logInAgain(ctx)

@@ -23,7 +23,7 @@ func (c *credential) ManualSteps() (steps []journal.ManualStep, _ error) {
 		steps = append(steps, journal.ManualStep{What: what})
 	}
 	if m.Token != "" {
-		steps = append(steps, m.tokenStep())
+		steps = append(steps, c.tokenStep())
 	}
 	if c.ownsSecretID() {
 		steps = append(steps, m.secretIDStep())
@@ -56,7 +56,7 @@ func (c *credential) Revoke(ctx context.Context) (left []journal.ManualStep, err
 	switch err = api.Do(ctx, http.MethodPost, "/v1/auth/token/revoke-self", nil, nil); {
 	case errors.Is(err, hashi.ErrUnknownToken):
 	case fault.Is(err, fault.Refused):
-		left = append(left, m.tokenStep())
+		left = append(left, c.tokenStep())
 	case err != nil:
 		return nil, err
 	}
@@ -83,19 +83,27 @@ func (m *membership) command(verb string) string {
 	return "vault " + verb + " "
 }
 
-func (m *membership) tokenStep() journal.ManualStep {
+// revokedBy names the command that ends all that came of one ticket or login. It takes an accessor, since the machine's
+// name would also stand for the ticket that has replaced this one.
+func revokedBy(accessor string) string {
+	return " (`tokenjoin revoke vault " + quote.Shell(accessor) + "` also ends it)"
+}
+
+func (c *credential) tokenStep() journal.ManualStep {
+	m := c.member
 	if m.Accessor == "" {
 		return journal.ManualStep{What: "a batch token cannot be revoked, and works until it expires"}
 	}
-	return journal.ManualStep{
-		What:    "the token may still be valid",
-		Command: m.command("token revoke") + "-accessor " + quote.Shell(m.Accessor),
+	what := "the token may still be valid"
+	if m.secretAccessor() == "" || c.ownsSecretID() { // or else the command would end a secret id that is in use
+		what += revokedBy(m.Accessor)
 	}
+	return journal.ManualStep{What: what, Command: m.command("token revoke") + "-accessor " + quote.Shell(m.Accessor)}
 }
 
 func (m *membership) secretIDStep() journal.ManualStep {
 	return journal.ManualStep{
-		What: "the secret id may still be good for a login",
+		What: "the secret id may still be good for a login" + revokedBy(m.secretAccessor()),
 		Command: m.command("write") + quote.Shell(m.destroyPath()) +
 			" secret_id_accessor=" + quote.Shell(m.secretAccessor()),
 	}
