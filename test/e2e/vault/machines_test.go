@@ -175,12 +175,9 @@ func TestVaultListSaysWhatIsStuck(t *testing.T) {
 	t.Parallel()
 	d := newDesk(t)
 	before := d.accessors(t)
-	d.Call(t, http.MethodPost, "auth/token/roles/short",
-		object{"allowed_policies": "web", "orphan": true, "token_explicit_max_ttl": "16s"}, nil)
-	joinWith(t, d.Mint(t, "--policy", "web", "--name", "spent", "--ttl", "5s"))
-	d.Mint(t, "--policy", "web", "--name", "token", "--ttl", "5s")
+	joinWith(t, d.Mint(t, "--policy", "web", "--name", "spent", "--ttl", "10s"))
+	d.Mint(t, "--policy", "web", "--name", "token", "--ttl", "10s")
 	d.Mint(t, "--approle", "web", "--name", "secret-id", "--ttl", "1s")
-	joinWith(t, d.Mint(t, "--token-role", "short", "--name", "short"))
 
 	thief := d.NewTicket(t, "--approle", "web", "--name", "copied")
 	var held struct{ Data object }
@@ -200,12 +197,12 @@ func TestVaultListSaysWhatIsStuck(t *testing.T) {
 		t.Error("the secret id or one of its tokens still works")
 	}
 
-	lab.Eventually(t, func() error {
-		if row := d.await(t, "short", operator.Joined); !strings.Contains(row.Reason, "max TTL") {
-			return fmt.Errorf("a token at its max TTL is listed as %+v", row)
-		}
-		return nil
-	})
+	// A renewal that gives little time is how a token looks as it nears its max TTL.
+	short := e2e.HeldToken(t, joinWith(t, d.Mint(t, "--policy", "web", "--token-ttl", "1h", "--name", "short")))
+	d.Call(t, http.MethodPost, "auth/token/renew", object{"token": short, "increment": "20m"}, nil)
+	if row := d.await(t, "short", operator.Joined); !strings.Contains(row.Reason, "max TTL") {
+		t.Errorf("a token whose renewal was cut short is listed as %+v", row)
+	}
 	d.revoke(t, "short")
 	for name, state := range map[string]operator.State{
 		"token": operator.Expired, "secret-id": operator.Expired, "spent": operator.Joined,
@@ -268,8 +265,9 @@ func TestVaultRevokesMachinesThatHaveNoName(t *testing.T) {
 	m.GiveConfig(t, d.Direct("aws: {role: web, metadata: 'http://"+metadata.Address+"', mount: "+
 		d.NewAWSLogin(t, role, "us-east-1", "", "web")+"}"))
 	m.Join(t).Expect(t, 0)
-	row = only(operator.Joined, "aws login")
-	t.Logf("%+v", row)
+	if row = only(operator.Joined, "aws login"); !strings.HasSuffix(row.Name, "-web/i-0abc") {
+		t.Errorf("an instance is listed as %+v", row)
+	}
 	d.revoke(t, row.Name)
 	d.wantAccessors(t, before)
 }

@@ -11,7 +11,8 @@ import (
 func (c *credential) confirm(ctx context.Context) {
 	m := c.member
 	left := int(m.Expires.Sub(c.now()) / time.Second)
-	if m.Mode != modeToken || !m.Untried || m.Counted || m.Accessor == "" || m.Expires.IsZero() || left <= 0 {
+	unwrapped := m.Mode == modeToken && m.Untried && c.job.Entry.Token != ""
+	if !unwrapped || m.Counted || m.Accessor == "" || left <= 0 {
 		return
 	}
 	// A token that may not be renewed is as good for the machine, and what follows finds any other fault.
