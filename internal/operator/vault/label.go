@@ -8,7 +8,6 @@ import (
 	"maps"
 	"net/http"
 	"strings"
-	"time"
 	"unicode"
 	"unicode/utf8"
 
@@ -34,7 +33,7 @@ type label struct {
 }
 
 func newLabel(req MintRequest) label {
-	l := label{Name: req.Name, ID: strings.ToLower(rand.Text()), Instance: req.Instance, TTL: int(req.TTL / time.Second)}
+	l := label{Name: req.Name, ID: strings.ToLower(rand.Text()), Instance: req.Instance, TTL: int(req.TTL.Seconds())}
 	if l.Name == "" {
 		l.Name = l.Instance[strings.LastIndex(l.Instance, "/")+1:]
 	}

@@ -47,7 +47,7 @@ func (m *machine) row(now time.Time) operator.Machine {
 			"expires or you revoke it; a machine with an older tokenjoin looks the same until its first renewal"
 	default:
 		if row.Expires, row.Reason = m.tokens[0].Expires, m.trouble(now); row.Reason == "" {
-			row.Reason = "the token has never been renewed, so Vault cannot tell whether its ticket was spent or ran out"
+			row.Reason = "the token was never renewed, so Vault cannot tell whether its ticket was spent or ran out"
 		}
 	}
 	if row.Expires = row.Expires.UTC().Truncate(time.Second); len(m.tokens) > 1 {

@@ -95,7 +95,7 @@ func (h holdings) machineOf(t *token) *machine {
 	return m
 }
 
-// Vault does not say what a wrapping token holds. It makes one just after the thing that it wraps, with that one's path.
+// Vault does not say what a wrapping token holds. It makes one just after what it wraps, with the same path.
 const (
 	// longestWrap is the most that is allowed between the two.
 	longestWrap = 2 * time.Second

@@ -14,9 +14,9 @@ import (
 func minted(events string) (h holdings) {
 	for event := range strings.FieldsSeq(events) {
 		var name rune
-		var at time.Duration
+		var at int64
 		_, _ = fmt.Sscanf(event, "%c@%d", &name, &at)
-		t := &token{Accessor: event[:1], Path: "auth/token/create-orphan", Issued: time.Unix(9, 0).Add(at * 1e6), TTL: 60}
+		t := &token{Accessor: event[:1], Path: "auth/token/create-orphan", Issued: time.Unix(9, at*1e6)}
 		if name < 'a' {
 			t.Policies = []string{"response-wrapping"}
 		} else {

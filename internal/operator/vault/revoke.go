@@ -142,7 +142,7 @@ func (m *machine) notes() (notes []string) {
 			"; change it if that matters")
 	}
 	if m.ticket == nil {
-		notes = append(notes, "the machine keeps any secrets without a lease that it has read; change those that matter")
+		notes = append(notes, "the machine keeps the secrets with no lease that it has read; change any that matter")
 	}
 	return notes
 }

@@ -7,7 +7,7 @@ import (
 )
 
 // confirm renews a token that has just been unwrapped, for the time that it has left anyway. Vault forgets a ticket
-// that is spent just as it does one that expires, and the time of this renewal is how `tokenjoin list` tells them apart.
+// that is spent just as it does one that expires, and this renewal is how `tokenjoin list` tells them apart.
 func (c *credential) confirm(ctx context.Context) {
 	m := c.member
 	left := int(m.Expires.Sub(c.now()) / time.Second)

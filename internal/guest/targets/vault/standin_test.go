@@ -74,6 +74,8 @@ func serve(t *testing.T, replies map[string]reply) *standIn {
 			answer = unknownToken
 		case strings.HasPrefix(path, "sys/"):
 			answer = reply{http.StatusOK, `{"initialized":true}`}
+		case !known && path == renewSelf && r.ContentLength > 0: // what confirms an unwrap may fail
+			answer = absent
 		case !known:
 			t.Errorf("a request for %s", path)
 			answer = absent
