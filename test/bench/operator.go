@@ -67,8 +67,9 @@ func (b *mintBench) ours(t lab.T) float64 {
 // opening removes the ledger after each round.
 func (b *mintBench) opening(t lab.T) float64 {
 	took := b.ours(t)
-	image := b.server.Admin(t, "image", "list", "--project=tokenjoin", "--format=csv", "--columns=f")
-	b.server.Admin(t, "image", "delete", "--project=tokenjoin", strings.TrimSpace(image))
+	for record := range b.server.Records(t) {
+		b.server.Admin(t, "profile", "delete", "--project=tokenjoin", record)
+	}
 	b.server.Admin(t, "project", "delete", "tokenjoin")
 	return took
 }

@@ -29,8 +29,9 @@ func (h LXDHost) EmptyLedger(t *testing.T) {
 	t.Helper()
 	h.Printed(t, "--name", "gone")
 	h.Admin(t, "config", "trust", "revoke-token", "gone")
-	alias, _, _ := strings.Cut(h.Admin(t, "image", "alias", "list", "--project=tokenjoin", "--format=csv"), ",")
-	h.Admin(t, "image", "alias", "delete", "--project=tokenjoin", alias)
+	for name := range h.Records(t) {
+		h.Admin(t, "profile", "delete", "--project=tokenjoin", name)
+	}
 }
 
 // WantRecorded checks that a token is pending and has a record, by which it can be taken back without a trace.
@@ -64,7 +65,7 @@ func (h LXDHost) RivalAtEachChange(t *testing.T, command, rival func(LXDHost, ch
 		left.Store(moment)
 		changed.Store(false)
 		if command(slow, tokens); left.Load() > 0 {
-			if moment < 4 {
+			if moment < 2 {
 				t.Fatalf("the rival had only %d moments", moment-1)
 			}
 			return
@@ -103,10 +104,9 @@ func (h LXDHost) JoinAndSweep(t *testing.T, name string) {
 // WantNoted checks that a name has one client and no token, and that the only record names that client.
 func (h LXDHost) WantNoted(t *testing.T, name string) {
 	t.Helper()
-	records := h.Admin(t, "image", "alias", "list", "--project=tokenjoin", "--format=csv")
+	records := slices.Collect(maps.Values(h.Records(t)))
 	clients, tokens := h.Certificates(t, name), h.PendingSecrets(t, name)
-	if len(clients) != 1 || len(tokens) != 0 || strings.Count(records, "join-") != 1 ||
-		!strings.Contains(records, clients[0]) {
+	if len(clients) != 1 || len(tokens) != 0 || len(records) != 1 || !strings.Contains(records[0], clients[0]) {
 		t.Errorf("%s has the clients %v and %d tokens, and the ledger is\n%s", name, clients, len(tokens), records)
 	}
 }

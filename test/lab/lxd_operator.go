@@ -45,6 +45,20 @@ func (s *Server) PendingSecrets(t T, name string) (secrets []string) {
 	return secrets
 }
 
+// Records returns the JSON of each record in tokenjoin's ledger, which must exist, by the name of its profile.
+func (s *Server) Records(t T) map[string]string {
+	t.Helper()
+	var profiles []struct{ Name, Description string }
+	s.Call(t, http.MethodGet, "/1.0/profiles?recursion=1&project=tokenjoin", nil, &profiles)
+	records := map[string]string{}
+	for _, profile := range profiles {
+		if profile.Name != "default" {
+			records[profile.Name] = profile.Description
+		}
+	}
+	return records
+}
+
 // Contents returns all that an operator's command could change, for comparing with what it was.
 func (s *Server) Contents(t T) map[string]any {
 	t.Helper()
@@ -63,12 +77,15 @@ func (s *Server) Contents(t T) map[string]any {
 		read("/1.0/images/aliases?recursion=1&project=" + project.Name)
 		for _, collection := range []string{"profiles", "instances"} {
 			var members []struct {
-				Name   string
-				Config map[string]string
+				Name, Description string
+				Config            map[string]string
 			}
 			s.Call(t, http.MethodGet, "/1.0/"+collection+"?recursion=1&project="+project.Name, nil, &members)
 			for _, member := range members {
 				contents[project.Name+"/"+collection+"/"+member.Name] = member.Config
+				if collection == "profiles" {
+					contents[project.Name+"/descriptions/"+member.Name] = member.Description
+				}
 			}
 		}
 	}

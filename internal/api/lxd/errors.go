@@ -29,6 +29,8 @@ var errorTexts = []struct {
 	pattern string
 }{
 	{ErrExists, 500, "UNIQUE constraint failed"},             // seen on Incus 6.0.4
+	{ErrExists, 500, "The profile already exists"},           // seen on LXD 5.0.2 and Incus 6.0.4
+	{ErrGone, 500, "Profile not found"},                      // in the source of LXD 5.0.2
 	{ErrGone, 500, "Image not found"},                        // seen on LXD 5.0.2 and Incus 6.0.4
 	{ErrGone, 500, "Project not found"},                      // seen on LXD 5.0.2
 	{ErrGone, 500, "FOREIGN KEY constraint failed"},          // SQLite's, which both pass on

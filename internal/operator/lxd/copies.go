@@ -68,7 +68,8 @@ func (o *Operator) tokenLocations(ctx context.Context, instances []api.Instance)
 	projects, err := list(ctx, o, "", client.GetProjects)
 	for _, project := range projects {
 		// A project without that feature shows the default one's profiles.
-		if project.Name != api.ProjectDefaultName && project.Config["features.profiles"] != "true" {
+		if project.Name != api.ProjectDefaultName && project.Config["features.profiles"] != "true" ||
+			isLedger(&project) {
 			continue
 		}
 		profiles, err := list(ctx, o, project.Name, client.GetProfiles)

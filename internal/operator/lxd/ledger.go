@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"net/http"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
+	lxdclient "github.com/canonical/lxd/client"
 	"github.com/canonical/lxd/shared/api"
 
 	lxdapi "github.com/tokenjoin/tokenjoin/internal/api/lxd"
@@ -16,106 +16,124 @@ import (
 )
 
 // LXD has nowhere to note who made a token, for which instance, or for how long. The ledger is a project with
-// one image alias for each join. An alias outlives its instance and a restart, every operator of a cluster sees
-// it, and its name can be taken only once, which lets one of several mints go ahead.
-const recordAlias = "join-"
+// one empty profile for each join. A profile outlives its instance and a restart, every operator of a cluster sees
+// it, it keeps its project from being deleted, and its name can be taken only once, which lets one of several mints
+// go ahead.
 
 // errConflict means that another operator has acted on the same name, which must be looked at again.
 var errConflict = errors.New("another mint or sweep is at work on that name")
 
-// ledgerReads are the listings of one ledger project.
-type ledgerReads struct {
-	images sharedRead[[]api.Image]
-	names  sharedRead[[]string]
-}
-
-// records lists the ledger by name, and then oldest first. The server reads an image's aliases in one query,
-// where a list of aliases takes it several for each.
-func (s *session) records(ctx context.Context) (records []*record, err error) {
-	if project, err := s.findLedger(ctx); project == nil {
+// records lists the ledger by name, and then oldest first.
+func (s *session) records(ctx context.Context) ([]*record, error) {
+	if err := s.findLedger(ctx); err != nil {
 		return nil, err
 	}
-	images, err := s.ledgers[s.ledger].images.get(ctx, func() ([]api.Image, error) {
-		return list(ctx, s.Operator, s.ledger, client.GetImages)
-	})
-	for _, image := range images {
-		for _, alias := range image.Aliases {
-			if r := decodeRecord(alias.Name, alias.Description); r != nil {
-				records = append(records, r)
-			}
-		}
-	}
-	slices.SortFunc(records, func(a, b *record) int {
-		return cmp.Or(cmp.Compare(a.Name, b.Name), a.Generation-b.Generation)
-	})
+	records, _, err := s.readRecords(ctx)
 	return records, err
 }
 
-// index is the names of the ledger's aliases at one moment.
-type index []string
-
-func (s *session) index(ctx context.Context) (index, error) {
-	return s.ledgers[s.ledger].names.get(ctx, func() ([]string, error) {
-		return list(ctx, s.Operator, s.ledger, client.GetImageAliasNames)
+// readRecords also returns those among the records that are still in aliases. It reads the aliases first, so that a
+// record which is moved meanwhile is not missed.
+func (s *session) readRecords(ctx context.Context) (records []*record, moves []move, err error) {
+	aliased, err := s.aliasedRecords(ctx)
+	if err != nil || !s.held.exists {
+		return nil, nil, err
+	}
+	profiles, err := s.ledgers[s.ledger].profiles.get(ctx, func() ([]api.Profile, error) {
+		return list(ctx, s.Operator, s.ledger, client.GetProfiles)
 	})
-}
-
-// newest returns a name's highest generation, or 0.
-func (x index) newest(name string) (highest int) {
-	prefix := aliasPrefix(name)
-	for _, alias := range x {
-		if number, ok := strings.CutPrefix(alias, prefix); ok {
-			generation, _ := strconv.Atoi(number)
-			highest = max(highest, generation)
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, profile := range profiles {
+		if r := decodeRecord(profile.Name, profile.Description); r != nil {
+			records = append(records, r)
 		}
 	}
-	return highest
+	records, moves = merge(records, aliased)
+	return records, moves, nil
+}
+
+func byNameAndAge(a, b *record) int {
+	return cmp.Or(cmp.Compare(a.Name, b.Name), a.Generation-b.Generation)
 }
 
 // latest returns a name's newest record, or nil.
 func (s *session) latest(ctx context.Context, name string) (*record, error) {
 	for {
-		l, err := s.readLedger(ctx)
-		newest := &record{Name: name, Generation: l.newest(name)}
-		if err != nil || newest.Generation == 0 {
+		if err := s.findLedger(ctx); err != nil {
 			return nil, err
+		} else if len(s.held.placeholders) > 0 {
+			return s.lastMatching(ctx, func(r *record) bool { return r.Name == name })
 		}
-		alias, err := find(ctx, s.Operator, s.ledger, newest.alias(), client.GetImageAlias)
+		newest := &record{Name: name, Generation: s.held.newest(name)}
+		if newest.Generation == 0 {
+			return nil, nil
+		}
+		profile, err := find(ctx, s.Operator, s.ledger, newest.entry(), client.GetProfile)
 		if err != nil {
 			return nil, err
-		} else if alias == nil {
+		} else if profile == nil {
 			continue // replaced or removed since it was listed
-		} else if r := decodeRecord(alias.Name, alias.Description); r != nil {
+		} else if r := decodeRecord(profile.Name, profile.Description); r != nil {
 			return r, nil
 		}
-		return nil, fault.New(fault.Refused, "the record of %q has been edited, and makes no sense", name).
-			Next("remove it with `%s`", s.command(s.ledger, "image", "alias", "delete", s.at(newest.alias())))
+		return nil, s.senseless(newest)
 	}
 }
 
-// reread returns a record as it is stored now, and its alias's image, or fails with errConflict if it is gone.
-func (s *session) reread(ctx context.Context, r *record) (stored *record, image string, err error) {
-	alias, err := find(ctx, s.Operator, s.ledger, r.alias(), client.GetImageAlias)
-	if alias != nil {
-		if stored := decodeRecord(alias.Name, alias.Description); stored != nil && stored.ID == r.ID {
-			return stored, alias.Target, nil
+func (s *session) senseless(r *record) error {
+	return fault.New(fault.Refused, "the record of %q has been edited, and makes no sense", r.Name).
+		Next("remove it with `%s`", s.command(s.ledger, "profile", "delete", s.at(r.entry())))
+}
+
+// lastMatching looks through the whole ledger, as it takes to find a record that may still be in an alias.
+func (s *session) lastMatching(ctx context.Context, match func(*record) bool) (*record, error) {
+	records, _, err := s.readRecords(ctx)
+	for _, r := range slices.Backward(records) {
+		if match(r) {
+			return r, nil
 		}
 	}
-	return nil, "", cmp.Or(err, errConflict)
+	return nil, err
 }
+
+// reread returns a record as it is stored now, and its ETag, or fails with errConflict if it is gone.
+func (s *session) reread(ctx context.Context, r *record) (stored *record, etag string, err error) {
+	err = s.do(ctx, s.ledger, func(c client) error {
+		profile, tag, err := c.GetProfile(r.entry())
+		if err == nil {
+			stored, etag = decodeRecord(profile.Name, profile.Description), tag
+		}
+		return err
+	})
+	switch {
+	case stored != nil && stored.ID == r.ID:
+		return stored, etag, nil
+	case err != nil && !gone(err):
+		return nil, "", err
+	}
+	stored, err = nil, nil
+	if len(s.held.placeholders) > 0 {
+		stored, err = s.lastMatching(ctx, func(other *record) bool { return other.Name == r.Name && other.ID == r.ID })
+	}
+	if stored == nil {
+		return nil, "", cmp.Or(err, errConflict)
+	}
+	return stored, "", nil
+}
+
+// gone reports whether the server says, in any of its ways, that a profile or its project does not exist.
+func gone(err error) bool { return errors.Is(lxdapi.Cause(err), lxdapi.ErrGone) }
 
 // createRecord stores r as the successor of old, which may be nil, or fails with errConflict. After any failure the
 // record may exist.
 func (s *session) createRecord(ctx context.Context, old, r *record) error {
-	image, err := s.openLedger(ctx)
-	if err != nil {
+	if err := s.openLedger(ctx); err != nil {
 		return err
 	}
 	r.Minted = s.now().Truncate(time.Second)
-	err = s.addAlias(ctx, r.alias(), image, r.description())
-	if cause := lxdapi.Cause(err); errors.Is(cause, lxdapi.ErrExists) || errors.Is(cause, lxdapi.ErrGone) {
-		return errConflict
-	} else if err != nil {
+	if err := s.addProfile(ctx, r); err != nil {
 		return err
 	}
 	// If old is gone, another mint may have counted to another generation. If it has got its token, it was only slow.
@@ -124,51 +142,75 @@ func (s *session) createRecord(ctx context.Context, old, r *record) error {
 			return cmp.Or(err, errConflict)
 		}
 	}
-	x, err := s.checkNewest(ctx, r)
-	if err == nil && x.closed(image) {
+	_, err := s.checkNewest(ctx, r)
+	return err
+}
+
+// addProfile fails with errConflict if the name is taken, or the ledger has been closed.
+func (s *session) addProfile(ctx context.Context, r *record) error {
+	profile := api.ProfilesPost{Name: r.entry(), ProfilePut: api.ProfilePut{Description: r.description()}}
+	err := s.do(ctx, s.ledger, func(c client) error { return c.CreateProfile(profile) })
+	if errors.Is(lxdapi.Cause(err), lxdapi.ErrExists) || gone(err) {
 		return errConflict
 	}
 	return err
 }
 
-func (s *session) addAlias(ctx context.Context, name, image, description string) error {
-	alias := api.ImageAliasesEntry{Name: name, Target: image, Description: description}
-	return s.do(ctx, s.ledger, func(c client) error {
-		return c.CreateImageAlias(api.ImageAliasesPost{ImageAliasesEntry: alias})
-	})
-}
-
 // checkNewest fails with errConflict unless r is its name's newest record, and returns the index that shows it.
 func (s *session) checkNewest(ctx context.Context, r *record) (index, error) {
-	x, err := s.index(ctx)
-	if err == nil && x.newest(r.Name) != r.Generation {
+	if err := s.findLedger(ctx); err != nil {
+		return nil, err
+	}
+	newest := s.held.newest(r.Name)
+	if len(s.held.placeholders) > 0 {
+		last, err := s.lastMatching(ctx, func(other *record) bool { return other.Name == r.Name })
+		if last == nil {
+			return nil, cmp.Or(err, errConflict)
+		}
+		newest = last.Generation
+	}
+	if newest != r.Generation {
 		return nil, errConflict
 	}
-	return x, err
+	return s.held.index, nil
 }
 
 // updateRecord changes a record, here and on the server, or fails with errConflict if it is gone.
 func (s *session) updateRecord(ctx context.Context, r *record, change func(*record)) error {
 	change(r)
-	stored, image, err := s.reread(ctx, r)
-	if err != nil {
+	if err := s.migrate(ctx); err != nil {
 		return err
 	}
-	change(stored)
-	alias := api.ImageAliasesEntryPut{Target: image, Description: stored.description()}
-	err = s.do(ctx, s.ledger, func(c client) error { return c.UpdateImageAlias(r.alias(), alias, "") })
-	if notFound(err) {
-		return errConflict
+	for range editTries {
+		stored, etag, err := s.reread(ctx, r)
+		if err != nil {
+			return err
+		}
+		change(stored)
+		err = s.await(ctx, s.ledger, func(c client) (lxdclient.Operation, error) {
+			return c.UpdateProfile(r.entry(), api.ProfilePut{Description: stored.description()}, etag)
+		})
+		if gone(err) {
+			return errConflict
+		} else if lxdapi.Status(err) != http.StatusPreconditionFailed {
+			return err
+		}
 	}
-	return err
+	return errKeptChanging()
 }
 
 // deleteRecord removes a record that may be gone already.
 func (s *session) deleteRecord(ctx context.Context, r *record) error {
+	if err := s.migrate(ctx); err != nil {
+		return err
+	}
 	if _, _, err := s.reread(ctx, r); err != nil {
 		return unlessGone(err)
 	}
-	return s.remove(ctx, s.ledger, r.alias(), client.DeleteImageAlias)
+	if err := s.remove(ctx, s.ledger, r.entry(), client.DeleteProfile); !gone(err) {
+		return err
+	}
+	return nil
 }
 
 // unlessGone is for work on a record that has no point once the record is gone.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strconv"
 	"strings"
 
 	lxdclient "github.com/canonical/lxd/client"
@@ -18,132 +19,123 @@ const (
 	ledgerProject     = "tokenjoin"
 	spareLedger       = "tokenjoin-ledger"
 	ledgerDescription = "tokenjoin's record of its joins"
-	// closedAlias and a placeholder image's fingerprint name the mark that says that the image may go at any moment.
-	closedAlias = "closed-"
-	// placeholderTries last about a second, which is how long another mint gets to add a placeholder.
-	placeholderTries = 12
 )
 
-// ledgerState is what the project holds.
-type ledgerState struct {
-	exists       bool
-	placeholders []string
-	index
+// ledgerReads is what concurrent sessions share of one ledger project.
+type ledgerReads struct {
+	project   sharedRead[*api.Project]
+	profiles  sharedRead[[]api.Profile]
+	images    sharedRead[[]api.Image]
+	migration turn
 }
 
-func (x index) closed(image string) bool { return slices.Contains(x, closedAlias+image) }
+// ledgerState is what the project says that it holds. That costs the server one query for all profiles, where LXD 5.0
+// takes several for each to list even their names.
+type ledgerState struct {
+	exists bool
+	index
+	// placeholders are the images whose aliases hold records of version 1.
+	placeholders []string
+}
+
+func stateOf(project *api.Project) ledgerState {
+	l := ledgerState{exists: true}
+	for _, url := range project.UsedBy {
+		if strings.HasPrefix(url, "/1.0/profiles/") {
+			l.index = append(l.index, lxdapi.LastName(url))
+		} else if strings.HasPrefix(url, "/1.0/images/") && !strings.HasPrefix(url, "/1.0/images/aliases/") {
+			l.placeholders = append(l.placeholders, lxdapi.LastName(url))
+		}
+	}
+	return l
+}
+
+// index is the names of the ledger's entries at one moment.
+type index []string
+
+// newest returns a name's highest generation, or 0.
+func (x index) newest(name string) (highest int) {
+	prefix := entryPrefix(name)
+	for _, entry := range x {
+		if number, ok := strings.CutPrefix(entry, prefix); ok {
+			generation, _ := strconv.Atoi(number)
+			highest = max(highest, generation)
+		}
+	}
+	return highest
+}
 
 func (x index) empty() bool {
-	return !slices.ContainsFunc(x, func(alias string) bool { return strings.HasPrefix(alias, recordAlias) })
+	return !slices.ContainsFunc(x, func(entry string) bool { return strings.HasPrefix(entry, recordPrefix) })
 }
 
-// open returns a placeholder that takes new records, or "".
-func (l ledgerState) open() string {
-	if i := slices.IndexFunc(l.placeholders, func(image string) bool { return !l.closed(image) }); i >= 0 {
-		return l.placeholders[i]
-	}
-	return ""
+// isLedger needs the features, since a project without them shows the default one's profiles and images.
+func isLedger(project *api.Project) bool {
+	return project.Description == ledgerDescription &&
+		project.Config["features.profiles"] == "true" && project.Config["features.images"] == "true"
 }
 
-// findLedger chooses the project, once, and returns it if it exists. A user's own of the usual name will not
+// findLedger chooses the project, once, and reads what it holds. A user's own of the usual name will not
 // do: whoever may write there could forge a record, and have a sweep mint for it.
-func (s *session) findLedger(ctx context.Context) (*api.Project, error) {
+func (s *session) findLedger(ctx context.Context) error {
 	// Incus gives a restricted client shorter lists and no error, which would look like a server with no joins.
 	// Only an administrator is shown the settings, and one who comes over the network must find an address there.
 	remote := s.server.AuthUserMethod == api.AuthenticationMethodTLS || s.login != nil
 	if c := s.server.Config; remote && c["core.https_address"] == nil && c["cluster.https_address"] == nil {
-		return nil, noRights("%s restricts your %s", s.where(), s.credential())
+		return noRights("%s restricts your %s", s.where(), s.credential())
 	}
-	names, free := []string{ledgerProject, spareLedger}, s.ledger
+	names, free := []string{ledgerProject, spareLedger}, ""
 	if s.ledger != "" {
 		names = []string{s.ledger}
 	}
 	for _, name := range names {
-		switch project, err := find(ctx, s.Operator, "", name, client.GetProject); {
+		project, err := s.ledgers[name].project.get(ctx, func() (*api.Project, error) {
+			return find(ctx, s.Operator, "", name, client.GetProject)
+		})
+		switch {
 		case err != nil:
-			return nil, err
+			return err
 		case project == nil:
 			free = cmp.Or(free, name)
-		// A project without that feature shows the default one's aliases.
-		case project.Description == ledgerDescription && project.Config["features.images"] == "true":
-			s.ledger = name
-			return project, nil
+		case isLedger(project):
+			s.ledger, s.held = name, stateOf(project)
+			return nil
 		}
 	}
-	if s.ledger = free; free == "" {
-		return nil, fault.New(fault.Refused,
-			"the projects %s and %s are both someone else's, and tokenjoin needs one for its records",
-			ledgerProject, spareLedger).Next("rename one of them")
+	if s.held = (ledgerState{}); free == "" {
+		return fault.New(fault.Refused, "tokenjoin needs a project for its records, and these are someone else's: %s",
+			strings.Join(names, ", ")).Next("rename one, then run again")
 	}
-	return nil, nil
+	s.ledger = free
+	return nil
 }
 
-func (s *session) readLedger(ctx context.Context) (l ledgerState, err error) {
-	project, err := s.findLedger(ctx)
-	if l.exists = project != nil; l.exists {
-		for _, url := range project.UsedBy {
-			if strings.HasPrefix(url, "/1.0/images/") && !strings.HasPrefix(url, "/1.0/images/aliases/") {
-				l.placeholders = append(l.placeholders, lxdapi.LastName(url))
-			}
-		}
-		l.index, err = s.index(ctx)
-	}
-	s.placeholder = l.open()
-	return l, err
-}
-
-// openLedger returns the placeholder for a new record, or fails with errConflict.
-func (s *session) openLedger(ctx context.Context) (string, error) {
-	if s.placeholder != "" {
-		return s.placeholder, nil
+// openLedger makes the ledger ready for a new record. It goes by the last reading of the project.
+func (s *session) openLedger(ctx context.Context) error {
+	if s.held.exists {
+		return s.migrate(ctx)
 	}
 	project := api.ProjectsPost{Name: s.ledger}
 	project.Description = ledgerDescription
+	// An operator who still writes version 1 would take a project with no images of its own for a user's.
 	project.Config = map[string]string{
 		"features.images": "true", "features.profiles": "true", "features.storage.volumes": "false",
 	}
 	err := s.do(ctx, "", func(c client) error { return c.CreateProject(project) })
-	if err == nil {
-		return s.addPlaceholder(ctx)
-	} else if !errors.Is(lxdapi.Cause(err), lxdapi.ErrExists) {
-		return "", err
+	if errors.Is(lxdapi.Cause(err), lxdapi.ErrExists) {
+		return errConflict
 	}
-	// Whoever made the project is likely adding a placeholder. A second would be clutter, but do no harm.
-	for try := range placeholderTries {
-		if err := backOff(ctx, try); err != nil {
-			return "", err
-		}
-		if l, err := s.readLedger(ctx); err != nil || s.placeholder != "" {
-			return s.placeholder, err
-		} else if !l.exists {
-			return "", errConflict
-		}
-	}
-	return s.addPlaceholder(ctx)
+	return err
 }
 
-// closeLedger removes the project once it holds no record.
-//
-// A placeholder takes its aliases with it, and a mint may be adding one. So each side writes before it looks: we mark
-// the image and then look for records, and a mint creates its record and then looks for the mark. At least one sees
-// the other and gives way. A mark is never taken back, since someone else may be acting on it.
+// closeLedger removes the project once it holds no record. The server refuses that if one has come since.
 func (s *session) closeLedger(ctx context.Context) {
-	l, err := s.readLedger(ctx)
-	if err != nil || !l.exists || !l.empty() {
+	if s.findLedger(ctx) != nil || !s.held.exists {
 		return
 	}
-	for _, image := range l.placeholders {
-		_ = s.addAlias(ctx, closedAlias+image, image, "")
+	if err := s.migrate(ctx); err != nil {
+		s.log.Warn(err.Error())
+	} else if s.held.empty() {
+		_ = s.await(ctx, "", func(c client) (lxdclient.Operation, error) { return c.DeleteProject(s.ledger, false) })
 	}
-	x, err := s.index(ctx)
-	if err != nil || !x.empty() {
-		return
-	}
-	for _, image := range l.placeholders {
-		if x.closed(image) {
-			_ = s.await(ctx, s.ledger, func(c client) (lxdclient.Operation, error) { return c.DeleteImage(image) })
-		}
-	}
-	// The server refuses this if a placeholder has come since.
-	_ = s.await(ctx, "", func(c client) (lxdclient.Operation, error) { return c.DeleteProject(s.ledger, false) })
 }

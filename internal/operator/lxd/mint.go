@@ -147,7 +147,7 @@ func (s *session) plan(ctx context.Context, req MintRequest) (*record, error) {
 // checkProjects refuses those that a client cannot be given.
 func (s *session) checkProjects(ctx context.Context, projects []string) error {
 	if len(projects) > 0 {
-		if _, err := s.findLedger(ctx); err != nil {
+		if err := s.findLedger(ctx); err != nil {
 			return err
 		}
 	}

@@ -77,8 +77,8 @@ type session struct {
 	server *api.Server
 	// ledger is the project that holds the records, once something has needed it.
 	ledger string
-	// placeholder is the image that took new records when the ledger was last read.
-	placeholder string
+	// held is what that project held when it was last read.
+	held ledgerState
 }
 
 func (o *Operator) begin(ctx context.Context) (*session, error) {

@@ -14,9 +14,9 @@ import (
 // its JSON form is stored on users' servers.
 type record struct {
 	Name string `json:"name"`
-	// Generation grows whenever the name gets a new token. Whoever creates its alias may mint that token.
+	// Generation grows whenever the name gets a new token. Whoever creates its profile may mint that token.
 	Generation int `json:"generation"`
-	// ID tells a record from a later one of the same alias, since generations start again once a name has none.
+	// ID tells a record from a later one of the same generation, since generations start again once a name has none.
 	ID string `json:"id"`
 
 	rights

@@ -47,9 +47,9 @@ func FuzzLedgerRecord(f *testing.F) {
 		}
 		// A record is updated and deleted by the name that it gives itself.
 		written := e.description()
-		if again := decodeRecord(name, written); e.alias() != name || again == nil ||
+		if again := decodeRecord(name, written); e.entry() != name || again == nil ||
 			again.description() != written {
-			t.Fatalf("%s is written back to %s as %v", stored, e.alias(), written)
+			t.Fatalf("%s is written back to %s as %v", stored, e.entry(), written)
 		}
 	})
 }

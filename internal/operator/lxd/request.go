@@ -26,15 +26,11 @@ const userAgent = "tokenjoin"
 
 // transport carries the requests of LXD's client over the operator's pinned connections, which stay open. The
 // client's own transport dials anew for each request.
-type transport struct {
-	next http.RoundTripper
-	// ctx is here because the client uploads an image without one.
-	ctx context.Context
-}
+type transport struct{ next http.RoundTripper }
 
 // RoundTrip turns a failure's status into an error. The client would take a proxy's JSON for a success.
 func (t transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	resp, err := t.next.RoundTrip(req.WithContext(t.ctx))
+	resp, err := t.next.RoundTrip(req)
 	if err != nil || resp.StatusCode < http.StatusBadRequest {
 		return resp, err
 	}
@@ -56,7 +52,7 @@ func (transport) Transport() *http.Transport {
 // once makes one try at a request. The project may be empty. Each request gets its own client, which costs nothing,
 // since one is bound to a context and is not safe for concurrent use.
 func (o *Operator) once(ctx context.Context, project string, request func(client) error) error {
-	via := transport{o.conn, ctx}
+	via := transport{o.conn}
 	if o.login != nil {
 		via.next = o.login
 	}

@@ -5,7 +5,6 @@ package lxd_test
 import (
 	"errors"
 	"net/http"
-	"reflect"
 	"strings"
 	"sync"
 	"testing"
@@ -16,12 +15,6 @@ import (
 	"github.com/tokenjoin/tokenjoin/test/e2e"
 	"github.com/tokenjoin/tokenjoin/test/lab"
 )
-
-func onImage(method string) func(*http.Request) bool {
-	return func(r *http.Request) bool {
-		return r.Method == method && strings.HasPrefix(r.URL.Path, "/1.0/images") && !onRecord(method)(r)
-	}
-}
 
 func TestLXDMintRacesWithTheClosingOfTheLedger(t *testing.T) {
 	t.Parallel()
@@ -40,55 +33,10 @@ func TestLXDMintRacesWithTheClosingOfTheLedger(t *testing.T) {
 	}
 }
 
-// A mint chooses an anchor, a sweep finds that empty, and the sweep's request to delete it arrives after the mint.
-func TestLXDMintLeavesAnAnchorThatIsAboutToGo(t *testing.T) {
-	onOneOwnHost(t, lab.LXD, func(t *testing.T, h e2e.LXDHost) {
-		decided, minted, sweeps := make(chan struct{}), make(chan struct{}), make(chan *lab.Process, 1)
-		release := sync.OnceFunc(func() { close(minted) })
-		defer release()
-		sweeper := h.Meanwhile(t, onImage(http.MethodDelete), func() { close(decided); <-minted })
-		minter := h.Meanwhile(t, onRecord(http.MethodPost), func() {
-			sweeps <- lab.Start(t, sweeper.Desk.Command("sweep"))
-			select {
-			case <-decided:
-			case <-time.After(lab.Patience):
-			}
-		})
-		empty := h.Contents(t)
-		h.EmptyLedger(t)
-		token := minter.Printed(t, "--name", "web")
-		release()
-		(<-sweeps).Wait(t).Expect(t, 0)
-		h.WantRecorded(t, token, empty)
-	})
-}
-
-func TestLXDSweepKilledWhileItClosesTheLedger(t *testing.T) {
-	onOneOwnHost(t, lab.Incus, func(t *testing.T, h e2e.LXDHost) {
-		empty, partly := h.Contents(t), 0
-		var killer lab.Killer
-		for {
-			h.EmptyLedger(t)
-			open := h.Contents(t)
-			killed := killer.Run(t, h.Desk.Command("sweep")).Killed
-			if now := h.Contents(t); killed && !reflect.DeepEqual(now, open) && !reflect.DeepEqual(now, empty) {
-				partly++
-				h.WantRecorded(t, h.Printed(t, "--name", "web"), empty)
-			} else if !killed {
-				break
-			}
-			h.Sweep(t)
-		}
-		if h.WantContents(t, empty); partly < 2 {
-			t.Errorf("only %d kills left the ledger partly closed", partly)
-		}
-	})
-}
-
-func TestLXDMintWhoseAnchorIsRefused(t *testing.T) {
+func TestLXDMintWhoseRecordIsRefused(t *testing.T) {
 	onOneOwnHost(t, lab.LXD, func(t *testing.T, h e2e.LXDHost) {
 		full := h.Behind(t, func(w http.ResponseWriter, r *http.Request) bool {
-			refused := onImage(http.MethodPost)(r)
+			refused := onRecord(http.MethodPost)(r)
 			if refused {
 				http.Error(w, `{"type": "error", "error_code": 500, "error": "no space left on device"}`,
 					http.StatusInternalServerError)
@@ -96,19 +44,32 @@ func TestLXDMintWhoseAnchorIsRefused(t *testing.T) {
 			return refused
 		})
 		empty := h.Contents(t)
-		e2e.WantFailure(t, full.RunMint(t, "--name", "web"), e2e.ExitRefused, "empty image", "no space left")
+		e2e.WantFailure(t, full.RunMint(t, "--name", "web"), e2e.ExitRefused, "no space left")
 		h.WantContents(t, empty)
 	})
 }
 
-func TestLXDDeletedAnchorCostsNoClientItsTrust(t *testing.T) {
+func TestLXDLedgerOutlastsPrunedImagesAndProjects(t *testing.T) {
+	onOwnHost(t, func(t *testing.T, h e2e.LXDHost) {
+		empty := h.Contents(t)
+		token := h.Printed(t, "--name", "web")
+		if images := h.Admin(t, "image", "list", "--project=tokenjoin", "--format=csv"); images != "" {
+			t.Errorf("the ledger has images to lose: %s", images)
+		}
+		lab.Exec(t, h.AdminCommand(t, "project", "delete", "tokenjoin")).Expect(t, 1)
+		h.WantRecorded(t, token, empty)
+	})
+}
+
+func TestLXDDeletedRecordCostsNoClientItsTrust(t *testing.T) {
 	onOwnHost(t, func(t *testing.T, h e2e.LXDHost) {
 		instance := h.NewInstance(t)
 		h.MintInto(t, instance)
 		bootInstance(t, instance)
 		h.Admin(t, "delete", instance.Name)
-		h.Admin(t, "image", "delete", "--project=tokenjoin",
-			strings.TrimSpace(h.Admin(t, "image", "list", "--project=tokenjoin", "--format=csv", "--columns=f")))
+		for record := range h.Records(t) {
+			h.Admin(t, "profile", "delete", "--project=tokenjoin", record)
+		}
 		h.Printed(t, "--name", "web")
 		h.WantSweep(t, map[string]string{"web": "pending"}, "--revoke-orphans")
 		if clients := h.Certificates(t, instance.Name); len(clients) != 1 {
@@ -117,28 +78,25 @@ func TestLXDDeletedAnchorCostsNoClientItsTrust(t *testing.T) {
 	})
 }
 
-// An upload fails to reach the member until the cluster has noticed, and no image can be deleted until it is back.
+// The member is down before the cluster has noticed, then after, and is at last removed by force.
 func TestLXDLedgerWhileAClusterMemberIsDown(t *testing.T) {
 	e2e.OnEachFlavor(t, func(t *testing.T, flavor lab.Flavor) {
 		one, two := lab.StartCluster(t, flavor)
 		h := e2e.HostOf(t, one)
 		h.Configure(t, "cluster.offline_threshold", "11")
 		empty := h.Contents(t)
-		awaitOffline := func(want bool) {
-			lab.Eventually(t, func() error {
-				if members := h.Admin(t, "cluster", "list", "--format=csv"); strings.Contains(members,
-					"OFFLINE") != want {
-					return errors.New(members)
-				}
-				return nil
-			})
-		}
 		two.Stop()
 		h.WantOnlyToken(t, h.Printed(t, "--name", "web"))
-		awaitOffline(true)
+		lab.Eventually(t, func() error {
+			if members := h.Admin(t, "cluster", "list", "--format=csv"); !strings.Contains(members, "OFFLINE") {
+				return errors.New(members)
+			}
+			return nil
+		})
 		token := h.Printed(t, "--name", "web", "--replace")
-		two.Start(t)
-		awaitOffline(false)
+		h.Call(t, http.MethodDelete, "/1.0/cluster/members/second?force=1", nil, nil)
+		// The member's own certificate has gone with it.
+		empty["/1.0/certificates?recursion=1"] = h.Contents(t)["/1.0/certificates?recursion=1"]
 		h.WantRecorded(t, token, empty)
 	})
 }

@@ -14,7 +14,7 @@ import (
 
 func onRecord(method string) func(*http.Request) bool {
 	return func(r *http.Request) bool {
-		return r.Method == method && strings.HasPrefix(r.URL.Path, "/1.0/images/aliases")
+		return r.Method == method && strings.HasPrefix(r.URL.Path, "/1.0/profiles")
 	}
 }
 

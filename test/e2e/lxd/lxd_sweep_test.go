@@ -37,8 +37,8 @@ func TestLXDSweepTouchesOnlyItsOwn(t *testing.T) {
 		h.RunMint(t, "--instance", spent.Name, "--key", "user.custom").Expect(t, 0)
 		h.Redeem(t, e2e.NewPair(t), lab.ParseToken(t, spent.Get(t, "user.custom")))
 		h.Admin(t, "copy", spent.Name, "copy")
-		if images := h.Admin(t, "image", "list", "--project=tokenjoin", "--format=csv"); images != "" {
-			t.Errorf("the user's own project holds %s", images)
+		if records := h.Records(t); len(records) > 0 {
+			t.Errorf("the user's own project holds %s", records)
 		}
 		time.Sleep(time.Until(expiry))
 		table := lab.Exec(t, h.Desk.Command("sweep", "--dry-run")).Expect(t, 0)
