@@ -125,7 +125,11 @@ func (a *app) concludeMint(kind string, r mint.Result, failure error) (err error
 		return failure
 	case !a.json:
 	case r.Token.Empty():
-		err = a.printJSON(mintResult{Token: &target.Token{Kind: kind}, State: r.State})
+		out := mintResult{Token: &target.Token{Kind: kind}, State: r.State}
+		if r.Rights.Summary != "" {
+			out.Grants = &r.Rights
+		}
+		err = a.printJSON(out)
 	case r.Delivered != "":
 		var out mintResult
 		if out, err = a.describeMinted(r); err == nil {

@@ -41,7 +41,8 @@ func (a *app) mintLXDCommand() *cobra.Command {
 		Use:   "lxd (--instance NAME | --name NAME)",
 		Short: "Make a trust token for LXD or Incus",
 		Long: `Makes a trust token for one client. For a name that has a pending token it gives that
-token, and for one that has joined it does nothing.
+token, and for one that has joined it does nothing, unless --update, --rotate or --replace
+asks for a change.
 
 A new client is unrestricted, which is root on the host, unless --projects or --restricted
 says otherwise. A name or an instance that tokenjoin has a record of keeps its rights.
@@ -50,6 +51,7 @@ LXD itself has one expiry for all tokens. --ttl is kept by --wait and by "sweep"
 
 The server is the one that lxc would use: its default remote, or the local socket.`,
 		Example: `  tokenjoin mint lxd --instance maas --projects maas --wait
+  tokenjoin mint lxd --instance maas --projects maas,ci --update
   tokenjoin mint lxd --name ci --cloud-config --file user-data.yaml`,
 	}
 	var req mint.LXDRequest
@@ -62,7 +64,11 @@ The server is the one that lxc would use: its default remote, or the local socke
 	set.DurationVar(&req.TTL, "ttl", mint.DefaultTTL, "the `DURATION` after which the token is to be cancelled")
 	set.StringArrayVar(&req.Addresses, "address", nil,
 		"a `HOST:PORT` at which the machine reaches the server, instead of the server's own (repeatable)")
+	set.BoolVar(&req.Update, "update", false, "give a client that has joined these rights or addresses, in place")
+	set.BoolVar(&req.Rotate, "rotate", false, "make a token for a new certificate; the old one is revoked afterwards")
 	set.BoolVar(&req.Replace, "replace", false, "first revoke the token or the client; the new one keeps its settings")
+	set.BoolVar(&req.Adopt, "adopt", false,
+		"mint nothing, and take over the certificate that has this name, or --name as its fingerprint")
 	return a.delivering(cmd, func(ctx context.Context, d mint.Delivery) (mint.Result, error) {
 		if set.Changed("restricted") {
 			req.Restricted = restricted

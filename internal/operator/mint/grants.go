@@ -48,9 +48,9 @@ func nomadRights(req nomad.MintRequest) operator.Rights {
 	return operator.Rights{Summary: summary, Policies: req.Policies}
 }
 
-// announce logs what a token grants.
-func (s *Service) announce(rights operator.Rights) {
-	if text := "the token grants " + rights.Summary; rights.Everything {
+// sayRights logs what a token or a certificate grants.
+func (s *Service) sayRights(what string, rights operator.Rights) {
+	if text := what + " grants " + rights.Summary; rights.Everything {
 		s.Log.Warn(text)
 	} else {
 		s.Log.Info(text)

@@ -104,7 +104,7 @@ func (j *job) run(ctx context.Context, ttl time.Duration, mint minter) (Result, 
 		j.Log.Info("that name has joined already, so nothing was minted")
 		return r, nil
 	}
-	if j.announce(r.Rights); r.Delivered != "" {
+	if j.sayRights("the token", r.Rights); r.Delivered != "" {
 		j.Log.Info("the token is in " + r.Delivered)
 	}
 	if !j.Wait {

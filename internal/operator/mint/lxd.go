@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
@@ -16,6 +17,8 @@ import (
 var (
 	ErrNoClient   = errors.New("the token needs a client to be for")
 	ErrNoProjects = errors.New("is empty, and the client would not be restricted at all")
+	ErrTwoChanges = errors.New("exclude each other")
+	ErrOnlyAdopts = errors.New("mints nothing and changes no rights")
 )
 
 // LXDRequest is a trust token for one client.
@@ -30,6 +33,30 @@ type LXDRequest struct {
 	TTL       time.Duration
 	// Replace first revokes what tokenjoin has made for the name.
 	Replace bool
+	// Rotate makes a token for a name that has joined, whose certificate is revoked once the new one is in.
+	Rotate bool
+	// Update gives a client that has joined the rights and addresses that the request states, and replaces a pending
+	// token that has other rights.
+	Update bool
+	// Adopt makes a record of a certificate that is trusted already. Name may then be its fingerprint.
+	Adopt bool
+}
+
+// checkChange refuses a request for more than one kind of change, and an adoption with settings that it would drop.
+func (r LXDRequest) checkChange(d Delivery) error {
+	var asked []any
+	for i, name := range []setting.Name{setting.Replace, setting.Rotate, setting.Update, setting.Adopt} {
+		if []bool{r.Replace, r.Rotate, r.Update, r.Adopt}[i] {
+			asked = append(asked, name)
+		}
+	}
+	if len(asked) > 1 {
+		return fault.New(fault.Usage, "%s and %s %w", asked[0], asked[1], ErrTwoChanges).Next("give one of them")
+	} else if r.Adopt && (r.statesRights() || d.File != "" || d.CloudConfig) {
+		return fault.New(fault.Usage, "%s %w", setting.Adopt, ErrOnlyAdopts).
+			Next("leave out the rights and the file; %s changes the rights afterwards", setting.Update)
+	}
+	return nil
 }
 
 // CheckRights refuses an empty list of projects that would give the client all of them.
@@ -47,12 +74,12 @@ func (r LXDRequest) statesRights() bool { return r.Restricted != nil || r.Projec
 func (s *Service) beginLXD(r LXDRequest, d Delivery) (*job, lxd.MintRequest, error) {
 	req := lxd.MintRequest{
 		Name: r.Name, Restricted: r.Restricted != nil && *r.Restricted, Projects: r.Projects,
-		Addresses: r.Addresses, TTL: r.TTL, Replace: r.Replace,
+		Addresses: r.Addresses, TTL: r.TTL, Replace: r.Replace, Rotate: r.Rotate, Update: r.Update,
 	}
 	if d.Instance == "" && r.Name == "" {
 		return nil, req, fault.New(fault.Usage, "%w", ErrNoClient).
 			Next("give %s NAME or %s NAME", setting.Instance, setting.ClientName)
-	} else if err := r.CheckRights(); err != nil {
+	} else if err := cmp.Or(r.checkChange(d), r.CheckRights()); err != nil {
 		return nil, req, err
 	}
 	j, err := s.begin(LXD, d)
@@ -73,13 +100,62 @@ func (s *Service) MintLXD(ctx context.Context, r LXDRequest, d Delivery) (Result
 	defer j.close()
 	reading, cancel := j.within(ctx, DefaultTimeout)
 	defer cancel()
-	req.Join = d.Join
+	if req.Join = d.Join; r.Adopt {
+		return j.adopt(reading, req)
+	}
 	req, err = j.host.Inherit(reading, req, lxd.Stated{Rights: r.statesRights(), Key: d.Join+d.Key != ""})
 	if err != nil {
 		return Result{}, err
 	}
-	if j.Join = cmp.Or(req.Join, j.Join); req.Place != nil {
-		j.Key = req.Place.Key
+	if d.File != "" || d.CloudConfig && d.Instance == "" {
+		req.Place = nil
 	}
-	return j.run(ctx, req.TTL, func(ctx context.Context) (*operator.Minted, error) { return j.host.Mint(ctx, req) })
+	if j.Join = cmp.Or(req.Join, j.Join); req.Place != nil {
+		j.Project, j.Instance, j.Key = req.Place.Project, req.Place.Instance, req.Place.Key
+	}
+	result, err := j.run(ctx, req.TTL, func(ctx context.Context) (*operator.Minted, error) {
+		return j.host.Mint(ctx, req)
+	})
+	if err != nil || !r.Update || !result.Token.Empty() {
+		return result, err
+	}
+	now, err := j.host.Update(reading, lxd.UpdateRequest{
+		Name: cmp.Or(req.Name, j.Instance), Restricted: r.Restricted, Projects: r.Projects, Addresses: r.Addresses,
+	})
+	return j.describe(now, err)
+}
+
+func (j *job) adopt(ctx context.Context, req lxd.MintRequest) (Result, error) {
+	if req.Place != nil {
+		if err := j.host.Key(*req.Place).Check(ctx); err != nil {
+			return Result{}, err
+		}
+	}
+	now, err := j.host.Adopt(ctx,
+		lxd.AdoptRequest{Name: req.Name, Place: req.Place, Join: req.Join, Addresses: req.Addresses})
+	if err == nil {
+		j.Log.Info(fmt.Sprintf("tokenjoin has a record of %s, with the certificate %.12s", now.Name, now.Fingerprint))
+	}
+	return j.describe(now, err)
+}
+
+// describe says what a client that got no token may do.
+func (j *job) describe(client lxd.Status, err error) (Result, error) {
+	if err != nil {
+		return Result{}, err
+	}
+	j.sayRights(client.Name+"'s certificate", client.Rights())
+	return Result{Rights: client.Rights(), Join: j.Join, State: operator.Joined}, nil
+}
+
+// AnnounceLXD tells the guests of one of lxc's remotes where that server is now. The joins come beside an error,
+// unless there was none to tell.
+func (s *Service) AnnounceLXD(
+	ctx context.Context, remote string, req lxd.AnnounceRequest,
+) (joins []lxd.Announcement, err error) {
+	err = s.onHost(remote, func(host LXDServer) (err error) {
+		joins, err = host.Announce(ctx, req)
+		return err
+	})
+	return joins, err
 }
