@@ -33,7 +33,7 @@ type Token struct {
 	// trusted. Servers and stock clients ignore the field.
 	NewKey bool
 	// Recipient is the instance that `mint lxd` left the token in, if that has a network device.
-	Recipient *Recipient
+	Recipient Recipient
 }
 
 // Recipient tells an instance from a copy that was made while it held a token.
@@ -59,9 +59,9 @@ func DecodeToken(text secret.Value) (*Token, error) {
 
 	var fields struct {
 		api.CertificateAddToken
-		ServerName string     `json:"server_name"`
-		NewKey     bool       `json:"tokenjoin_new_key"`
-		Recipient  *Recipient `json:"tokenjoin_instance"`
+		ServerName string    `json:"server_name"`
+		NewKey     bool      `json:"tokenjoin_new_key"`
+		Recipient  Recipient `json:"tokenjoin_instance"`
 	}
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	switch {

@@ -80,6 +80,8 @@ type Inventory struct {
 
 	offers   []Offer
 	searched []string
+	// instances is what the source that names this machine has found, by its kind.
+	instances map[string]source.Findings
 	// provisional is set when the config has to be loaded again, once the remote sources have had their say.
 	provisional bool
 	// unasked is set when the remote sources were left alone, and unheard also when one did not answer.
@@ -161,6 +163,9 @@ func (inv *Inventory) allJoined(names []string) bool {
 func (inv *Inventory) note(s source.Source, found source.Findings) {
 	inv.Machine.Add(s.Kind, found.Instance)
 	inv.Machine.AddHardware(found.Hardware)
+	if found.Name != "" {
+		inv.instances = map[string]source.Findings{s.Kind: found}
+	}
 	if found.Searched != "" {
 		inv.searched = append(inv.searched, found.Searched)
 	}

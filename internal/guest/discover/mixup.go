@@ -31,6 +31,9 @@ func (j *Join) CheckToken(ctx context.Context, records *journal.Snapshot) (warni
 		return warnings, nil
 	}
 	offer := j.offer(j.Fresh.Digest())
+	if err := j.checkRecipient(offer); err != nil {
+		return warnings, err
+	}
 	if other := j.rival(ctx, offer, records); other != "" {
 		return warnings,
 			fault.New(fault.Usage, "%w: the token in %s is also that of the join %q", ErrSameToken, offer.Place, other).

@@ -93,6 +93,8 @@ type Findings struct {
 	Ignored []string
 	// Instance is the platform's id for this machine, if it has one.
 	Instance string
+	// Name is the platform's name for it, which goes with Hardware.
+	Name string
 	// Hardware lists ids that a change of the machine keeps and a copy does not. A source gives them if its Instance
 	// changes in both cases.
 	Hardware []string

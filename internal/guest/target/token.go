@@ -32,6 +32,9 @@ type Token struct {
 	Details   map[string]string `json:"details"`
 	Addresses []string          `json:"addresses"`
 	Expires   time.Time         `json:"expires,omitzero"`
+	// Instance and Hardware are the name and the MAC addresses of the instance that it was left in, if it says so.
+	Instance string   `json:"-"`
+	Hardware []string `json:"-"`
 }
 
 // Type is that of the credential which the token is for.

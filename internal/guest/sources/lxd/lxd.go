@@ -61,6 +61,7 @@ func (s *Source) Search(ctx context.Context) (source.Findings, error) {
 		return source.Findings{}, err
 	}
 	found := source.Findings{Searched: "the instance key user.tokenjoin.[NAME.]token", Instance: self.ID}
+	found.Name = self.Name
 	if found.Hardware, err = s.macAddresses(ctx); err != nil {
 		return source.Findings{}, err
 	}

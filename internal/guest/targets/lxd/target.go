@@ -79,6 +79,7 @@ func (Target) Parse(text secret.Value) (*target.Token, error) {
 	}
 	return &target.Token{
 		Kind: kind, Text: t.Text, Details: details, Addresses: t.Addresses, Expires: t.Fields.ExpiresAt,
+		Instance: t.Recipient.Name, Hardware: t.Recipient.Hardware,
 	}, nil
 }
 
