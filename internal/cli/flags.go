@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	lxdapi "github.com/tokenjoin/tokenjoin/internal/api/lxd"
 	"github.com/tokenjoin/tokenjoin/internal/config"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/guest/discover"
@@ -22,6 +23,7 @@ import (
 // another in the same command line.
 type guestFlags struct {
 	config, tokenFile, out, stateDir, lxdSocket string
+	fingerprint                                 string
 	addresses                                   []string
 	timeout                                     time.Duration
 	ifPresent, refresh                          bool
@@ -38,6 +40,7 @@ func addGuestFlags(cmd *cobra.Command, timeout time.Duration) *guestFlags {
 	set.StringVar(&f.config, "config", "", "read `FILE` instead of "+config.Dir+"/config.yaml and config.d/*.yaml")
 	set.StringVar(&f.out, "out", "", "write the credentials to `DIR` instead of where the server's client looks")
 	set.StringArrayVar(&f.addresses, "address", nil, "try `HOST:PORT` ahead of the token's own addresses (repeatable)")
+	set.StringVar(&f.fingerprint, "fingerprint", "", "trust only the LXD or Incus certificate with this `SHA256`")
 	set.DurationVar(&f.timeout, "timeout", timeout, "wait at most this `DURATION`; 0 tries once")
 	set.BoolVar(&f.ifPresent, "if-present", false, "with no token, succeed at once")
 	set.BoolVar(&f.refresh, "refresh", false, "ask the cloud's metadata service even if this machine has joined")
@@ -57,6 +60,11 @@ func (a *app) request(f *guestFlags, names []string) (req engine.Request, err er
 	}
 	if err := pinned.CheckFlags(f.addresses); err != nil {
 		return req, err
+	}
+	if req.Fingerprint = lxdapi.CleanFingerprint(f.fingerprint); f.fingerprint != "" &&
+		!lxdapi.IsFingerprint(req.Fingerprint) {
+		return req, fault.New(fault.Usage, "--fingerprint is not a whole SHA-256 sum").
+			Next("give all 64 hex digits of certificate_fingerprint in `lxc info`")
 	}
 	if f.timeout < 0 {
 		return req, fault.New(fault.Usage, "--timeout is negative").Next("give a duration such as 90s or 5m")

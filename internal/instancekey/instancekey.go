@@ -30,6 +30,12 @@ func ServerKey(tokenKey string) string { return beside(tokenKey, "server") }
 // LeftKey returns the key in which a join that leaves puts its client's name, if it may edit its instance.
 func LeftKey(tokenKey string) string { return beside(tokenKey, "left") }
 
+// IsServerKey reports whether key may be the [ServerKey] of some join.
+func IsServerKey(key string) bool { return strings.HasSuffix(key, ".server") }
+
+// IsLeftKey reports whether key may be the [LeftKey] of some join.
+func IsLeftKey(key string) bool { return strings.HasSuffix(key, ".left") }
+
 func beside(tokenKey, suffix string) string {
 	if _, own := Join(tokenKey); own {
 		return strings.TrimSuffix(tokenKey, "token") + suffix
@@ -41,4 +47,7 @@ func beside(tokenKey, suffix string) string {
 type Server struct {
 	Fingerprint string   `json:"fingerprint"`
 	Addresses   []string `json:"addresses"`
+	// Projects are those of a client whose rights have changed. A guest takes any change of the text for a reason to
+	// ask the server again which projects it may use.
+	Projects []string `json:"projects,omitempty"`
 }

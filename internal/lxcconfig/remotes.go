@@ -51,7 +51,8 @@ func Parse(path, text string) (*Remotes, error) {
 // Address returns a remote's address, or "" if there is no such remote.
 func (r *Remotes) Address(name string) string { return r.Remotes[name].Addr }
 
-// With returns the file's text with one remote added or brought up to date.
+// With returns the file's text with one remote added or brought up to date. An empty address or project stays as
+// it is.
 func (r *Remotes) With(name, address, project string, incus bool) (string, error) {
 	root := r.doc.Content[0]
 	if err := expand(root); err != nil {
@@ -65,9 +66,13 @@ func (r *Remotes) With(name, address, project string, incus bool) (string, error
 		protocol = "incus"
 	}
 	remote := child(child(root, "remotes"), name)
-	set(child(remote, "addr"), "https://"+address)
+	if address != "" {
+		set(child(remote, "addr"), "https://"+address)
+	}
 	set(child(remote, "auth_type"), "tls")
-	set(child(remote, "project"), project)
+	if project != "" {
+		set(child(remote, "project"), project)
+	}
 	set(child(remote, "protocol"), protocol)
 	set(child(remote, "public"), false)
 	return r.text()

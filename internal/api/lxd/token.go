@@ -110,3 +110,6 @@ func IsFingerprint(text string) bool {
 	sum, err := hex.DecodeString(text)
 	return err == nil && len(sum) == sha256.Size
 }
+
+// CleanFingerprint takes the colons and capitals out of a fingerprint, as openssl prints one.
+func CleanFingerprint(text string) string { return strings.ToLower(strings.ReplaceAll(text, ":", "")) }

@@ -40,6 +40,8 @@ type Request struct {
 	Token     *config.Place
 	Out       string
 	Addresses []string
+	// Fingerprint is that of an LXD server's certificate, and overrides the config too.
+	Fingerprint string
 	// IfPresent makes a missing token neither an error nor a reason to wait.
 	IfPresent bool
 	// Refresh has the sources across the network asked even by a machine that has joined.
@@ -82,6 +84,7 @@ type Inventory struct {
 	searched []string
 	// instances is what the source that names this machine has found, by its kind.
 	instances map[string]source.Findings
+	host      *source.Hosted
 	// provisional is set when the config has to be loaded again, once the remote sources have had their say.
 	provisional bool
 	// unasked is set when the remote sources were left alone, and unheard also when one did not answer.
@@ -163,6 +166,9 @@ func (inv *Inventory) allJoined(names []string) bool {
 func (inv *Inventory) note(s source.Source, found source.Findings) {
 	inv.Machine.Add(s.Kind, found.Instance)
 	inv.Machine.AddHardware(found.Hardware)
+	if found.Hosted != nil {
+		inv.host = found.Hosted
+	}
 	if found.Name != "" {
 		inv.instances = map[string]source.Findings{s.Kind: found}
 	}

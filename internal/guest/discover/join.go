@@ -118,6 +118,7 @@ func (j *Join) Cloned(e *journal.Entry) bool { return j.Origin(e) != machine.Sam
 // Job tells a target what the journal knows, apart from e's own grant. records has the other joins' entries.
 func (j *Join) Job(e *journal.Entry, records *journal.Snapshot) (job target.Job, err error) {
 	job = target.Job{Settings: j.SettingsFor(e.Type), Entry: e, Token: j.Token(e.Token), Claim: e.Claim}
+	job.Directions, job.Successor = j.directions(e), j.successor(e)
 	job.Log = j.Inventory.Log.With("join", j.Name)
 	note := func(name string, record *journal.Record) {
 		for _, other := range slices.Concat(record.Active, record.Pending) {

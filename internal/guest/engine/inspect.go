@@ -21,6 +21,7 @@ func (e *Engine) Status(ctx context.Context, req Request, verify bool) ([]report
 		if t.TokenErr != nil {
 			r.Notes = append(r.Notes, t.TokenErr.Error())
 		}
+		r.Notes = append(r.Notes, t.unfollowed()...)
 		if verify && !r.State.Installed() {
 			r.Err = fault.New(fault.NoToken, "not joined, so there is nothing to verify").Next("run `tokenjoin`")
 		} else {

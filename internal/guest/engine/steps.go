@@ -36,6 +36,7 @@ func activated(t *task, e *journal.Entry) bool { return rendered(t, e) && !e.Tod
 var putToUse = []step{
 	{(*task).complete, nothing},
 	{(*task).install, nothing},
+	{(*task).follow, installed},
 	{(*task).finalize, installed},
 	{(*task).render, installed},
 	{(*task).erase, finalized}, // finalizing may need the token
@@ -85,9 +86,10 @@ func (t *task) unfinished(ctx context.Context, e *journal.Entry) bool {
 		len(t.output().Stale(settings, files)) > 0 || e == t.Record.Newest() && (t.moved || erase.Due(t.Record))
 }
 
-// owes reports whether the record itself says that a credential has steps left.
+// owes reports whether the record itself says that a credential has steps left, or there is news of its server.
 func (t *task) owes(e *journal.Entry) bool {
-	return e.Todo != journal.Todo{} || len(t.replacedBy(e)) > 0 || !t.Cloned(e) && e.Machine.Lacks(t.Inventory.Machine)
+	return e.Todo != journal.Todo{} || len(t.replacedBy(e)) > 0 || !t.Cloned(e) && e.Machine.Lacks(t.Inventory.Machine) ||
+		t.isOutdated(e)
 }
 
 // superseded reports whether an agent has been given the files of a successor, which must not be overwritten.

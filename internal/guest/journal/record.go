@@ -91,6 +91,9 @@ type Grant struct {
 	Expires time.Time         `json:"expires,omitzero"`
 	// Units are restarted, where the machine has them, for a join that configures no activation of its own.
 	Units []string `json:"units,omitempty"`
+	// Overwrite names the parts of its files that the next install writes even if the user has edited them. The names
+	// are the target's own.
+	Overwrite []string `json:"overwrite,omitempty"`
 	// RedeemedByAgent is set when the token was handed to an agent, which must be started before it can work.
 	// The JSON name is that of format 1.
 	RedeemedByAgent bool `json:"deferred,omitempty"`

@@ -55,7 +55,7 @@ func (w Writer) Install(e *journal.Entry, files []disk.File, lost []string) erro
 	if err := w.write(files); err != nil {
 		return err
 	}
-	e.Files, e.Unchanged, e.Todo.Install = paths, nil, false
+	e.Files, e.Unchanged, e.Grant.Overwrite, e.Todo.Install = paths, nil, nil, false
 	return nil
 }
 

@@ -25,6 +25,15 @@ type Instance struct {
 	Incus bool
 }
 
+// Hosted is what an instance has heard from its host.
+type Hosted struct {
+	// Source is the kind of the source whose keys are the instance's.
+	Source string
+	Self   Instance
+	// Announcements holds the text of each key in which the host may say where it is.
+	Announcements map[string]string
+}
+
 // Command returns a command line for the host's own client.
 func (i Instance) Command(project string, args ...string) string {
 	client := "lxc"

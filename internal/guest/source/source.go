@@ -98,6 +98,8 @@ type Findings struct {
 	// Hardware lists ids that a change of the machine keeps and a copy does not. A source gives them if its Instance
 	// changes in both cases.
 	Hardware []string
+	// Hosted is set by the source through which an instance hears from its LXD or Incus host.
+	Hosted *Hosted
 }
 
 // Offer is text that should be a token for the named join.

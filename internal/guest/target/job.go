@@ -12,6 +12,8 @@ import (
 // Job is all that a target is told.
 type Job struct {
 	Settings config.Join
+	// Directions tells apart where the addresses in Settings came from, and adds what the host has announced.
+	Directions Directions
 	// Entry is the journal's account of the credential, for the target to read.
 	Entry *journal.Entry
 	// Token is nil when there is none, or it is gone from its source.
@@ -23,6 +25,8 @@ type Job struct {
 
 	// Current is this join's credential of the same type that is in use, unless the job is about that very one.
 	Current *Other
+	// Successor is the latest credential of the same type, if the job is about an obsolete one from before it.
+	Successor *Other
 	// Others are the pending and active entries of this kind of target in every join, this one included.
 	Others []Other
 	// Ending is why the credential is being revoked or removed, if it is.

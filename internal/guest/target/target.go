@@ -133,6 +133,13 @@ type Credential interface {
 	Finalize(ctx context.Context) error
 	source.Host
 
+	// Outdated reports whether [Job.Directions] or the settings have news of the server, for Follow to act on. The
+	// notes are about news that is not heeded. It touches neither the disk nor the network.
+	Outdated() (outdated bool, notes []string)
+	// Follow points the grant at where the server is now, once the server has proven itself there and accepts the
+	// credential. It returns the files to write again. An error beside them is about news that is not followed yet.
+	Follow(ctx context.Context) (stale []string, err error)
+
 	// Verify asks the server whether the installed credential works, and a [fault.Refused] error says that it does not.
 	// The timer calls it on each run, so it must cost the credential nothing. See also [Altered].
 	Verify(ctx context.Context) error
@@ -164,6 +171,12 @@ func (Basic) Refresh(context.Context) error { return nil }
 
 // Finalize implements [Credential].
 func (Basic) Finalize(context.Context) error { return nil }
+
+// Outdated implements [Credential].
+func (Basic) Outdated() (bool, []string) { return false, nil }
+
+// Follow implements [Credential].
+func (Basic) Follow(context.Context) ([]string, error) { return nil, nil }
 
 // UnsetInstanceKey implements [source.Host].
 func (Basic) UnsetInstanceKey(context.Context, source.Instance, source.Erasure) error {

@@ -17,6 +17,8 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
 
+const kind = "lxd"
+
 // Source is the guest socket.
 type Source struct {
 	sockets   []string
@@ -35,7 +37,7 @@ func New(sockets ...string) *Source {
 // Declare tells the engine what the source can do.
 func (s *Source) Declare() source.Source {
 	return source.Source{
-		Kind: "lxd", CheckKey: s.CheckKey, Read: s.Read, Erase: s.Erase,
+		Kind: kind, CheckKey: s.CheckKey, Read: s.Read, Erase: s.Erase,
 		Search: s.Search, Watch: s.Watch, Version: s.Version, Cached: s.Cached,
 	}
 }
@@ -65,6 +67,7 @@ func (s *Source) Search(ctx context.Context) (source.Findings, error) {
 	if found.Hardware, err = s.macAddresses(ctx); err != nil {
 		return source.Findings{}, err
 	}
+	found.Hosted = &source.Hosted{Source: kind, Self: self, Announcements: map[string]string{}}
 	s.userData = slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return !isUserData(key) })
 	for _, key := range keys {
 		if name, ok := instancekey.Join(key); ok {
@@ -76,7 +79,13 @@ func (s *Source) Search(ctx context.Context) (source.Findings, error) {
 				return source.Findings{}, err
 			}
 			found.Configs = append(found.Configs, config.Document{Origin: key, Data: data})
-		} else if config.Resembles(strings.TrimPrefix(key, "user.")) {
+		} else if instancekey.IsServerKey(key) {
+			data, err := s.get(ctx, "/1.0/config/"+key, source.MaxToken)
+			if err != nil && !errors.Is(err, errTooLarge) { // cut short, it is malformed
+				return source.Findings{}, err
+			}
+			found.Hosted.Announcements[key] = string(data)
+		} else if config.Resembles(strings.TrimPrefix(key, "user.")) && !instancekey.IsLeftKey(key) {
 			found.Ignored = append(found.Ignored, "the instance key "+key+
 				": tokens go in user.tokenjoin.token or user.tokenjoin.NAME.token, and config in "+instancekey.Config)
 		}

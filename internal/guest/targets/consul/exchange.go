@@ -181,7 +181,7 @@ func (x *exchange) Redeem(ctx context.Context) (*journal.Grant, error) {
 
 func (x *exchange) grant() (*journal.Grant, error) {
 	m := x.member
-	m.Addresses = x.finder.Answered(m.Addresses)
+	m.Addresses, m.Own = x.finder.Answered(m.Addresses), x.job.Own()
 	data, err := json.Marshal(m)
 	return &journal.Grant{Data: data, Details: x.Details(), RedeemedByAgent: m.Mode == modeAutoConfig}, err
 }

@@ -28,6 +28,8 @@ type membership struct {
 	DataDirs credfolder.DataDirs `json:"data_dirs,omitempty"`
 	// IntroExpires is when the JWT for auto_config runs out. It is set until the agent has spent that.
 	IntroExpires time.Time `json:"intro_expires,omitzero"`
+	// Own is nil in a grant from an earlier release.
+	Own *target.Own `json:"own,omitempty"`
 }
 
 func decodeMembership(grant *journal.Grant) (*membership, error) {

@@ -33,6 +33,8 @@ type link struct {
 	redials []*pinned.Race[*greeting]
 	network pinned.Network
 	trust   pinned.Trust
+	// fingerprint is that of the certificate which the server has proven.
+	fingerprint string
 	// server is the address in use.
 	*server
 	cert *tls.Certificate
@@ -45,7 +47,7 @@ type link struct {
 
 // connect races the addresses. With an empty pair it presents no certificate.
 func (t Target) connect(ctx context.Context, addresses []string, fingerprint string, pair keyPair) (*link, error) {
-	l := &link{network: t.Network, cert: new(tls.Certificate)}
+	l := &link{network: t.Network, cert: new(tls.Certificate), fingerprint: fingerprint}
 	var err error
 	if pair != (keyPair{}) {
 		if l.cert, err = pair.parse(); err != nil {

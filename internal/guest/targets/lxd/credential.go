@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"maps"
+	"slices"
 
 	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
@@ -37,22 +38,25 @@ func (t Target) Load(given target.Job, grant *journal.Grant) (_ target.Credentia
 }
 
 // ID implements [target.Credential].
-func (c *credential) ID() string { return c.member.Fingerprint + c.member.fingerprint() }
+func (c *credential) ID() string { return c.member.certificates()[0] + c.member.fingerprint() }
 
 // Close implements [target.Credential].
 func (c *credential) Close() { c.link.close() }
 
-// dial makes a connection of its own to the credential's server, for the caller to close.
-func (c *credential) dial(ctx context.Context, pair keyPair) (*link, error) {
-	return c.connect(ctx, c.addresses(c.member), c.member.Fingerprint, pair)
+// store puts the membership in the grant.
+func (c *credential) store() (err error) {
+	c.grant.Data, err = json.Marshal(c.member)
+	return err
 }
 
-// reconnect makes sure that c.link is set.
-func (c *credential) reconnect(ctx context.Context) (err error) {
-	if c.link == nil {
-		c.link, err = c.dial(ctx, c.member.keyPair)
+// pairs lists the credential's pair, and that of a renewal which never finished.
+func (c *credential) pairs() []keyPair {
+	pairs := []keyPair{c.member.keyPair}
+	var next keyPair
+	if json.Unmarshal(c.Claim, &next) == nil && next != pairs[0] {
+		pairs = append(pairs, next)
 	}
-	return err
+	return pairs
 }
 
 // Complete implements [target.Credential]. A grant from an earlier run may have been revoked since, and must not then
@@ -69,16 +73,24 @@ func (c *credential) Complete(ctx context.Context) (bool, error) {
 
 // Files implements [target.Credential].
 func (c *credential) Files() ([]disk.File, error) {
-	out, err := c.folder(c.member.Dir)
+	out, err := c.place()
 	if err != nil {
 		return nil, err
 	}
 	if err := c.noteMove(out); err != nil {
 		return nil, err
 	}
-	project, details := cmp.Or(c.options.Project, c.member.Project), c.grant.Details
+	m, details := c.member, c.grant.Details
+	project := cmp.Or(c.options.Project, m.Project)
+	if project != details["project"] {
+		overwrite(c.grant, partProject)
+	}
 	details["remote"], details["project"], details["out"] = out.remote, project, out.dir
-	files, err := out.files(c.member, project)
+	r, err := c.keepEdits(out, remote{address: m.Addresses[0], project: project, cert: m.ServerCert})
+	if err != nil {
+		return nil, err
+	}
+	files, err := out.files(m, r)
 	if err != nil {
 		return nil, err
 	}
@@ -86,27 +98,67 @@ func (c *credential) Files() ([]disk.File, error) {
 	return append(displaced, files...), err
 }
 
+// keepEdits puts what the user has made of the remote in the place of r, but for the parts that are to be overwritten.
+func (c *credential) keepEdits(out *folder, r remote) (remote, error) {
+	there, err := out.installed()
+	// An earlier release names no parts for a grant's first install, which writes them all.
+	if err != nil || len(c.Entry.Files)+len(c.grant.Overwrite) == 0 && !c.Entry.Renews {
+		return r, err
+	}
+	keeps := func(part string) bool { return !slices.Contains(c.grant.Overwrite, part) }
+	if there.listed && keeps(partAddress) {
+		r.address = ""
+	}
+	if there.listed && keeps(partProject) {
+		r.project = ""
+	}
+	if there.cert != "" && keeps(partCert) {
+		r.cert = there.cert
+	}
+	return r, nil
+}
+
+// noteRename records the name that the user has given the remote, and reports whether that is news.
+func (c *credential) noteRename(out *folder) bool {
+	was := c.member.Renamed
+	if c.member.Renamed = out.renamed(); was == c.member.Renamed {
+		return false
+	}
+	if out.found {
+		c.grant.Details["remote"] = out.remote
+	}
+	return true
+}
+
 // noteMove checks that a new folder or remote is free, and remembers the folder that the credential moves out of.
-func (c *credential) noteMove(out *folder) (err error) {
+func (c *credential) noteMove(out *folder) error {
 	m, was := c.member, c.grant.Details["out"]
+	changed := c.noteRename(out)
 	if was != out.dir || c.grant.Details["remote"] != out.remote {
-		err = c.checkRemote(out, m)
+		if err := c.checkRemote(out, m); err != nil {
+			return err
+		}
+		overwrite(c.grant, partAddress, partProject, partCert)
 	}
-	if err != nil || was == out.dir || !m.Generated {
-		return err
+	if was != out.dir && m.Generated {
+		former := map[string]string{}
+		maps.Copy(former, m.Former)
+		former[was] = m.fingerprint()
+		delete(former, out.dir)
+		m.Former, changed = former, true
 	}
-	former := map[string]string{}
-	maps.Copy(former, m.Former)
-	former[was] = m.fingerprint()
-	delete(former, out.dir)
-	m.Former = former
-	c.grant.Data, err = json.Marshal(m)
-	return err
+	if !changed {
+		return nil
+	}
+	return c.store()
 }
 
 // displaced keeps a pair that somebody else has put in the folder since the claim was made. Other remotes may
 // depend on it, and nothing else holds a copy.
 func (c *credential) displaced(out *folder) ([]disk.File, error) {
+	if slices.Contains(c.Entry.Unchanged, out.path(lxcconfig.KeyFile)) {
+		return nil, nil
+	}
 	there, err := out.keyPair()
 	if err != nil || there.Key == "" || there.Key == c.member.Key || c.member.replaced(there) || c.cloned(out, there) {
 		return nil, err
@@ -132,31 +184,3 @@ func (c *credential) Values() (map[string]any, error) {
 
 // Refresh implements [target.Credential]. The grant holds no copy of anything that the server could change.
 func (*credential) Refresh(context.Context) error { return nil }
-
-// Verify implements [target.Credential]. It tries the pair that lxc would use, not the journal's copy.
-func (c *credential) Verify(ctx context.Context) (err error) {
-	out, err := c.folder(c.member.Dir)
-	if err != nil {
-		return err
-	}
-	pair, err := out.keyPair()
-	if err != nil {
-		return err
-	}
-	if pair != c.member.keyPair && len(c.sharers(out, pair)) == 0 {
-		defer func() { err = target.Altered(err, out.path(lxcconfig.KeyFile), out.path(lxcconfig.CertFile)) }()
-	}
-	if _, err := pair.parse(); err != nil {
-		return fault.New(fault.Local, "%s holds no usable key pair", out.dir).
-			Next("run `tokenjoin renew` to restore it")
-	}
-	l, err := c.dial(ctx, pair)
-	if err != nil {
-		return err
-	}
-	defer l.close()
-	if !l.trusted() {
-		return l.revoked()
-	}
-	return nil
-}

@@ -27,6 +27,11 @@ type exchange struct {
 	member *membership
 	out    *folder
 	link   *link
+	// there is the remote as it was found, and overwrite lists the parts of it that the grant is to replace.
+	there     remote
+	overwrite []string
+	// keeps is the first address of the join's membership so far, if the remote is to stay where the user has put it.
+	keeps string
 	// sent is set once the token has been sent, after which what the server last said of us may not hold.
 	sent bool
 }
@@ -55,11 +60,17 @@ func (x *exchange) prepare(ctx context.Context) (err error) {
 	if x.out, err = x.folder(claim.Dir); err != nil {
 		return err
 	}
+	if current := x.current(); current != nil {
+		x.followRename(x.out, current, x.Current.Grant, true)
+	}
+	if x.there, err = x.out.installed(); err != nil {
+		return err
+	}
 	if x.member, err = x.destination(claim); err != nil {
 		return err
 	}
 	m := x.member
-	drafts, err := x.out.files(m, "")
+	drafts, err := x.out.files(m, remote{address: m.Addresses[0], project: "default"})
 	if err != nil {
 		return err
 	}
@@ -79,6 +90,7 @@ func (x *exchange) prepare(ctx context.Context) (err error) {
 	} else if there != m.keyPair && (x.cloned(x.out, there) || x.obsolete(there)) {
 		m.Replaces = there.fingerprint()
 	}
+	x.inherit(ctx)
 	m.ServerCert, m.Incus = toPEM("CERTIFICATE", x.link.Seen().Chain[0].Raw), x.link.incus()
 	// A key that only this token's claim has ever held can have become trusted only through this token.
 	m.Sole = m.Sole || x.Resumed && claim.Sole && m.keyPair == claim.keyPair && len(x.sharers(x.out, m.keyPair)) == 0
@@ -87,18 +99,11 @@ func (x *exchange) prepare(ctx context.Context) (err error) {
 
 // destination settles which server is meant, and where to look for it.
 func (x *exchange) destination(claim *membership) (*membership, error) {
-	remotes, err := x.out.remotes()
-	if err != nil {
-		return nil, err
-	}
-	stored, err := x.out.serverFingerprint()
-	if err != nil {
-		return nil, err
-	}
-	m := &membership{Dir: x.out.dir}
-	if current := x.current(); current != nil {
+	m, current := &membership{Dir: x.out.dir, Renamed: x.out.renamed()}, x.current()
+	if current != nil {
 		m.Former = current.Former
 	}
+	want, stored := x.pin(current), x.there.fingerprint
 	switch {
 	case x.token != nil:
 		m.Fingerprint, m.Addresses = x.token.Fingerprint, x.token.Addresses
@@ -107,14 +112,17 @@ func (x *exchange) destination(claim *membership) (*membership, error) {
 		m.Fingerprint, m.Addresses = claim.Fingerprint, claim.Addresses
 		m.Identity = claim.Identity
 	default:
-		m.Fingerprint = cmp.Or(x.options.Fingerprint, stored)
+		m.Fingerprint = cmp.Or(want, stored)
 	}
 	if stored == m.Fingerprint {
-		m.Addresses = append(slices.Clone(m.Addresses), remotes.Address(x.out.remote))
+		m.Addresses = append(slices.Clone(m.Addresses), x.there.address)
+	}
+	if announcement, _ := x.announcement(); announcement.Fingerprint == m.Fingerprint {
+		m.Addresses = slices.Concat(m.Addresses, announcement.Addresses)
 	}
 	m.Addresses = x.addresses(m)
 
-	switch want := x.options.Fingerprint; {
+	switch {
 	case x.token == nil && (m.Fingerprint == "" || len(m.Addresses) == 0):
 		return nil, fault.New(fault.NoToken, "no token found, and without one nothing says which server to trust").
 			Next("mint a token, or set addresses and lxd.fingerprint for a certificate that is trusted already")
@@ -158,13 +166,13 @@ func (x *exchange) Redeem(ctx context.Context) (*journal.Grant, error) {
 // grant describes a membership that the server trusts.
 func (x *exchange) grant(ctx context.Context) (_ *journal.Grant, err error) {
 	m := x.member
-	m.Addresses = pinned.Addresses(lxdapi.DefaultPort, []string{x.link.Address}, m.Addresses)
-	m.Project = cmp.Or(x.options.Project, "default")
+	m.Addresses = pinned.Addresses(lxdapi.DefaultPort, []string{x.keeps, x.link.Address}, m.Addresses)
 	x.link.askProjects(ctx)
 	grant := &journal.Grant{Details: x.Details(), Expires: x.link.cert.Leaf.NotAfter}
 	if m.Spare && !x.Resumed {
 		grant.Notes = []string{"this machine was trusted already, so it keeps its rights and the token is cancelled"}
 	}
+	x.describe(grant)
 	grant.Data, err = json.Marshal(m)
 	return grant, err
 }
@@ -174,7 +182,7 @@ func (x *exchange) Details() map[string]string {
 	details := map[string]string{
 		"remote":      x.out.remote,
 		"address":     x.link.Address,
-		"project":     cmp.Or(x.member.Project, x.options.Project, "default"),
+		"project":     x.member.Project,
 		"fingerprint": x.member.Fingerprint,
 		"certificate": pinned.Fingerprint(x.link.cert.Leaf),
 		"out":         x.out.dir,

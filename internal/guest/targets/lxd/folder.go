@@ -20,6 +20,9 @@ type folder struct {
 	dir    string
 	owner  *disk.Owner
 	remote string
+	// named is the remote's name by the settings. found is set when it has just been found under another.
+	named string
+	found bool
 }
 
 // folder finds the output folder. usual is where an earlier run put it, which outlasts a change of $HOME.
@@ -33,6 +36,7 @@ func (j *job) folder(usual string) (*folder, error) {
 			f.remote += "-host"
 		}
 	}
+	f.named = f.remote
 	var account machine.Account
 	var err error
 	if j.Settings.Owner != "" {
@@ -64,26 +68,25 @@ func (f *folder) keyPair() (pair keyPair, err error) {
 	return pair, err
 }
 
-// serverFingerprint is that of the certificate stored for the remote, or "" if there is none.
-func (f *folder) serverFingerprint() (string, error) {
-	text, err := f.read(f.serverCertFile())
-	if err != nil {
-		return "", err
+// serverCert returns the certificate that is stored for the remote, and its fingerprint, or "" if there is none.
+func (f *folder) serverCert() (text, fingerprint string, err error) {
+	if text, err = f.read(f.serverCertFile()); err != nil {
+		return "", "", err
 	}
 	cert, err := lxdapi.ParseCertificate(paste.Text([]byte(text)))
 	if err != nil {
-		return "", nil //nolint:nilerr // lxc could not use it either, so it is ours to replace.
+		return "", "", nil //nolint:nilerr // lxc could not use it either, so it is ours to replace.
 	}
-	return pinned.Fingerprint(cert), nil
+	return text, pinned.Fingerprint(cert), nil
 }
 
 // files returns the folder's content for a membership. config.yml comes last, as it is what makes lxc use the rest.
-func (f *folder) files(m *membership, project string) ([]disk.File, error) {
+func (f *folder) files(m *membership, r remote) ([]disk.File, error) {
 	remotes, err := f.remotes()
 	if err != nil {
 		return nil, err
 	}
-	settings, err := remotes.With(f.remote, m.Addresses[0], project, m.Incus)
+	settings, err := remotes.With(f.remote, r.address, r.project, m.Incus)
 	if err != nil {
 		return nil, err
 	}
@@ -93,7 +96,7 @@ func (f *folder) files(m *membership, project string) ([]disk.File, error) {
 	return []disk.File{
 		file(lxcconfig.KeyFile, m.Key, 0o600),
 		file(lxcconfig.CertFile, m.Cert, 0o644),
-		file(f.serverCertFile(), m.ServerCert, 0o644),
+		file(f.serverCertFile(), r.cert, 0o644),
 		file(lxcconfig.ConfigFile, settings, remotes.mode),
 	}, nil
 }

@@ -3,6 +3,7 @@ package lxd
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/tokenjoin/tokenjoin/internal/disk"
@@ -29,10 +30,11 @@ func (x *exchange) history(pair keyPair) (h past) {
 			continue
 		}
 		known, h.generated = true, h.generated || p.Generated
-		h.trusted, h.used = h.trusted || p.Fingerprint == x.member.Fingerprint, h.used || p.Join == x.Settings.Name
+		h.trusted, h.used = h.trusted || p.served(x.member.Fingerprint), h.used || p.Join == x.Settings.Name
 	}
 	leftover := !known && x.isLeftover(pair)
-	if leftover || !x.FS.Missing(x.out.revocationFile(x.member, pair)) {
+	noted := func(server string) bool { return !x.FS.Missing(x.out.revocationFile(server, pair)) }
+	if leftover || slices.ContainsFunc(x.member.certificates(), noted) {
 		h.trusted, h.generated = true, true
 	}
 	return h
@@ -41,8 +43,7 @@ func (x *exchange) history(pair keyPair) (h past) {
 // isLeftover reports whether the folder shows a pair to be from a join of this server whose record is gone.
 func (x *exchange) isLeftover(pair keyPair) bool {
 	there, err := x.out.keyPair()
-	stored, _ := x.out.serverFingerprint()
-	return err == nil && there == pair && stored == x.member.Fingerprint && pair.looksGenerated()
+	return err == nil && there == pair && x.member.served(x.there.fingerprint) && pair.looksGenerated()
 }
 
 // obsolete reports whether a pair may be overwritten with no copy kept.
@@ -51,7 +52,7 @@ func (x *exchange) obsolete(pair keyPair) bool {
 		return false
 	}
 	h := x.history(pair)
-	users, err := x.otherUsers(x.out, x.member.Fingerprint, pair)
+	users, err := x.otherUsers(x.out, x.member, pair)
 	return h.generated && (h.trusted || h.used) && err == nil && len(users) == 0
 }
 
@@ -68,7 +69,7 @@ func (x *exchange) mustReplace(pair keyPair) (bool, error) {
 		}
 		return false, nil
 	}
-	users, err := x.otherUsers(x.out, x.member.Fingerprint, pair)
+	users, err := x.otherUsers(x.out, x.member, pair)
 	if err != nil || len(users) == 0 || !h.trusted {
 		return len(users) == 0, err
 	}
@@ -77,9 +78,9 @@ func (x *exchange) mustReplace(pair keyPair) (bool, error) {
 		Next("give this join its own folder with `out` or --out, or first leave or remove those; the token is unspent")
 }
 
-// revocationFile says by its presence that m's server has revoked a pair.
-func (f *folder) revocationFile(m *membership, pair keyPair) string {
-	return f.path(fmt.Sprintf("%s.%.12s.revoked-by-%.12s", lxcconfig.CertFile, pair.fingerprint(), m.Fingerprint))
+// revocationFile says by its presence that a server has revoked a pair.
+func (f *folder) revocationFile(server string, pair keyPair) string {
+	return f.path(fmt.Sprintf("%s.%.12s.revoked-by-%.12s", lxcconfig.CertFile, pair.fingerprint(), server))
 }
 
 // noteRevocation is for a credential that ends after its server has revoked it. The journal forgets it, while its
@@ -89,9 +90,10 @@ func (c *credential) noteRevocation(out *folder) error {
 	if there, err := out.keyPair(); err != nil || there != m.keyPair || !m.Generated {
 		return err
 	}
-	users, err := c.otherUsers(out, m.Fingerprint, m.keyPair)
+	users, err := c.otherUsers(out, m, m.keyPair)
 	if err == nil && len(users) > 0 {
-		_, err = c.FS.Write(disk.File{Path: out.revocationFile(m, m.keyPair), Mode: 0o644, Owner: out.owner})
+		path := out.revocationFile(m.Fingerprint, m.keyPair)
+		_, err = c.FS.Write(disk.File{Path: path, Mode: 0o644, Owner: out.owner})
 	}
 	return err
 }

@@ -2,12 +2,17 @@ package lxd
 
 import (
 	"context"
+	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/lxcconfig"
 )
+
+// ErrKeyMustStay means that a token asks for a new key pair, and the old one is not this join's alone to replace.
+var ErrKeyMustStay = errors.New("the token is for a new key pair")
 
 // introduce chooses the client's key pair and connects with it.
 func (x *exchange) introduce(ctx context.Context, claim *membership) error {
@@ -16,13 +21,18 @@ func (x *exchange) introduce(ctx context.Context, claim *membership) error {
 		return err
 	}
 	for _, pair := range pairs {
-		if err := x.present(ctx, pair, x.originOf(pair, claim)); err != nil || x.link.trusted() {
+		if err := x.present(ctx, pair, x.originOf(pair, claim)); err != nil {
 			return err
+		} else if x.link.trusted() {
+			break
 		}
 	}
-	if len(pairs) == 0 {
+	switch {
+	case len(pairs) == 0:
 		err = x.presentNew(ctx)
-	} else if x.token != nil {
+	case x.link.trusted():
+		err = x.rotate(ctx, claim)
+	case x.token != nil:
 		err = x.avoidRevoked(ctx, claim)
 	}
 	if err != nil || x.link.trusted() {
@@ -51,6 +61,42 @@ func (x *exchange) avoidRevoked(ctx context.Context, claim *membership) error {
 	if replace, err := x.mustReplace(x.member.keyPair); err != nil || !replace {
 		return err
 	}
+	return x.presentSuccessor(ctx, claim)
+}
+
+// rotate presents a new pair in the place of a trusted one, if the token asks for that.
+func (x *exchange) rotate(ctx context.Context, claim *membership) error {
+	m := x.member
+	h := x.history(m.keyPair)
+	if m.keyPair == claim.keyPair && (x.Resumed || !h.trusted && !h.used) {
+		m.Rotated = claim.Rotated // an earlier run's request has got through
+		return nil
+	} else if x.token == nil || !x.token.NewKey {
+		return nil
+	}
+	const unspent = "the token is unspent, and the old key still works; "
+	if !m.Generated {
+		return fault.New(fault.Usage, "%w: tokenjoin did not make the one in %s", ErrKeyMustStay, x.out.dir).
+			Next(unspent+"put a new %s and %s there, and run again", lxcconfig.CertFile, lxcconfig.KeyFile)
+	}
+	users, err := x.otherUsers(x.out, m, m.keyPair)
+	for _, p := range x.sharers(x.out, m.keyPair) {
+		if p.sameServer(m) { // the host is going to revoke the certificate
+			users = append(users, "the join "+p.Join)
+		}
+	}
+	if err != nil {
+		return err
+	} else if len(users) > 0 {
+		return fault.New(fault.Usage, "%w: a new one in %s would lock out %s",
+			ErrKeyMustStay, x.out.dir, strings.Join(users, " and ")).
+			Next(unspent + "first leave or remove those; if they are for other servers, a new `out` will do too")
+	}
+	m.Rotated = true
+	return x.presentSuccessor(ctx, claim)
+}
+
+func (x *exchange) presentSuccessor(ctx context.Context, claim *membership) error {
 	// An earlier run has made the successor, and its request may yet get through.
 	if h := x.history(claim.keyPair); claim.Generated && !h.trusted && !h.used {
 		return x.present(ctx, claim.keyPair, claim.origin)
@@ -84,7 +130,9 @@ func (x *exchange) untrusted() error {
 func (x *exchange) present(ctx context.Context, pair keyPair, from origin) (err error) {
 	x.Close()
 	x.member.keyPair, x.member.origin = pair, from
-	x.link, err = x.connect(ctx, x.member.Addresses, x.member.Fingerprint, pair)
+	if x.link, err = x.connect(ctx, x.member.Addresses, x.member.Fingerprint, pair); err == nil {
+		x.recognise()
+	}
 	return err
 }
 

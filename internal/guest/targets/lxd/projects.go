@@ -3,7 +3,6 @@ package lxd
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -49,19 +48,46 @@ func (c *credential) finalizeProject(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	project, note := chooseProject(c.options.Project, usable)
-	if note != "" && !slices.Contains(c.grant.Notes, note) {
-		c.grant.Notes = append(c.grant.Notes, note)
+	out, err := c.place()
+	if err != nil {
+		return err
 	}
-	if project != c.member.Project {
-		c.member.Project = project
-		c.grant.Data, err = json.Marshal(c.member)
+	there, err := out.installed()
+	if err != nil {
+		return err
 	}
-	return err
+	usual := "default"
+	if c.member.Rotated {
+		usual = c.member.Project
+	}
+	if !c.reviewProject(there, usable, usual) {
+		return nil
+	}
+	return c.store()
 }
 
-func chooseProject(wanted string, usable []string) (project, note string) {
-	project = cmp.Or(wanted, "default")
+// reviewProject chooses the remote's project, which is usual if that may be used, and reports whether config.yml must
+// change. A project that the user has switched to stays.
+func (c *credential) reviewProject(there remote, usable []string, usual string) (changed bool) {
+	wanted, written := c.options.Project, c.grant.Details["project"]
+	switched := there.listed && there.project != written
+	if switched {
+		wanted = there.project
+	}
+	project, note := chooseProject(wanted, usual, usable)
+	c.grant.Notes = slices.DeleteFunc(c.grant.Notes, func(old string) bool { return strings.Contains(old, "project") })
+	if note != "" {
+		c.grant.Notes = append(c.grant.Notes, note)
+	}
+	if switched {
+		return false
+	}
+	c.member.Project = project
+	return project != written
+}
+
+func chooseProject(wanted, usual string, usable []string) (project, note string) {
+	project = cmp.Or(wanted, usual)
 	switch {
 	case slices.Contains(usable, project):
 	case len(usable) == 0:
@@ -69,6 +95,8 @@ func chooseProject(wanted string, usable []string) (project, note string) {
 	case wanted != "":
 		note = fmt.Sprintf("the project %q does not exist or is closed to this certificate, which may use: %s",
 			wanted, strings.Join(usable, ", "))
+	case slices.Contains(usable, "default"):
+		project = "default"
 	default:
 		project = usable[0]
 		if len(usable) > 1 {

@@ -12,7 +12,7 @@ import (
 
 // Remove implements [target.Credential]. The folder is the user's too, so only what this join put there goes.
 func (c *credential) Remove(inUse func(path string) bool) (changed []string, _ error) {
-	out, err := c.folder(c.member.Dir)
+	out, err := c.place()
 	if err != nil {
 		return nil, err
 	}
@@ -51,10 +51,14 @@ func (c *credential) neighbours(out *folder, pair keyPair) []peer {
 }
 
 func (c *credential) removeRemote(out *folder, ours bool) (changed []string, _ error) {
-	if stored, err := out.serverFingerprint(); err != nil || stored != c.member.Fingerprint {
+	there, err := out.installed()
+	m := c.member
+	if next := c.successor(); next != nil && next.sameServer(m) && next.served(there.fingerprint) {
+		m = next
+	}
+	if err != nil || !m.leadsHere(there.address, there.fingerprint) {
 		return nil, err
 	}
-	var err error
 	if ours || len(c.Settings.Addresses) > 0 {
 		changed, err = c.dropRemote(out)
 	}
@@ -107,7 +111,7 @@ func (c *credential) needed(out *folder, pair keyPair) (bool, error) {
 	if c.Ending == target.Reset {
 		return false, nil
 	}
-	others, err := out.otherRemotes("")
+	others, err := out.otherRemotes(nil)
 	needed := len(others) > 0 || len(c.neighbours(out, pair)) > 0
 	if needed {
 		c.Log.Info("keeping the key pair in " + out.dir + ", which other remotes use")

@@ -23,7 +23,7 @@ func halfway(expires time.Time) time.Time { return expires.AddDate(-validYears/2
 // Due implements [target.Credential].
 func (c *credential) Due() (time.Time, error) {
 	m := c.member
-	out, err := c.folder(m.Dir)
+	out, err := c.place()
 	if err != nil {
 		return time.Time{}, err
 	}
@@ -75,7 +75,7 @@ func (c *credential) Renew(ctx context.Context, force bool) (_ target.Exchange, 
 	if err != nil {
 		return nil, err
 	}
-	if r.link, err = c.connect(ctx, []string{c.link.Address}, c.member.Fingerprint, r.pair); err != nil {
+	if r.link, err = c.connect(ctx, []string{c.link.Address}, c.link.fingerprint, r.pair); err != nil {
 		return nil, err
 	}
 	return r, nil
@@ -83,11 +83,11 @@ func (c *credential) Renew(ctx context.Context, force bool) (_ target.Exchange, 
 
 // checkUnshared refuses to replace a pair that some other server may know, and could not be told of.
 func (c *credential) checkUnshared() error {
-	out, err := c.folder(c.member.Dir)
+	out, err := c.place()
 	if err != nil {
 		return err
 	}
-	users, err := out.otherRemotes(c.member.Fingerprint)
+	users, err := out.otherRemotes(c.member)
 	for _, p := range c.sharers(out, c.member.keyPair) {
 		users = append(users, "the join "+p.Join)
 	}
@@ -134,7 +134,7 @@ func (r *renewal) Redeem(ctx context.Context) (*journal.Grant, error) {
 
 func (r *renewal) grant() (_ *journal.Grant, err error) {
 	m, grant := *r.old.member, r.old.grant.Clone()
-	m.keyPair, m.Replaces = r.pair, m.fingerprint()
+	m.keyPair, m.Replaces, m.Rotated = r.pair, m.fingerprint(), false
 	grant.Details["certificate"], grant.Expires = r.pair.fingerprint(), r.link.cert.Leaf.NotAfter
 	grant.Data, err = json.Marshal(m)
 	return grant, err

@@ -1,8 +1,8 @@
 package lxd
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
 	"net/http"
 	"slices"
 	"time"
@@ -10,6 +10,8 @@ import (
 	lxdapi "github.com/tokenjoin/tokenjoin/internal/api/lxd"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/target"
+	"github.com/tokenjoin/tokenjoin/internal/quote"
 	"github.com/tokenjoin/tokenjoin/internal/retry"
 )
 
@@ -24,28 +26,38 @@ func (m *membership) removal(pair keyPair, why string) journal.ManualStep {
 	return journal.ManualStep{What: why, Command: command + pair.fingerprint()}
 }
 
+// removal also names tokenjoin's own command, unless that would revoke a later certificate of the same client.
+func (c *credential) removal(pair keyPair, why string) journal.ManualStep {
+	name, next := c.member.client(c.grant), c.successor()
+	if name != "" && (next == nil || c.Ending == target.Left || next.client(c.Successor.Grant) != name) {
+		why += "; on the host, run `tokenjoin revoke lxd " + quote.Shell(name) + "` or else this command"
+	}
+	return c.member.removal(pair, why)
+}
+
+// rotatedAway reports whether the host has asked for this credential to be replaced, and so knows to revoke it.
+func (c *credential) rotatedAway() bool {
+	next := c.successor()
+	return c.Ending == target.Replaced && next != nil && next.Rotated && next.sameServer(c.member)
+}
+
 // held lists the pairs that the server may trust for this credential, and that no other credential needs it to.
 func (c *credential) held(out *folder) []keyPair {
-	pairs := []keyPair{c.member.keyPair}
-	var next keyPair // of a renewal that never finished
-	if json.Unmarshal(c.Claim, &next) == nil && next != pairs[0] {
-		pairs = append(pairs, next)
-	}
-	return slices.DeleteFunc(pairs, func(pair keyPair) bool {
+	return slices.DeleteFunc(c.pairs(), func(pair keyPair) bool {
 		return slices.ContainsFunc(c.peers(out, pair), func(p peer) bool {
-			return p.Grant != nil && p.keyPair == pair && p.Fingerprint == c.member.Fingerprint
+			return p.Grant != nil && p.keyPair == pair && p.sameServer(c.member)
 		})
 	})
 }
 
 // ManualSteps implements [target.Credential].
 func (c *credential) ManualSteps() (steps []journal.ManualStep, _ error) {
-	out, err := c.folder(c.member.Dir)
+	out, err := c.place()
 	if err != nil {
 		return nil, err
 	}
 	for _, pair := range c.held(out) {
-		steps = append(steps, c.member.removal(pair, "the server may still trust this certificate"))
+		steps = append(steps, c.removal(pair, "the server may still trust this certificate"))
 	}
 	return steps, nil
 }
@@ -58,15 +70,20 @@ func (c *credential) Revoke(ctx context.Context) (left []journal.ManualStep, _ e
 		step := m.removal(m.keyPair, "the server trusted this key pair before the join, and still does")
 		return []journal.ManualStep{step}, nil
 	}
-	out, err := c.folder(m.Dir)
+	out, err := c.place()
 	if err != nil {
 		return nil, err
 	}
 	for _, pair := range c.held(out) {
-		if kept, err := c.revokePair(ctx, out, pair); err != nil {
+		const why = "the server does not let this client remove its own certificate"
+		switch kept, err := c.revokePair(ctx, out, pair); {
+		case err != nil:
 			return nil, err
-		} else if kept {
-			left = append(left, m.removal(pair, "the server does not let this client remove its own certificate"))
+		case kept && c.rotatedAway():
+			// A step would stay in every report, as nothing here could tell when it is done.
+			c.Log.Info(why + ", so the host revokes the old one: `mint lxd --wait` does, or else the next sweep")
+		case kept:
+			left = append(left, c.removal(pair, why))
 		}
 	}
 	return left, nil
@@ -78,10 +95,15 @@ func (c *credential) revokePair(ctx context.Context, out *folder, pair keyPair) 
 		return false, err
 	}
 	defer l.close()
-	if l.trusted() {
+	if !c.member.served(l.fingerprint) { // the remote that led here is this join's to remove
+		c.member.certify(l)
+		err = c.store()
+	}
+	if l.trusted() && err == nil {
+		c.sayLeft(ctx, l)
 		return l.deleteSelf(ctx)
 	} else if pair == c.member.keyPair {
-		err = c.noteRevocation(out)
+		err = cmp.Or(err, c.noteRevocation(out))
 	}
 	return false, err
 }

@@ -13,9 +13,9 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 )
 
-// otherRemotes names the folder's other remotes to which lxc presents its one pair, but for those of the server
-// with the given fingerprint.
-func (f *folder) otherRemotes(except string) (names []string, err error) {
+// otherRemotes names the folder's other remotes to which lxc presents its one pair, but for those of the given
+// membership's server. That may be nil.
+func (f *folder) otherRemotes(except *membership) (names []string, err error) {
 	r, err := f.remotes()
 	if err != nil {
 		return nil, err
@@ -30,7 +30,7 @@ func (f *folder) otherRemotes(except string) (names []string, err error) {
 			!f.fs.Missing(f.path(filepath.Join("clientcerts", name+".key"))): // a pair of its own, as Incus allows
 			continue
 		}
-		if server, err := other.serverFingerprint(); err != nil || except == "" || server != except {
+		if _, server, err := other.serverCert(); err != nil || except == nil || !except.served(server) {
 			names = append(names, "the remote "+name)
 		}
 	}
@@ -84,10 +84,10 @@ func (j *job) cloned(out *folder, pair keyPair) bool {
 }
 
 // otherUsers names the joins and remotes that present a folder's pair to another server than the given one.
-func (j *job) otherUsers(out *folder, server string, pair keyPair) ([]string, error) {
+func (j *job) otherUsers(out *folder, server *membership, pair keyPair) ([]string, error) {
 	users, err := out.otherRemotes(server)
 	for _, p := range j.sharers(out, pair) {
-		if p.Grant != nil && p.dir() == out.dir && p.Fingerprint != server {
+		if p.Grant != nil && p.dir() == out.dir && !p.sameServer(server) {
 			users = append(users, "the join "+p.Join)
 		}
 	}
@@ -95,11 +95,16 @@ func (j *job) otherUsers(out *folder, server string, pair keyPair) ([]string, er
 }
 
 // current is the membership of [target.Job.Current], or nil.
-func (j *job) current() *membership {
-	if j.Current == nil {
+func (j *job) current() *membership { return membershipOf(j.Current) }
+
+// successor is the membership of [target.Job.Successor], or nil.
+func (j *job) successor() *membership { return membershipOf(j.Successor) }
+
+func membershipOf(o *target.Other) *membership {
+	if o == nil {
 		return nil
 	}
-	m, _ := decodeMembership(j.Current.Data()) // a damaged one is as good as none
+	m, _ := decodeMembership(o.Data()) // a damaged one is as good as none
 	return m
 }
 
@@ -110,8 +115,8 @@ func (j *job) checkRemote(out *folder, m *membership) error {
 	if err != nil || remotes.Address(out.remote) == "" {
 		return err
 	}
-	stored, err := out.serverFingerprint()
-	if err != nil || stored == m.Fingerprint {
+	_, stored, err := out.serverCert()
+	if err != nil || m.served(stored) {
 		return err
 	}
 	address, _ := pinned.Address(remotes.Address(out.remote), lxdapi.DefaultPort) // one that is not valid is not ours

@@ -38,7 +38,7 @@ func (o *Options) backsOff() bool { return o.Backoff == nil || *o.Backoff }
 
 // Validate implements [config.Options].
 func (o *Options) Validate() error {
-	o.Fingerprint = strings.ToLower(strings.ReplaceAll(o.Fingerprint, ":", ""))
+	o.Fingerprint = lxdapi.CleanFingerprint(o.Fingerprint)
 	switch {
 	case len(o.Remote) > 200 || strings.ContainsAny(o.Remote, ":/\x00\n") || strings.HasPrefix(o.Remote, "."):
 		return errors.New("remote must be a short name with no ':' or '/' in it, and no '.' at its start")

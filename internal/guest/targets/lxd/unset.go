@@ -27,7 +27,8 @@ func (c *credential) UnsetInstanceKey(ctx context.Context, self source.Instance,
 		return err
 	}
 	self.Incus = self.Incus || c.member.Incus
-	inst, err := c.findSelf(ctx, self, e)
+	holdsToken := func(inst *lxdapi.Instance) bool { return e.Spent(inst.ExpandedConfig[e.Key]) }
+	inst, err := c.link.findSelf(ctx, self, c.member.Project, holdsToken)
 	if err != nil {
 		return err
 	} else if inst == nil {
@@ -62,24 +63,25 @@ func (c *credential) UnsetInstanceKey(ctx context.Context, self source.Instance,
 }
 
 // findSelf looks through the projects, since a guest is not told its own and names repeat across them. It
-// returns nil if this certificate cannot see the instance.
-func (c *credential) findSelf(ctx context.Context, self source.Instance, e source.Erasure) (*lxdapi.Instance, error) {
-	projects, err := c.link.visibleProjects(ctx)
+// returns nil if this certificate cannot see the instance. One that has no id of its own is given its name for one,
+// and counts if anonymous accepts it.
+func (l *link) findSelf(
+	ctx context.Context, self source.Instance, likely string, anonymous func(*lxdapi.Instance) bool,
+) (*lxdapi.Instance, error) {
+	projects, err := l.visibleProjects(ctx)
 	if err != nil {
 		return nil, err
 	}
-	likely := c.member.Project
 	others := slices.DeleteFunc(slices.Clone(projects), func(p string) bool { return p == likely })
 	for _, project := range append([]string{likely}, others...) {
-		inst, err := lxdapi.ReadInstance(ctx, c.link.Client, project, self.Name)
+		inst, err := lxdapi.ReadInstance(ctx, l.Client, project, self.Name)
 		if lxdapi.Denied(err) {
 			continue
 		} else if err != nil {
-			return nil, c.link.failure(err)
+			return nil, l.failure(err)
 		}
-		// An instance that has no id of its own is given its name for one.
 		id := inst.Config["volatile.cloud-init.instance-id"]
-		if id == self.ID || id == "" && e.Spent(inst.ExpandedConfig[e.Key]) {
+		if id == self.ID || id == "" && anonymous(inst) {
 			return inst, nil
 		}
 	}

@@ -120,11 +120,8 @@ func (x *exchange) Redeem(ctx context.Context) (grant *journal.Grant, err error)
 	if err != nil {
 		return nil, err
 	}
-	m.Addresses = x.finder.Answered(m.Addresses)
-	if c := x.finder.Client; c != nil {
-		chain := c.Seen().Chain
-		m.ByAddress = len(chain) > 0 && chain[0].VerifyHostname(m.ServerName) != nil
-	}
+	m.Addresses, m.Own = x.finder.Answered(m.Addresses), x.job.Own()
+	m.ByAddress = x.byAddress()
 	grant.Details = x.Details()
 	grant.Data, err = json.Marshal(m)
 	return grant, err

@@ -30,6 +30,8 @@ type membership struct {
 	Region string `json:"region,omitempty"`
 	// ByAddress is set when the server's certificate names its address and not ServerName.
 	ByAddress bool `json:"by_address,omitempty"`
+	// Own is nil in a grant from an earlier release.
+	Own *target.Own `json:"own,omitempty"`
 
 	Token    string   `json:"token,omitempty"`
 	Accessor string   `json:"accessor,omitempty"`
@@ -102,6 +104,15 @@ func (l link) connect(ctx context.Context) error {
 		trust.Certificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &pair, nil }
 	}
 	return l.finder.Connect(ctx, route.Addresses, trust)
+}
+
+// byAddress reports whether the server that has answered has a certificate for its address, and not for ServerName.
+func (l link) byAddress() bool {
+	if l.finder.Client == nil {
+		return false
+	}
+	chain := l.finder.Client.Seen().Chain
+	return len(chain) > 0 && chain[0].VerifyHostname(l.member.ServerName) != nil
 }
 
 func (l link) api(token secret.Value) hashi.Client {

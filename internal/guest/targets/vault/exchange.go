@@ -190,7 +190,7 @@ func (x *exchange) Redeem(ctx context.Context) (_ *journal.Grant, err error) {
 	if err != nil {
 		return nil, err
 	}
-	m.Addresses = x.finder.Answered(m.Addresses)
+	m.Addresses, m.Own = x.finder.Answered(m.Addresses), x.job.Own()
 	grant := new(journal.Grant)
 	return grant, x.store(grant)
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
 	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/target"
 	"github.com/tokenjoin/tokenjoin/internal/guest/targets/credfolder"
 	"github.com/tokenjoin/tokenjoin/internal/ticket"
 )
@@ -44,6 +45,8 @@ type membership struct {
 	Leased []string `json:"leased,omitempty"`
 	// Stale are those of its paths that were last read with an earlier token, with which their leases end.
 	Stale []string `json:"stale,omitempty"`
+	// Own is nil in a grant from an earlier release.
+	Own *target.Own `json:"own,omitempty"`
 }
 
 func decode(grant *journal.Grant) (*membership, error) {

@@ -1,0 +1,96 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
+	"github.com/tokenjoin/tokenjoin/internal/guest/target"
+)
+
+// outdated reports whether the flags, the config or the host have news of a credential's server. It uses no network.
+// The notes are about news that is not heeded.
+func (t *task) outdated(e *journal.Entry) (outdated bool, notes []string) {
+	c, err := t.load(e, func(*target.Job) {})
+	if err != nil {
+		return false, nil // whatever needs the credential says what is wrong
+	}
+	defer c.Close()
+	return c.Outdated()
+}
+
+// isOutdated is [task.outdated] for a run that may act on it, and so warns of the rest.
+func (t *task) isOutdated(e *journal.Entry) bool {
+	outdated, notes := t.outdated(e)
+	for _, note := range notes {
+		t.turn.WarnOnce(note)
+	}
+	return outdated
+}
+
+// unfollowed is what `status` says of news that the files do not follow.
+func (t *task) unfollowed() (all []string) {
+	for _, e := range t.Record.Active {
+		outdated, notes := t.outdated(e)
+		if all = append(all, notes...); outdated {
+			all = append(all, "the flags, the config or the host have news of the server; `tokenjoin` follows it")
+		}
+	}
+	return all
+}
+
+// follow is the step that points the files at where the server is now.
+func (t *task) follow(ctx context.Context, e *journal.Entry) error {
+	if !t.isOutdated(e) {
+		return nil
+	}
+	err := t.redirect(ctx, e)
+	if e.Todo.Install && t.writer != nil {
+		return cmp.Or(t.install(ctx, e), err)
+	}
+	return err
+}
+
+// redirect has the target look for its server, and records what it has found before any file is written.
+func (t *task) redirect(ctx context.Context, e *journal.Entry) error {
+	c, err := t.credential(e)
+	if err != nil {
+		return err
+	}
+	var stale []string
+	before := e.Grant.Data
+	err = t.askServer(ctx, e, func() (err error) {
+		stale, err = c.Follow(ctx)
+		return err
+	})
+	if len(stale) > 0 {
+		if !e.Todo.Install {
+			e.Unchanged = slices.Clone(e.Files) // the user may have edited them
+		}
+		e.Unchanged = slices.DeleteFunc(e.Unchanged, func(path string) bool { return slices.Contains(stale, path) })
+		e.Todo.Install, e.Todo.Render = true, true
+	}
+	if t.writer == nil || len(stale) == 0 && slices.Equal(before, e.Grant.Data) {
+		return err
+	}
+	return cmp.Or(t.saveGrant(), err)
+}
+
+// mend is for an active credential that has failed to verify. It looks for the server at the other addresses that
+// the journal knows, and for rights that have changed, and reports whether it has rewritten the files.
+func (t *task) mend(ctx context.Context, kind journal.Type) (mended bool, _ error) {
+	if t.writer == nil {
+		if err := t.lock(ctx); err != nil {
+			return false, err
+		}
+	}
+	e := t.Record.ActiveOf(kind)
+	if e.Todo.Install || t.superseded(e) {
+		return false, nil
+	}
+	if err := t.redirect(ctx, e); !e.Todo.Install || t.writer == nil {
+		return false, err
+	}
+	return true, t.finish(ctx, e)
+}
