@@ -18,6 +18,7 @@ type Token struct {
 	Secret      string    `json:"secret"`
 	ExpiresAt   time.Time `json:"expires_at"`
 	Type        string    `json:"type,omitempty"`
+	NewKey      bool      `json:"tokenjoin_new_key,omitempty"`
 }
 
 // Text returns the token as the stock client prints it.

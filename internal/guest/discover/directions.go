@@ -1,6 +1,7 @@
 package discover
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
@@ -15,7 +16,7 @@ func (j *Join) directions(e *journal.Entry) target.Directions {
 	settings := unflagged.SettingsFor(e.Type)
 	d := target.Directions{
 		Shared: len(inv.Names) > 1, Unread: !slices.Equal(settings.Addresses, j.config.Addresses),
-		Recorded: e.Settings.Addresses, TokenKey: instancekey.Key(j.Name),
+		TokenKey: instancekey.Key(j.Name),
 	}
 	if !d.Unread {
 		d.Configured = settings.Addresses
@@ -25,8 +26,8 @@ func (j *Join) directions(e *journal.Entry) target.Directions {
 	}) {
 		d.Addresses, d.Fingerprint = flagged, j.flags.Fingerprint
 	}
-	if was := inv.Records.Record(j.Name).LatestOf(e.Type); was != nil {
-		d.Recorded = was.Settings.Addresses
+	if inv.Records != nil { // a reset has none
+		d.Recorded = cmp.Or(inv.Records.Record(j.Name).LatestOf(e.Type), e).Settings.Addresses
 	}
 	if host := inv.host; host != nil {
 		if named := settings.Source; named != nil && named.Source == host.Source {

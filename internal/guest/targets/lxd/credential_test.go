@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"testing"
 
+	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 	"github.com/tokenjoin/tokenjoin/internal/guest/target"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
@@ -21,9 +22,10 @@ func TestRevokedGrantReplacesNothing(t *testing.T) {
 		}))
 		t.Cleanup(server.Close)
 		data, _ := json.Marshal(membership{
+			Dir:         t.TempDir(),
 			Fingerprint: pinned.Fingerprint(server.Certificate()), Addresses: []string{server.Listener.Addr().String()},
 		})
-		lxd := Target{Network: pinned.Network{Dial: new(net.Dialer).DialContext}}
+		lxd := Target{FS: disk.New(disk.System()), Network: pinned.Network{Dial: new(net.Dialer).DialContext}}
 		given := target.Job{Entry: new(journal.Entry), Current: new(target.Other)}
 		c, err := lxd.Load(given, &journal.Grant{Data: data})
 		if err != nil {
