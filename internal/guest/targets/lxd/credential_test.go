@@ -25,7 +25,7 @@ func TestRevokedGrantReplacesNothing(t *testing.T) {
 			Dir:         t.TempDir(),
 			Fingerprint: pinned.Fingerprint(server.Certificate()), Addresses: []string{server.Listener.Addr().String()},
 		})
-		lxd := Target{FS: disk.New(disk.System()), Network: pinned.Network{Dial: new(net.Dialer).DialContext}}
+		lxd := Target{FS: disk.New(disk.Linux{}), Network: pinned.Network{Dial: new(net.Dialer).DialContext}}
 		given := target.Job{Entry: new(journal.Entry), Current: new(target.Other)}
 		c, err := lxd.Load(given, &journal.Grant{Data: data})
 		if err != nil {
