@@ -3,8 +3,10 @@ package engine
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 
+	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 	"github.com/tokenjoin/tokenjoin/internal/guest/target"
 )
@@ -22,6 +24,9 @@ func (t *task) outdated(e *journal.Entry) (outdated bool, notes []string) {
 
 // isOutdated is [task.outdated] for a run that may act on it, and so warns of the rest.
 func (t *task) isOutdated(e *journal.Entry) bool {
+	if t.how.DueOnly {
+		return false
+	}
 	outdated, notes := t.outdated(e)
 	for _, note := range notes {
 		t.turn.WarnOnce(note)
@@ -46,6 +51,13 @@ func (t *task) follow(ctx context.Context, e *journal.Entry) error {
 		return nil
 	}
 	err := t.redirect(ctx, e)
+	watching := t.req.Unattended && !t.how.renews
+	if _, harmless := errors.AsType[target.StaysError](err); watching && err != nil && !fault.Is(err, fault.Refused) {
+		err = fault.Of(err).Retry() // the server may yet change, and no event would tell the watcher
+	} else if harmless {
+		t.turn.WarnOnce(err.Error() + "; " + fault.Of(err).Hint)
+		err = nil
+	}
 	if e.Todo.Install && t.writer != nil {
 		return cmp.Or(t.install(ctx, e), err)
 	}
@@ -77,20 +89,29 @@ func (t *task) redirect(ctx context.Context, e *journal.Entry) error {
 	return cmp.Or(t.saveGrant(), err)
 }
 
-// mend is for an active credential that has failed to verify. It looks for the server at the other addresses that
-// the journal knows, and for rights that have changed, and reports whether it has rewritten the files.
-func (t *task) mend(ctx context.Context, kind journal.Type) (mended bool, _ error) {
-	if t.writer == nil {
-		if err := t.lock(ctx); err != nil {
-			return false, err
-		}
+// mendable reports, with no lock, whether mend would change the files of a credential whose server has not answered.
+func (t *task) mendable(ctx context.Context, e *journal.Entry) bool {
+	scratch := *e
+	scratch.Grant = e.Grant.Clone()
+	c, err := t.load(&scratch, func(*target.Job) {})
+	if err != nil {
+		return false
 	}
-	e := t.Record.ActiveOf(kind)
-	if e.Todo.Install || t.superseded(e) {
+	defer c.Close()
+	var stale []string
+	t.turn.Aside(func() { stale, _ = c.Follow(ctx) })
+	return len(stale) > 0
+}
+
+// mend is for a credential that has failed to verify. It has the target look for its server at the other addresses
+// that the journal knows, and for rights that have changed, and reports whether the files had to change.
+func (t *task) mend(ctx context.Context, e *journal.Entry) (mended bool, _ error) {
+	if !t.how.renews || t.how.DueOnly || t.writer == nil || e.Todo.Install {
 		return false, nil
 	}
-	if err := t.redirect(ctx, e); !e.Todo.Install || t.writer == nil {
-		return false, err
+	// If there is nothing to mend, the failure to verify says what is wrong.
+	if _ = t.redirect(ctx, e); !e.Todo.Install || t.writer == nil {
+		return false, nil
 	}
 	return true, t.finish(ctx, e)
 }

@@ -65,8 +65,8 @@ func (t *task) troubled(ctx context.Context, e *journal.Entry) bool {
 	} else if e.Rejection != nil || e.Grant.Expired() {
 		return true
 	}
-	_, err := t.works(ctx, e)
-	return err != nil
+	answered, err := t.works(ctx, e)
+	return err != nil || !answered && t.mendable(ctx, e)
 }
 
 // judge records whether a credential works, once its files hold it. A refusal is no failure of judge's.
@@ -78,6 +78,12 @@ func (t *task) judge(ctx context.Context, e *journal.Entry) (rejected bool, fail
 			failure, t.altered = t.finish(ctx, e), nil
 		}
 		answered, err = t.works(ctx, e)
+	}
+	if !answered || err != nil && !fault.Is(err, fault.Refused) {
+		if mended, unfinished := t.mend(ctx, e); mended {
+			failure = worse(failure, unfinished)
+			answered, err = t.works(ctx, e)
+		}
 	}
 	if fault.Is(err, fault.Refused) {
 		e.Reject(err)

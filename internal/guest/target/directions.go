@@ -93,16 +93,18 @@ func ahead(first, rest []string) []string {
 	}))
 }
 
-// Stays reports a change that cannot be followed yet, while the credential works at address. Unless the user has asked
-// for the change, it only warns.
-func (j Job) Stays(address string, asked bool, cause error) error {
-	stays := fault.New(fault.Pending, "joined, but the new settings do not work yet, so %s stays in use: %w",
-		address, cause).Next("each run tries them again; if they are wrong, correct them where they were given")
-	if asked {
-		return stays
+// StaysError is the cause of a failure to follow news that the user has not asked for. It need fail no run.
+type StaysError struct{ error }
+
+func (e StaysError) Unwrap() error { return e.error }
+
+// Stays reports news that cannot be followed yet, while the credential works at address.
+func Stays(address string, asked bool, cause error) error {
+	if !asked {
+		cause = StaysError{cause}
 	}
-	j.Log.Warn(stays.Error() + "; " + stays.Hint)
-	return nil
+	return fault.New(fault.Pending, "joined, but the new settings do not work yet, so %s stays in use: %w",
+		address, cause).Next("each run tries them again; if they are wrong, correct them where they were given")
 }
 
 // Moved reports whether the user's own addresses have changed since a grant kept them.
@@ -129,7 +131,7 @@ func (j Job) Follow(
 	}
 	if failure != nil && len(known) > 0 {
 		if _, err := try(known[0]); err == nil {
-			failure = j.Stays(known[0], move.Asked, failure)
+			failure = Stays(known[0], move.Asked, failure)
 		}
 	}
 	return false, failure

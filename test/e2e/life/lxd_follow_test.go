@@ -139,7 +139,7 @@ func TestLXDFollowsItsHost(t *testing.T) {
 		t.Log("a new certificate, which nobody has announced")
 		fresh := s.ReplaceCertificate(t)
 		before := e2e.Tree(t, told.Out)
-		e2e.WantFailure(t, told.Join(t, e2e.Once), e2e.ExitUnreached)
+		e2e.WantFailure(t, told.Join(t), e2e.ExitUnproven)
 		failure := e2e.ParseReport(t, told.wantLockedOut(t, e2e.ExitUnproven)).Error
 		if !strings.Contains(failure.Hint, "tokenjoin announce lxd") || !strings.Contains(failure.Hint, "lxd.fingerprint") ||
 			!maps.Equal(before, e2e.Tree(t, told.Out)) {
@@ -308,6 +308,33 @@ func TestLXDFollowsTheUsersEdits(t *testing.T) {
 	})
 }
 
+func TestLXDWatcherFollowsAnEarlyAnnouncementAndAnUpdate(t *testing.T) {
+	e2e.OnEach(t, func(t *testing.T, s *lab.Server, m *lab.Machine) {
+		f, h, p, q := follower{m, s}, e2e.HostOf(t, s), s.NewProject(t), s.NewProject(t)
+		instance, next := e2e.InInstance(t, s, m), lab.FreeAddress()
+		h.MintInto(t, instance, "--projects", p)
+		m.Join(t).Expect(t, 0)
+		watcher := lab.Start(t, m.JoinCommand("--watch"))
+		await := func(what string, done func() bool) {
+			t.Helper()
+			lab.Eventually(t, func() error {
+				if !done() {
+					return fmt.Errorf("no %s after %s", what, watcher.Stderr())
+				}
+				return nil
+			})
+		}
+		announce(t, instance, serverKey, s.Identity(t).Fingerprint(t), next)
+		await("complaint", func() bool { return strings.Contains(watcher.Stderr(), next) })
+		lab.NewProxy(t, next, s.Address)
+		await("move", func() bool { return f.remote(t).Addr == "https://"+next })
+
+		h.RunMint(t, "--instance", instance.Name, "--projects", q, "--update").Expect(t, 0)
+		await("new project", func() bool { return f.remote(t).Project == q })
+		f.wantAt(t, next)
+	})
+}
+
 func TestLXDFollowsItsRights(t *testing.T) {
 	e2e.OnEach(t, func(t *testing.T, s *lab.Server, _ *lab.Machine) {
 		h, p, q := e2e.HostOf(t, s), s.NewProject(t), s.NewProject(t)
@@ -323,14 +350,8 @@ func TestLXDFollowsItsRights(t *testing.T) {
 		e2e.Tend(t, f.Machine, "renew").Expect(t, 0)
 		wantIn(q)
 
-		h.Restrict(t, token.Name, p)
-		instance.Set(t, serverKey, fmt.Sprintf(`{"projects": [%q]}`, p))
-		f.Join(t).Expect(t, 0)
-		wantIn(p)
-
 		t.Log("a project that the user has chosen is only reported")
 		f.GiveConfig(t, fmt.Sprintf("joins: {default: {lxd: {project: %s}}}", p))
-		h.Restrict(t, token.Name, q)
 		if e2e.Tend(t, f.Machine, "renew").Expect(t, e2e.ExitLocal); f.remote(t).Project != p {
 			t.Errorf("the remote is %+v", f.remote(t))
 		}

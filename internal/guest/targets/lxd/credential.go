@@ -106,10 +106,10 @@ func (c *credential) keepEdits(out *folder, r remote) (remote, error) {
 		return r, err
 	}
 	keeps := func(part string) bool { return !slices.Contains(c.grant.Overwrite, part) }
-	if there.listed && keeps(partAddress) {
+	if there.listed && !there.torn && keeps(partAddress) {
 		r.address = ""
 	}
-	if there.listed && keeps(partProject) {
+	if there.listed && !there.torn && keeps(partProject) {
 		r.project = ""
 	}
 	if there.cert != "" && keeps(partCert) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"os"
 	"path/filepath"
+	"strings"
 
 	lxdapi "github.com/tokenjoin/tokenjoin/internal/api/lxd"
 	"github.com/tokenjoin/tokenjoin/internal/config"
@@ -105,6 +106,8 @@ func (f *folder) files(m *membership, r remote) ([]disk.File, error) {
 type remotes struct {
 	*lxcconfig.Remotes
 	mode uint32
+	// unended is set if its last line has no end.
+	unended bool
 }
 
 func (f *folder) remotes() (*remotes, error) {
@@ -112,7 +115,7 @@ func (f *folder) remotes() (*remotes, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &remotes{mode: 0o644}
+	r := &remotes{mode: 0o644, unended: !strings.HasSuffix(text, "\n")}
 	if info, err := f.fs.Stat(f.path(lxcconfig.ConfigFile)); err == nil {
 		r.mode = info.Mode & 0o777
 	}

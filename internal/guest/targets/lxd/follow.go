@@ -71,7 +71,7 @@ func (c *credential) Follow(ctx context.Context) (stale []string, _ error) {
 	if l.fingerprint == wanted && c.settle(n, l.Address) {
 		return stale, c.store()
 	}
-	return stale, cmp.Or(c.store(), c.Stays(l.Address, n.asked, unmet))
+	return stale, cmp.Or(c.store(), target.Stays(l.Address, n.asked, unmet))
 }
 
 // preferred lists the addresses that the news asks for, in the groups in which they are tried.
@@ -121,7 +121,7 @@ func (c *credential) settle(n news, address string) bool {
 // Each group is a race. The error is about the groups that came before, so it may come beside a link.
 func (c *credential) search(ctx context.Context, fingerprint string, groups [][]string) (_ *link, failure error) {
 	var tried []string
-	var refusal error
+	var refusal, stranger error
 	for _, group := range groups {
 		group = slices.DeleteFunc(slices.Clone(group), func(a string) bool { return slices.Contains(tried, a) })
 		if tried = append(tried, group...); len(group) == 0 {
@@ -132,10 +132,12 @@ func (c *credential) search(ctx context.Context, fingerprint string, groups [][]
 			return l, failure
 		} else if fault.Is(err, fault.Refused) {
 			refusal = err
+		} else if fault.Is(err, fault.Unproven) {
+			stranger = cmp.Or(stranger, err)
 		}
 		failure = cmp.Or(failure, err)
 	}
-	return nil, cmp.Or(refusal, failure)
+	return nil, cmp.Or(refusal, stranger, failure)
 }
 
 // probe also tries the pair of a renewal that was cut short, which the server may have taken in the place of ours.

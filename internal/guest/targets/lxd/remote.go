@@ -20,7 +20,8 @@ const (
 
 // remote is what lxc knows of a server. The user may have edited any of it, and what is missing or unfit is empty.
 type remote struct {
-	listed            bool
+	// torn is set if the file was cut short within the remote, which is no edit.
+	listed, torn      bool
 	address, project  string
 	cert, fingerprint string
 }
@@ -32,6 +33,7 @@ func (f *folder) installed() (there remote, err error) {
 	}
 	if entry, listed := r.File.Remotes[f.remote]; listed {
 		there = remote{listed: true, address: addressOf(entry.Addr), project: cmp.Or(entry.Project, "default")}
+		there.torn = r.unended && entry.Protocol == ""
 	}
 	there.cert, there.fingerprint, err = f.serverCert()
 	return there, err

@@ -11,6 +11,7 @@ import (
 
 	lxdapi "github.com/tokenjoin/tokenjoin/internal/api/lxd"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/guest/target"
 	"github.com/tokenjoin/tokenjoin/internal/lxcconfig"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 )
@@ -32,11 +33,16 @@ func (c *credential) Verify(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	const restore = "remove %s there, and run `tokenjoin` to restore what the join wrote"
+	const restore = "run `tokenjoin renew` to restore it"
+	blamePair := func(err error) error {
+		if pair == c.member.keyPair || len(c.sharers(out, pair)) > 0 {
+			return err
+		}
+		return target.Altered(err, out.path(lxcconfig.KeyFile), out.path(lxcconfig.CertFile))
+	}
 	switch _, unfit := pair.parse(); {
 	case unfit != nil:
-		return fault.New(fault.Local, "%s holds no usable key pair", out.dir).
-			Next(restore, lxcconfig.CertFile+" and "+lxcconfig.KeyFile)
+		return blamePair(fault.New(fault.Local, "%s holds no usable key pair", out.dir).Next(restore))
 	case !there.listed:
 		return fault.New(fault.Local, "%s has no remote %q", out.path(lxcconfig.ConfigFile), out.remote).
 			Next("run `%s`; if the file is gone, `tokenjoin` restores it",
@@ -45,8 +51,8 @@ func (c *credential) Verify(ctx context.Context) error {
 		return fault.New(fault.Local, "the remote %q in %s has no https:// URL", out.remote, out.dir).
 			Next("run `%s`", c.command("remote", "set-url", out.remote, pinned.URL(c.member.Addresses[0])))
 	case there.fingerprint == "":
-		return fault.New(fault.Local, "%s holds no certificate for the remote %q", out.dir, out.remote).
-			Next(restore, out.serverCertFile())
+		path := out.path(out.serverCertFile())
+		return target.Altered(fault.New(fault.Local, "%s holds no certificate", path).Next(restore), path)
 	}
 	l, err := c.connect(ctx, []string{there.address}, there.fingerprint, pair)
 	if errors.Is(err, pinned.ErrUnreached) {
@@ -57,7 +63,7 @@ func (c *credential) Verify(ctx context.Context) error {
 	}
 	defer l.close()
 	if !l.trusted() {
-		return l.revoked()
+		return blamePair(l.revoked())
 	} else if end := l.Seen().Chain[0].NotAfter; l.now().After(end) {
 		return fault.New(fault.Unproven, "%s: its certificate expired at %s, so lxc refuses it", l.Address, stamp(end)).
 			Next("give the server a new one, and run `tokenjoin announce lxd` on the host")
