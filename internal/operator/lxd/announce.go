@@ -121,7 +121,7 @@ func (s *session) announce(ctx context.Context, v *survey, r *record, own []stri
 	}
 	readdressed := !slices.Equal(own, r.Addresses)
 	stale := j.State == operator.Pending && (j.trouble == spoilt || j.trouble == lost || readdressed)
-	key, value := "", serverJSON(a.Server)
+	key, whole, value := "", a.Server, serverJSON(a.Server)
 	switch {
 	case v.orphaned(r):
 		a.Outcome, a.Reason = Unreachable, j.Reason
@@ -142,8 +142,11 @@ func (s *session) announce(ctx context.Context, v *survey, r *record, own []stri
 		}
 	case stale:
 		a.Outcome = Replaced
-	case j.trusted && j.inst.Config[instancekey.ServerKey(r.Owner.Key)] != value:
-		a.Outcome, key = Told, instancekey.ServerKey(r.Owner.Key)
+	case j.trusted:
+		whole.Projects = r.announcedIn(j.inst).Projects
+		if serverKey := instancekey.ServerKey(r.Owner.Key); j.inst.Config[serverKey] != serverJSON(whole) {
+			a.Outcome, key = Told, serverKey
+		}
 	}
 	switch {
 	case how.dryRun:
@@ -153,7 +156,7 @@ func (s *session) announce(ctx context.Context, v *survey, r *record, own []stri
 		next.Addresses = own
 		return a, s.reissue(ctx, v.trust, r, &next, j.inst)
 	case key != "":
-		if err := s.setKey(ctx, Place{j.inst.Project, j.inst.Name, key}, value); err != nil {
+		if err := s.setKey(ctx, Place{j.inst.Project, j.inst.Name, key}, serverJSON(whole)); err != nil {
 			return a, err
 		}
 	}

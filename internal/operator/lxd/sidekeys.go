@@ -3,6 +3,7 @@ package lxd
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 
 	"github.com/canonical/lxd/shared/api"
@@ -33,6 +34,28 @@ func withToken(config map[string]string, key string, text secret.Value) map[stri
 			instancekey.Server{Fingerprint: token.Fingerprint, Addresses: token.Addresses})
 	}
 	return change
+}
+
+// announcedIn returns what an instance has been told for a record. That is empty if it cannot be read.
+func (r *record) announcedIn(inst *api.Instance) (server instancekey.Server) {
+	if json.Unmarshal([]byte(inst.Config[instancekey.ServerKey(r.Owner.Key)]), &server) != nil {
+		return instancekey.Server{}
+	}
+	return server
+}
+
+// tellProjects has a guest that watches its keys choose its remote's project again. inst may be nil.
+func (s *session) tellProjects(ctx context.Context, r *record, inst *api.Instance, projects []string) {
+	if inst == nil || len(projects) == 0 {
+		return
+	}
+	server, place := r.announcedIn(inst), Place{inst.Project, inst.Name, instancekey.ServerKey(r.Owner.Key)}
+	server.Projects = projects
+	if err := s.setKey(ctx, place, serverJSON(server)); err != nil {
+		s.log.Warn(r.Name + " hears of its new rights only at its timer's next run: " + err.Error())
+		return
+	}
+	inst.Config[place.Key] = serverJSON(server)
 }
 
 // sideKeys lists those of a record in its instance, which may be nil. A later join in the same key has its own.

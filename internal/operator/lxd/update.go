@@ -104,9 +104,11 @@ func (s *session) updateOnce(ctx context.Context, req UpdateRequest) error {
 		return cmp.Or(err, errConflict) // the rest is for the new record
 	}
 	if j.trusted && (req.Restricted != nil || req.Projects != nil) {
-		if err := s.setRights(ctx, t, r, req.apply(rightsIn(t.certificate(j.Fingerprint))), !pending); err != nil {
+		to := req.apply(rightsIn(t.certificate(j.Fingerprint)))
+		if err := s.setRights(ctx, t, r, to, !pending); err != nil {
 			return err
 		}
+		s.tellProjects(ctx, r, j.inst, to.Projects)
 	}
 	switch {
 	case replaces:
