@@ -41,7 +41,8 @@ A join that was given addresses of its own keeps them, unless a flag gives it ot
 	remote := remoteFlag(cmd)
 	return bounded(cmd, 10*time.Minute, func(ctx context.Context, args []string) error {
 		if req.Names = args[1:]; *serversOwn && req.Addresses != nil {
-			return fault.New(fault.Usage, "--address and --server-addresses exclude each other").Next("give one of them")
+			return fault.New(fault.Usage, "--address and --server-addresses exclude each other").
+				Next("give one of them")
 		} else if *serversOwn {
 			req.Addresses = []string{}
 		}

@@ -11,7 +11,8 @@ import (
 func (i *Instance) Copy(t T) *Instance {
 	t.Helper()
 	s := i.server
-	c := &Instance{Name: UniqueName("copy"), Project: i.Project, server: s, Socket: filepath.Join(Dir(t), s.Name, "sock")}
+	c := &Instance{Name: UniqueName("copy"), Project: i.Project, server: s}
+	c.Socket = filepath.Join(Dir(t), s.Name, "sock")
 	s.Admin(t, "copy", i.Name, c.Name, "--project", i.Project)
 	c.ServeAt(t, c.Socket)
 	return c
@@ -20,7 +21,7 @@ func (i *Instance) Copy(t T) *Instance {
 // NoteStart stores the time of a start where the daemon would, since the lab's instances never have one.
 func (i *Instance) NoteStart(t T) {
 	t.Helper()
-	i.server.Call(t, http.MethodPost, "/internal/sql", map[string]string{"database": "global", "query": fmt.Sprintf(
-		"UPDATE instances SET last_use_date = '%s' WHERE name = '%s'", time.Now().UTC().Format(time.RFC3339Nano), i.Name),
-	}, nil)
+	query := fmt.Sprintf("UPDATE instances SET last_use_date = '%s' WHERE name = '%s'",
+		time.Now().UTC().Format(time.RFC3339Nano), i.Name)
+	i.server.Call(t, http.MethodPost, "/internal/sql", map[string]string{"database": "global", "query": query}, nil)
 }

@@ -11,7 +11,6 @@ import (
 
 	lxdapi "github.com/tokenjoin/tokenjoin/internal/api/lxd"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/operator"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 	"github.com/tokenjoin/tokenjoin/internal/setting"
 )
@@ -100,7 +99,7 @@ func (s *session) adoptOnce(ctx context.Context, name string, want record) (stri
 	old, err := s.latest(ctx, c.Name)
 	if err != nil {
 		return "", err
-	} else if old != nil && (len(t.allClientsOf(old)) > 0 || t.state(old) == operator.Pending) {
+	} else if t.alive(old) {
 		return "", fault.New(fault.Usage, "the name %q %w, of which tokenjoin has a record", c.Name, ErrNameInUse).
 			Next("rename this one with `%s`", s.command("", "config", "trust", "edit", s.at(c.Fingerprint[:12])))
 	} else if old != nil {

@@ -71,7 +71,7 @@ func (o *Operator) Announce(ctx context.Context, req AnnounceRequest) ([]Announc
 	for _, name := range req.Names {
 		found := v.called(records, name)
 		if !slices.ContainsFunc(found, v.live) {
-			return nil, fault.New(fault.Usage, "%q: %w, with a certificate or a token", name, operator.ErrUnknownMachine).
+			return nil, fault.New(fault.Usage, "%q: %w that can be told", name, operator.ErrUnknownMachine).
 				Next("see %s", v.tokenjoin("list", "lxd"))
 		}
 		for _, r := range found {

@@ -71,20 +71,21 @@ func (v *survey) judge(r *record) verdict {
 }
 
 func (v *survey) judgeClient(j *verdict, r *record, clients []string) {
-	revoke, byUs := v.tokenjoin("revoke", "lxd", r.Name), ""
-	if cert, err := lxdapi.ParseCertificate(v.trust.certificate(clients[0]).Certificate); err == nil {
-		j.Expires, byUs = cert.NotAfter, madeOn(cert)
+	c := v.trust.certificate(clients[0])
+	revoke := func() string { return v.tokenjoin("revoke", "lxd", r.Name) + " revokes that" }
+	if cert, err := lxdapi.ParseCertificate(c.Certificate); err == nil {
+		j.Expires = cert.NotAfter
 	}
 	var doubt bool
-	if len(v.trust.clientsOf(r)) > 0 && r.Kept == "" && r.heldBy(j.inst) {
-		j.spender, doubt = v.spender(r, j.inst, v.trust.certificate(clients[0]), byUs)
+	if len(v.trust.clientsOf(r)) > 0 && r.mayBeCopied(j.inst, c) {
+		j.spender, doubt = v.spender(r, j.inst, c)
 	}
 	switch j.State = operator.Joined; {
 	case v.orphaned(r):
 		j.State = operator.Orphaned
-		j.Reason = "its instance is gone, and its certificate is still trusted; " + revoke + " revokes that"
+		j.Reason = "its instance is gone, and its certificate is still trusted; " + revoke()
 	case r.leftFrom(j.inst):
-		j.State, j.Reason = operator.Left, "its certificate is still trusted; "+revoke+" revokes that"
+		j.State, j.Reason = operator.Left, "its certificate is still trusted; "+revoke()
 	case len(clients) > 1 && r.Fingerprint == "":
 		j.Reason = fmt.Sprintf("%v; %s revokes them all, and makes another",
 			spentTwice(r.Name, clients), v.mintCommand(r, "--replace"))
@@ -170,6 +171,9 @@ func (v *survey) judgeDead(j *verdict, r *record) {
 		j.Reason = "its token was cancelled, or its certificate was removed" + again
 	default:
 		j.State, j.Expires, j.Reason = operator.Expired, r.Expires, "its token has expired"+again
+		if r.Fingerprint == "" && !v.trust.runs(r) {
+			j.Reason = "its token has expired, or its certificate was removed before a sweep saw it" + again
+		}
 	}
 }
 

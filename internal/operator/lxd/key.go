@@ -111,10 +111,10 @@ func (o *Operator) hasJoined(ctx context.Context, text secret.Value) bool {
 }
 
 // edit makes one try at setting keys, and reports whether it is worth reading the instance again.
-func (o *Operator) edit(ctx context.Context, inst *instance, config map[string]string, try int) (again bool, err error) {
+func (o *Operator) edit(ctx context.Context, inst *instance, keys map[string]string, try int) (again bool, err error) {
 	defer o.recent.Store(nil)
 	// The client has no method for PATCH. A server keeps every field that one leaves out, except for the description.
-	change := map[string]any{"description": inst.Description, "config": config}
+	change := map[string]any{"description": inst.Description, "config": keys}
 	err = o.once(ctx, "", func(c client) error {
 		_, _, err := c.RawQuery(http.MethodPatch, lxdapi.InstancePath(inst.Project, inst.Name, ""), change, inst.etag)
 		return err

@@ -84,6 +84,11 @@ func (t *trustStore) inUse(name string) bool {
 	return len(t.named[name]) > 0 || t.foreignToken(name, nil) != nil
 }
 
+// alive reports whether a record, which may be nil, has a certificate or a pending token.
+func (t *trustStore) alive(r *record) bool {
+	return r != nil && (len(t.allClientsOf(r)) > 0 || t.state(r) == operator.Pending)
+}
+
 // continues reports whether r is the record that a rename has made of old.
 func (r *record) continues(old *record) bool {
 	return r.ID != old.ID && r.Succeeds == old.ID
@@ -92,13 +97,15 @@ func (r *record) continues(old *record) bool {
 // rename gives a join another name, and returns its record under that. A pending token cannot be renamed, and is
 // replaced in inst. The new record comes before the certificate's name changes, and the old one goes last, so a run
 // that was killed can be repeated.
-func (s *session) rename(ctx context.Context, t *trustStore, old *record, inst *api.Instance, name string) (*record, error) {
+func (s *session) rename(
+	ctx context.Context, t *trustStore, old *record, inst *api.Instance, name string,
+) (*record, error) {
 	there, err := s.latest(ctx, name)
 	if err != nil {
 		return nil, err
 	}
 	resumed := there != nil && there.continues(old)
-	if !resumed && (t.inUse(name) || there != nil && (len(t.allClientsOf(there)) > 0 || t.state(there) == operator.Pending)) {
+	if !resumed && (t.inUse(name) || t.alive(there)) {
 		return nil, fault.New(fault.Usage, "the name %q %w", name, ErrNameInUse).
 			Next("choose another %s, or see `tokenjoin list lxd`", setting.ClientName)
 	}

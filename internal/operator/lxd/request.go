@@ -167,3 +167,16 @@ func backOff(ctx context.Context, try int) error {
 func errStopped() error {
 	return fault.New(fault.Unreachable, "stopped before the server had settled").Next("run again")
 }
+
+// insist repeats work on a name for as long as that ends in errConflict.
+func insist(ctx context.Context, name string, work func() error) error {
+	for try := 1; ; try++ {
+		err := work()
+		if !errors.Is(err, errConflict) {
+			return err
+		}
+		if backOff(ctx, min(try, editTries)) != nil {
+			return fault.New(fault.Unreachable, "%q: %w", name, err).Next("run again")
+		}
+	}
+}

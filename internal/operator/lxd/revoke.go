@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/canonical/lxd/shared/api"
-
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/operator"
 )
@@ -253,7 +251,7 @@ func (v *survey) called(records []*record, name string) (found []*record) {
 	for _, r := range records {
 		if r.Name == name {
 			return []*record{r}
-		} else if r.Owner != nil && slices.ContainsFunc(v.byName[name], func(i *api.Instance) bool { return r.Owner.is(i) }) {
+		} else if r.Owner != nil && slices.ContainsFunc(v.byName[name], r.Owner.is) {
 			found = append(found, r)
 		}
 	}

@@ -125,5 +125,5 @@ func (o *Operator) setKey(ctx context.Context, p Place, value string) error {
 			break
 		}
 	}
-	return fmt.Errorf("cannot set %s of %s: %w", p.Key, label(p.Project, p.Instance), cmp.Or(failure, errKeptChanging()))
+	return fmt.Errorf("cannot set %s: %w", &keyDestination{o, p}, cmp.Or(failure, errKeptChanging()))
 }

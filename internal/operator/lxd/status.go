@@ -139,7 +139,7 @@ func (s *session) look(ctx context.Context, name string) (Status, error) {
 		return Status{}, err
 	}
 	status := Status{Name: name, State: operator.Joined}
-	if r == nil || len(t.allClientsOf(r)) == 0 && t.state(r) != operator.Pending {
+	if !t.alive(r) {
 		if clients := t.named[name]; len(clients) > 0 {
 			status.Fingerprint = clients[0].Fingerprint
 			status.setRights(rightsIn(clients[0]))

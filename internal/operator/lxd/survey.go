@@ -66,8 +66,8 @@ func (s *session) surveyOne(ctx context.Context, t *trustStore, r *record) (*sur
 		if inst != nil {
 			instances = []api.Instance{*inst}
 		}
-		if len(t.clientsOf(r)) > 0 && r.heldBy(inst) {
-			instances, err = s.instances(ctx) // a copy may have spent it
+		if clients := t.clientsOf(r); len(clients) > 0 && r.mayBeCopied(inst, t.certificate(clients[0])) {
+			instances, err = s.instances(ctx)
 		}
 		if err != nil {
 			return nil, err
@@ -93,7 +93,8 @@ func (v *survey) orphaned(r *record) bool { return r.Owner != nil && v.ownerOf(r
 func (v *survey) restarted(r *record) bool {
 	daemon := v.members[r.Member]
 	// A daemon that starts at the same point of each boot can get the same id.
-	return daemon != nil && (daemon.Environment.ServerPid != r.PID || daemon == v.members[""] && v.started.After(r.Minted))
+	return daemon != nil && daemon.Environment.ServerPid != r.PID ||
+		daemon == v.members[""] && v.started.After(r.Minted)
 }
 
 // outdated says which part of what a machine was given is not the server's any more, or "". A further address

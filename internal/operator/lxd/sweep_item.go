@@ -72,7 +72,7 @@ func (it *sweepItem) planFor(ctx context.Context, r *record, j verdict, cancelle
 	switch {
 	case j.trouble == copied && it.trust.now.Before(r.Expires):
 		it.State, it.Trusted = operator.Pending, false
-		it.plan("revoke the certificate of the copy "+j.Copies[0]+", and replace the token that it spent", func() error {
+		it.plan("revoke the copy "+j.Copies[0]+", and replace the token that it spent", func() error {
 			err := it.deleteCertificates(ctx, it.trust.clientsOf(r))
 			t, unread := it.readTrust(ctx)
 			if err = cmp.Or(err, unread); err != nil {

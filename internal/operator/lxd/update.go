@@ -80,7 +80,7 @@ func (s *session) updateOnce(ctx context.Context, req UpdateRequest) error {
 	switch {
 	case pending && r.Operation == "":
 		return errConflict
-	case pending || r != nil && len(t.allClientsOf(r)) > 0:
+	case t.alive(r):
 	case len(t.named[req.Name]) > 0:
 		return notRecorded(req.Name)
 	default:
@@ -98,7 +98,8 @@ func (s *session) updateOnce(ctx context.Context, req UpdateRequest) error {
 	renames := req.NewName != "" && req.NewName != r.Name
 	replaces := pending && (!r.grants(next.Restricted, next.Projects) || !slices.Equal(r.Addresses, next.Addresses))
 	if j.inst == nil && (replaces || pending && renames) {
-		return fault.New(fault.Usage, "%q %w", r.Name, ErrNowhere).Next("wait for the machine, or use %s", setting.Replace)
+		return fault.New(fault.Usage, "%q %w", r.Name, ErrNowhere).
+			Next("wait for the machine, or use %s", setting.Replace)
 	} else if renames {
 		_, err := s.rename(ctx, t, r, j.inst, req.NewName)
 		return cmp.Or(err, errConflict) // the rest is for the new record

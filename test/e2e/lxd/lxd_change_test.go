@@ -141,7 +141,8 @@ func TestLXDRotationKeepsTheOldCertificateUntilTheNewIsIn(t *testing.T) {
 			t.Error("nothing says that the rotation failed")
 		}
 		e2e.WantKeyGone(t, instance, e2e.TokenKey)
-		h.RunMint(t, "--instance", name, "--rotate", "--restricted=false", "--wait", "--ttl=1s").Expect(t, e2e.ExitRefused)
+		h.RunMint(t, "--instance", name, "--rotate", "--restricted=false", "--wait", "--ttl=1s").
+			Expect(t, e2e.ExitRefused)
 		wantClient(t, h, name, old, "default")
 
 		fresh := e2e.NewPair(t)

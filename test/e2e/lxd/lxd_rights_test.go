@@ -127,11 +127,11 @@ func TestLXDMintSaysWhatItGrants(t *testing.T) {
 	})
 }
 
+// The name stays with a renamed instance if the operator chose it, and did not leave it to be the instance's.
 func TestLXDMintNamesARenamedInstance(t *testing.T) {
 	onEachHost(t, func(t *testing.T, h e2e.LXDHost) {
-		old := h.NewInstance(t)
-		name := old.Name
-		h.WantRights(t, h.MintInto(t, old))
+		old, name := h.NewInstance(t), lab.UniqueName("client")
+		h.WantRights(t, h.MintInto(t, old, "--name", name))
 		h.Rename(t, old)
 		successor := h.NewInstanceIn(t, "default", name)
 		e2e.WantFailure(t, h.RunMint(t, "--instance", name), e2e.ExitUsage, old.Name, "--name", "--replace")

@@ -113,7 +113,7 @@ func TestLXDSweepReplacesWhatARestartLost(t *testing.T) {
 		time.Sleep(time.Until(expiry))
 
 		h.WantSweep(t,
-			map[string]string{"lost": "pending", "late": "expired", "revoked": "expired", "printed": "expired"})
+			map[string]string{"lost": "pending", "late": "expired", "revoked": "revoked", "printed": "revoked"})
 		fresh := lab.ParseToken(t, lost.Get(t, e2e.TokenKey))
 		if got := h.PendingSecrets(t, ""); !slices.Equal(got, []string{fresh.Secret}) ||
 			!slices.Equal(fresh.Addresses, old.Addresses) {
