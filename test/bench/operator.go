@@ -10,10 +10,15 @@ import (
 	"github.com/tokenjoin/tokenjoin/test/lab"
 )
 
-const tokenKey = "user.tokenjoin.token"
+const (
+	tokenKey = "user.tokenjoin.token"
+	// statedRights fills a server sooner: a mint that states no rights looks for earlier ones in the whole ledger.
+	statedRights = "--restricted=false"
+)
 
 func operatorScenarios(joins int) []scenario {
 	b, fresh, large, small := &mintBench{}, &mintBench{}, &sweepBench{joins: joins}, &sweepBench{joins: joins / 10}
+	listed := &listBench{joins: joins}
 	first := &bracket{large: large, small: []*sweepBench{small}}
 	for range 5 {
 		first.small = append(first.small, &sweepBench{joins: small.joins})
@@ -23,6 +28,8 @@ func operatorScenarios(joins int) []scenario {
 			goal: 1},
 		{name: "mint-first", unit: "ms", ours: fresh.opening, peer: fresh.stock,
 			peerName: "the same, where the mint must first make the ledger"},
+		{name: "list", unit: "ms", ours: listed.ours, peer: listed.stock, peerName: "lxc config trust list",
+			goal: 3, rounds: 11},
 		{name: "sweep-tokens", unit: "ms", ours: sweepTokens(joins), peer: sweepTokens(joins / 10),
 			peerName: "a sweep of a tenth as many joins", goal: 12, rounds: 1},
 		{name: "sweep", unit: "ms", ours: first.ours, peer: first.peer,
@@ -109,7 +116,8 @@ func (b *sweepBench) fill(t lab.T) {
 			ttl = "1s"
 		}
 		instances = append(instances, b.server.NewInstance(t))
-		lab.Exec(t, b.operator.Command("mint", "lxd", "--instance", instances[i].Name, "--ttl", ttl)).Expect(t, 0)
+		lab.Exec(t, b.operator.Command("mint", "lxd", "--instance", instances[i].Name, "--ttl", ttl, statedRights)).
+			Expect(t, 0)
 	}
 	b.pending = instances[0]
 	// The clients come last, since each mint has the server list them all.
@@ -203,7 +211,8 @@ func sweepTokens(joins int) sample {
 			if i < joins/2 {
 				ttl = "1s"
 			}
-			lab.Exec(t, b.operator.Command("mint", "lxd", "--name", lab.UniqueName("client"), "--ttl", ttl)).
+			lab.Exec(t, b.operator.Command("mint", "lxd", "--name", lab.UniqueName("client"), "--ttl", ttl,
+				statedRights)).
 				Expect(t, 0)
 		}
 		time.Sleep(time.Second)

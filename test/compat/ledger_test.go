@@ -49,7 +49,7 @@ func (h host) aliases() map[string]string {
 func (h host) wantStates(want map[string]string) {
 	h.t.Helper()
 	before := h.Contents(h.t)
-	for _, args := range [][]string{{"sweep", "--dry-run"}} {
+	for _, args := range [][]string{{"list"}, {"sweep", "--dry-run"}} {
 		type rows []struct{ Name, State string }
 		report := decode[struct{ Joins, Machines rows }](h.t, h.run(current, append(args, "lxd", "--json")...))
 		got := map[string]string{}

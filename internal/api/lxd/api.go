@@ -99,6 +99,9 @@ func Denied(err error) bool {
 	return Status(err) == http.StatusForbidden || Status(err) == http.StatusNotFound
 }
 
+// ValidYears is how long a certificate that a guest makes lasts from then.
+const ValidYears = 10
+
 // ParseCertificate reads the first certificate in PEM text.
 func ParseCertificate(text string) (*x509.Certificate, error) {
 	all, err := pinned.Certificates(text)

@@ -24,6 +24,7 @@ func withToken(config map[string]string, key string, text secret.Value) map[stri
 	if err != nil {
 		return change
 	}
+	change[digestKey(key)] = secretDigest(text.Reveal())
 	for _, side := range []string{instancekey.ServerKey(key), instancekey.LeftKey(key)} {
 		if config[side] != "" {
 			change[side] = ""
@@ -65,6 +66,9 @@ func (r *record) sideKeys(inst *api.Instance) (found []tokenLocation) {
 	}
 	if inst != nil && inst.Config[instancekey.ServerKey(r.Owner.Key)] != "" {
 		add(instancekey.ServerKey(r.Owner.Key))
+	}
+	if r.markedIn(inst) {
+		add(digestKey(r.Owner.Key))
 	}
 	if r.leftFrom(inst) {
 		add(instancekey.LeftKey(r.Owner.Key))

@@ -39,7 +39,8 @@ func (s *session) newSurvey(ctx context.Context, records []*record, t *trustStor
 		inst := &instances[i]
 		v.byUUID[inst.Config["volatile.uuid"]], v.byName[inst.Name] = inst, append(v.byName[inst.Name], inst)
 		for key, value := range inst.Config {
-			if pair := [2]string{key, value}; strings.HasPrefix(key, "user.") {
+			if pair := [2]string{key, value}; strings.HasPrefix(key, "user.") || strings.HasSuffix(key, ".digest") ||
+				key == "volatile.uuid" {
 				v.bySetting[pair] = append(v.bySetting[pair], inst)
 			}
 		}
@@ -80,7 +81,14 @@ func (s *session) surveyOne(ctx context.Context, t *trustStore, r *record) (*sur
 func (v *survey) ownerOf(r *record) *api.Instance {
 	if r.Owner == nil {
 		return nil
-	} else if inst := v.byUUID[r.Owner.UUID]; inst != nil && r.Owner.UUID != "" {
+	}
+	// An instance that was imported from a backup of the owner has the same UUID.
+	for _, inst := range v.byName[r.Owner.Instance] {
+		if inst.Project == r.Owner.Project && r.Owner.is(inst) {
+			return inst
+		}
+	}
+	if inst := v.byUUID[r.Owner.UUID]; inst != nil && r.Owner.UUID != "" {
 		return inst
 	}
 	return r.Owner.among(v.instances)
@@ -152,15 +160,22 @@ func (s *session) surveyAll(ctx context.Context) ([]*record, *survey, error) {
 	if err != nil {
 		return nil, nil, err
 	}
+	records = newestOnly(records)
+	v, err := s.surveyAfter(ctx, records)
+	return records, v, err
+}
+
+// surveyAfter reads all that it takes to judge records that have been read already.
+func (s *session) surveyAfter(ctx context.Context, records []*record) (_ *survey, err error) {
 	var instances []api.Instance
-	if records = newestOnly(records); len(records) > 0 {
+	if len(records) > 0 {
 		if instances, err = s.instances(ctx); err != nil {
-			return nil, nil, err
+			return nil, err
 		}
 	}
 	t, err := s.settledTrust(ctx, records...)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	return records, s.newSurvey(ctx, records, t, instances), nil
+	return s.newSurvey(ctx, records, t, instances), nil
 }

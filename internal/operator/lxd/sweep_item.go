@@ -164,6 +164,8 @@ func (it *sweepItem) retire(ctx context.Context, r *record, j verdict, copies []
 		if r.Fingerprint != noClient && k.Key == instancekey.ServerKey(r.Owner.Key) ||
 			!stays && k.Key == instancekey.LeftKey(r.Owner.Key) {
 			it.plan(k.unsetting(), func() error { return it.unsetHeld(ctx, k) })
+		} else if k.Key == digestKey(r.Owner.Key) {
+			it.plan("", func() error { return it.unsetHeld(ctx, k) })
 		}
 	}
 	if stays {

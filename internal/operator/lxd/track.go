@@ -160,7 +160,8 @@ func (k *tracker) Cancel(ctx context.Context) (operator.State, error) {
 	}
 	if len(t.rotatedOut(k.r)) > 0 {
 		return operator.Expired, unlessGone(k.s.abandonRotation(ctx, t, k.r, why))
-	} else if k.r.Restricted {
+	}
+	if k.s.unmark(ctx, k.r); k.r.Restricted {
 		// The record stays, for the next mint to find the rights in.
 		k.r.Fingerprint = ""
 		return operator.Expired, k.s.noteEnd(ctx, k.r, t.now.Before(k.r.Expires))

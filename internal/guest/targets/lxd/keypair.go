@@ -29,7 +29,7 @@ type keyPair struct {
 	Key  string `json:"key"`
 }
 
-const validYears = 10
+const validYears = lxdapi.ValidYears
 
 // newKeyPair makes a self-signed pair. It is valid from 1970, because a server burns the token of a client
 // whose certificate it finds too young, and a boot clock may be fast. P-256 is the cheapest curve that LXD takes.
