@@ -32,9 +32,8 @@ func (b *listBench) fill(t lab.T) {
 	for _, instance := range instances {
 		token := lab.ParseToken(t, instance.Get(t, tokenKey))
 		b.server.Redeem(t, lab.NewKeyPair(t, time.Now().Add(-time.Hour)), token)
+		instance.Set(t, tokenKey, "") // as its guest would
 	}
-	// A guest would have erased its token.
-	lab.Exec(t, b.operator.Command("sweep", "lxd", "--timeout=1h")).Expect(t, 0)
 }
 
 // rows checks that a table has a word once for each join.
