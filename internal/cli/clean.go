@@ -101,7 +101,7 @@ programs that use the credentials first. Running it again is safe.`,
 		defer cancel()
 		docs, err := config.Files(a.fs, "")
 		if err != nil {
-			a.log.Warn("the paths in the config were not searched for credentials: " + err.Error())
+			return err
 		}
 		if e.Journal.Dir == journal.DefaultDir {
 			_ = os.Remove(bootedMark) // so that the timer does not join again before the image is captured

@@ -108,9 +108,12 @@ func (r reader) takeTokens(b *Block, n *yaml.Node) (*yaml.Node, error) {
 	for i, j := range joins {
 		settings, err := r.takeToken(b, j.value, j.key.Value, "a join")
 		if err != nil {
-			return nil, err
+			b.Config.mistakes = append(b.Config.mistakes, Mistake{err, []string{j.key.Value}, texts(j.value)})
 		}
-		joins[i].value = mapping(j.value, settings)
+		// What is no mapping stays, for Load to see whether it belongs to the join above.
+		if err == nil || unalias(j.value).Kind == yaml.MappingNode {
+			joins[i].value = mapping(j.value, settings)
+		}
 	}
 	return mapping(n, joins), nil
 }

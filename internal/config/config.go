@@ -61,6 +61,8 @@ type Document struct {
 	Typed Spellings
 	// roots stands in for Data in a [Block], and keeps the lines of the file that it was part of.
 	roots []*yaml.Node
+	// mistakes are in what was left out of roots.
+	mistakes Mistakes
 }
 
 // Schema is what the sources and targets add to the language.
@@ -88,4 +90,20 @@ func (c Config) Find(name string) (Join, bool) {
 		return c[i], true
 	}
 	return Join{Name: name}, false
+}
+
+// Before lists the joins that the named one comes after, directly or not.
+func (c Config) Before(name string) (names []string) {
+	for i := 0; ; i++ {
+		j, _ := c.Find(name)
+		for _, next := range j.After {
+			if !slices.Contains(names, next) {
+				names = append(names, next)
+			}
+		}
+		if i == len(names) {
+			return names
+		}
+		name = names[i]
+	}
 }

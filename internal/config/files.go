@@ -13,14 +13,16 @@ import (
 // Dir holds the machine's own configuration.
 const Dir = "/etc/tokenjoin"
 
-// Files reads the file that was asked for or, when path is empty, config.yml, config.yaml and then config.d.
+// Files reads the file that was asked for or, when path is empty, config.yml, config.yaml and then config.d. One that
+// cannot be read is a mistake for [Load] to report.
 func Files(d *disk.FS, path string) ([]Document, error) {
+	var docs []Document
 	paths := []string{path}
 	if path == "" {
 		paths = []string{filepath.Join(Dir, "config.yml"), filepath.Join(Dir, "config.yaml")}
 		names, err := d.List(filepath.Join(Dir, "config.d"))
 		if err != nil {
-			return nil, err
+			docs = append(docs, Unreadable(filepath.Join(Dir, "config.d"), err))
 		}
 		for _, name := range names {
 			if IsDropIn(name) {
@@ -28,16 +30,15 @@ func Files(d *disk.FS, path string) ([]Document, error) {
 			}
 		}
 	}
-	var docs []Document
 	for _, p := range paths {
 		data, err := d.Read(p, MaxSize)
 		switch {
 		case err == nil:
 			docs = append(docs, Document{Origin: p, Data: data})
 		case errors.Is(err, disk.ErrTooLarge):
-			return nil, tooLarge(p)
+			docs = append(docs, Unreadable(p, tooLarge(p)))
 		case !errors.Is(err, fs.ErrNotExist):
-			return nil, err
+			docs = append(docs, Unreadable(p, err))
 		case path != "":
 			return nil, fault.New(fault.Usage, "%w", err).Next("check the path given to --config")
 		}

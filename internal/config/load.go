@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"encoding/json"
 	"maps"
 	"reflect"
@@ -11,84 +12,139 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 )
 
-// Load merges documents. A later one overrides an earlier one key by key, and replaces a list whole.
-func Load(schema Schema, docs ...Document) (Config, error) {
-	l := loader{schema: schema}
+// Load merges documents. A later one overrides an earlier one key by key, and replaces a list whole. It reads on after
+// a mistake: the error is then [Mistakes], and comes beside the settings that were understood.
+func Load(schema Schema, docs ...Document) (Config, error) { return load(schema, docs, false) }
+
+// LoadPart is [Load] for documents that may not be the whole config. It drops an `after` that names a join which they
+// lack.
+func LoadPart(schema Schema, docs ...Document) (Config, error) { return load(schema, docs, true) }
+
+func load(schema Schema, docs []Document, part bool) (Config, error) {
+	l := loader{schema: schema, afters: map[string]position{}}
 	for _, doc := range docs {
-		l.reader = reader{doc.Origin}
-		roots, err := l.parse(doc.Data)
-		if err != nil {
-			return nil, err
-		}
-		left := budget{maxNodes, maxText}
-		for _, root := range append(roots, doc.roots...) {
-			if err := l.bound(root, 0, &left); err != nil {
-				return nil, err
-			}
-			if err := l.root(root); err != nil {
-				return nil, err
-			}
-		}
+		l.reader, l.mistakes = reader{doc.Origin}, append(l.mistakes, doc.mistakes...)
+		l.general(l.document(doc))
 	}
-	return l.config, checkOrder(l.config)
+	l.checkOrder(part || l.mistakes.General())
+	return l.config, l.mistakes.Err()
 }
 
 type loader struct {
 	reader
-	schema Schema
-	config Config
+	schema   Schema
+	config   Config
+	mistakes Mistakes
+	// afters says where each join's `after` was last set.
+	afters map[string]position
 }
 
-func (l *loader) root(n *yaml.Node) error {
-	top, err := l.entries(n, "the config")
+// general notes a mistake, if there is one, that may concern any join.
+func (l *loader) general(err error) {
+	if err != nil {
+		l.mistakes = append(l.mistakes, Mistake{Err: err})
+	}
+}
+
+func (l *loader) document(doc Document) error {
+	roots, err := l.parse(doc.Data)
 	if err != nil {
 		return err
 	}
-	for _, e := range top {
-		if e.key.Value == tokenKey {
-			return l.misplacedToken(e.key)
-		}
-		if e.key.Value != "joins" {
-			if err := l.settings(e); err != nil {
-				return err
-			}
-			continue
-		}
-		joins, err := l.entries(e.value, "joins")
-		if err != nil {
+	left := budget{maxNodes, maxText}
+	for _, root := range append(roots, doc.roots...) {
+		if err := l.bound(root, 0, &left); err != nil {
 			return err
 		}
-		for _, j := range joins {
-			if err := l.join(j); err != nil {
-				return err
-			}
+		if err := l.root(root); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-func (l *loader) join(n entry) error {
-	name := n.key.Value
+// root returns the first mistake that is outside any join.
+func (l *loader) root(n *yaml.Node) error {
+	top, failure := l.entries(n, "the config")
+	for _, e := range top {
+		var err error
+		switch e.key.Value {
+		case tokenKey:
+			err = l.misplacedToken(e.key)
+		case "joins":
+			err = l.joins(e.value)
+		default:
+			err = l.settings(e)
+		}
+		failure = cmp.Or(failure, err)
+	}
+	return failure
+}
+
+func (l *loader) joins(n *yaml.Node) error {
+	joins, failure := l.entries(n, "joins")
+	for at, e := range joins {
+		j, err := l.declare(e.key)
+		if failure = cmp.Or(failure, err); err != nil {
+			continue
+		}
+		m := l.join(j, e.value)
+		if m.Err == nil {
+			continue
+		}
+		// A setting that is indented too little looks like a join, and is missing from the one above.
+		if at > 0 && l.setting(new(Join), e) == nil {
+			m.joins = append(m.joins, joins[at-1].key.Value)
+		}
+		l.mistakes = append(l.mistakes, m)
+	}
+	return failure
+}
+
+// declare returns the join of a name, which it adds if that is new.
+func (l *loader) declare(key *yaml.Node) (*Join, error) {
+	name := key.Value
 	if err := CheckName(name); err != nil {
-		return l.errorAt(n.key, ErrInvalid, "%v", err).Next("%s", fault.Of(err).Hint)
+		return nil, l.errorAt(key, ErrInvalid, "%v", err).Next("%s", fault.Of(err).Hint)
 	}
 	i := slices.IndexFunc(l.config, func(j Join) bool { return j.Name == name })
 	if i < 0 {
 		if i = len(l.config); i == MaxJoins {
-			return l.errorAt(n.key, ErrLimit, "more than %d joins", MaxJoins)
+			return nil, l.errorAt(key, ErrLimit, "more than %d joins", MaxJoins)
 		}
 		l.config = append(l.config, Join{Name: name})
 	}
-	settings, err := l.entries(n.value, "a join")
+	return &l.config[i], nil
+}
+
+// join gives j each setting that is right, and returns the first that is not.
+func (l *loader) join(j *Join, n *yaml.Node) Mistake {
+	settings, err := l.entries(n, "a join")
 	if err != nil {
-		return err
+		return Mistake{err, []string{j.Name}, texts(n)}
 	}
+	m := Mistake{joins: []string{j.Name}}
 	for _, e := range settings {
-		if err := l.setting(&l.config[i], e); err != nil {
-			return err
+		changed := *j
+		if err := l.setting(&changed, e); err == nil {
+			if *j = changed; e.key.Value == "after" {
+				l.afters[j.Name] = position{l.reader, e.key}
+			}
+		} else {
+			m.Err, m.texts = cmp.Or(m.Err, err), append(m.texts, texts(e.value)...)
+			// A join that is indented too much looks like a setting.
+			if l.isJoin(e.value) {
+				m.joins = append(m.joins, e.key.Value)
+			}
 		}
 	}
-	return nil
+	return m
+}
+
+func (l *loader) isJoin(n *yaml.Node) bool {
+	settings, _ := l.entries(n, "a join") // then it has none
+	wrong := func(e entry) bool { return l.setting(new(Join), e) != nil }
+	return len(settings) > 0 && !slices.ContainsFunc(settings, wrong)
 }
 
 func (l *loader) setting(j *Join, e entry) error {

@@ -43,7 +43,7 @@ func (p *Parts) Add(doc Document, how MergeHow) (merged Document, lost []string,
 	left := budget{maxNodes - p.used, maxText}
 	err = m.bound(p.merged, 0, &left)
 	p.used = maxNodes - left.nodes
-	return Document{Origin: doc.Origin, roots: []*yaml.Node{p.merged}}, m.lost, err
+	return Document{Origin: doc.Origin, roots: []*yaml.Node{p.merged}, mistakes: doc.mistakes}, m.lost, err
 }
 
 type merger struct {

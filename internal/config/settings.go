@@ -15,19 +15,6 @@ type Remote struct {
 	Joins []string `json:"joins,omitempty"`
 }
 
-// LoadPart is [Load] for documents that may not be the whole config. It drops an `after` that names a join
-// which they lack.
-func LoadPart(schema Schema, docs ...Document) (Config, error) {
-	c, err := Load(schema, docs...)
-	if c == nil || err == nil {
-		return c, err
-	}
-	for i, j := range c {
-		c[i].After = slices.DeleteFunc(j.After, func(name string) bool { _, ok := c.Find(name); return !ok })
-	}
-	return c, checkOrder(c)
-}
-
 // settings reads a top-level key other than joins, which can only be a source's own section.
 func (l *loader) settings(e entry) error {
 	name := e.key.Value

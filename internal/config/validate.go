@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"gopkg.in/yaml.v3"
+
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 	"github.com/tokenjoin/tokenjoin/internal/render"
@@ -44,28 +46,39 @@ func (j Join) Validate() error {
 	return nil
 }
 
-// checkOrder refuses an `after` that could never be met.
-func checkOrder(c Config) error {
-	waiting := slices.Clone(c)
-	for _, j := range c {
-		for _, name := range j.After {
-			if _, ok := c.Find(name); !ok {
-				return fault.New(fault.Usage, "%w: the join %q comes after %s, which is not under joins", ErrInvalid,
-					j.Name, quote(name)).
-					Next("list that join too, even if it needs no settings")
-			}
+// checkOrder drops each `after` that could never be met. That is a mistake, unless the config is only a part and lacks
+// the join that is named.
+func (l *loader) checkOrder(part bool) {
+	for i, j := range l.config {
+		absent := func(name string) bool { _, ok := l.config.Find(name); return !ok }
+		if at := slices.IndexFunc(j.After, absent); at >= 0 && !part {
+			l.badOrder(j.Name, "the join %q comes after %s, which is not under joins", j.Name, quote(j.After[at])).
+				Next("list that join too, even if it needs no settings")
 		}
+		l.config[i].After = slices.DeleteFunc(j.After, absent)
 	}
-	for len(waiting) > 0 {
-		free := slices.IndexFunc(waiting, func(j Join) bool {
-			return !slices.ContainsFunc(j.After, func(name string) bool { _, ok := waiting.Find(name); return ok })
-		})
-		if free < 0 {
-			return fault.New(fault.Usage, "%w: the `after` lists form a circle, which holds up the join %q", ErrInvalid,
-				waiting[0].Name).
+	var circle []int
+	for i, j := range l.config {
+		if slices.Contains(l.config.Before(j.Name), j.Name) {
+			circle = append(circle, i)
+			l.badOrder(j.Name, "the `after` lists form a circle, which holds up the join %q", j.Name).
 				Next("remove one of them")
 		}
-		waiting = slices.Delete(waiting, free, free+1)
 	}
-	return nil
+	for _, i := range circle {
+		l.config[i].After = nil
+	}
+}
+
+func (l *loader) badOrder(join, format string, args ...any) *fault.Error {
+	at := l.afters[join]
+	err := at.errorAt(at.key, ErrInvalid, format, args...)
+	l.mistakes = append(l.mistakes, Mistake{Err: err, joins: []string{join}})
+	return err
+}
+
+// position is a key in a document.
+type position struct {
+	reader
+	key *yaml.Node
 }

@@ -1,6 +1,7 @@
 package userdata
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"slices"
@@ -37,6 +38,9 @@ func Unwrap(text string) (token string, wrapped bool, err error) {
 		return text, false, nil
 	}
 	found, err := Read("the cloud-config", []byte(text))
+	for _, doc := range found.Configs {
+		err = cmp.Or(err, doc.Check())
+	}
 	switch {
 	case err != nil:
 		return "", true, err

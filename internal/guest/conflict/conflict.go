@@ -112,7 +112,7 @@ func ownFiles(j *discover.Join, t journal.Type, settings config.Join) []string {
 func (x *Index) rivals(ctx context.Context, j *discover.Join, t journal.Type, path string) []use {
 	return slices.DeleteFunc(slices.Clone(x.lookup(ctx, path)), func(u use) bool {
 		if u.purpose == tokenFile {
-			return slices.Contains(x.inv.Before(u.join.Name), j.Name)
+			return slices.Contains(x.inv.Config.Before(u.join.Name), j.Name)
 		}
 		// Until it has a token, a join is indexed under a type that says little.
 		return u.purpose != configFile && u.join.Name == j.Name && (u.of == t || j.Record.ActiveOf(u.of) == nil)
@@ -206,7 +206,7 @@ func (x *Index) Renderable(
 // NotYetWritten explains a failure of `check` over a file that an earlier join is going to write. It returns "" for
 // any other failure.
 func (x *Index) NotYetWritten(ctx context.Context, j *discover.Join, failure error) string {
-	before := x.inv.Before(j.Name)
+	before := x.inv.Config.Before(j.Name)
 	if failure == nil || len(before) == 0 || errors.Is(failure, ErrCollision) {
 		return ""
 	}

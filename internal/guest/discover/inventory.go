@@ -46,6 +46,8 @@ type Request struct {
 	IfPresent bool
 	// Refresh has the sources across the network asked even by a machine that has joined.
 	Refresh bool
+	// OwnMistakes makes a mistake in the config a warning, unless it may concern one of the joins in Names.
+	OwnMistakes bool
 }
 
 // Schema is the config language that the sources and targets make up.
@@ -71,8 +73,10 @@ type Inventory struct {
 	*Guest
 	Request Request
 	Records *journal.Snapshot
-	Config  config.Config
-	Machine machine.Identity
+	// Config lacks what Mistakes has kept from being understood.
+	Config   config.Config
+	Mistakes config.Mistakes
+	Machine  machine.Identity
 	// Names are the joins that the request is about.
 	Names []string
 	// Ignored describes what looks meant for tokenjoin and is not understood.
@@ -119,11 +123,9 @@ func (g *Guest) Survey(ctx context.Context, req Request) (inv *Inventory, err er
 		return nil, err
 	}
 	schema := g.Schema()
-	if inv.Config, err = config.Load(schema, docs...); err != nil {
+	if inv.load(config.Load(schema, docs...)); len(inv.Mistakes) > 0 {
 		// It may name a join that only a remote source knows.
-		if inv.Config, err = config.LoadPart(schema, docs...); err != nil {
-			return nil, err
-		}
+		inv.load(config.LoadPart(schema, docs...))
 		inv.provisional = true
 	}
 	if err := inv.choose(recorded); err != nil {
@@ -143,7 +145,9 @@ func (inv *Inventory) search(ctx context.Context, recorded []string) ([]config.D
 			continue
 		}
 		found, err := s.Search(ctx)
-		if err != nil {
+		if isMistake(err) {
+			found.Configs = []config.Document{config.Unreadable(s.Kind, err)}
+		} else if err != nil {
 			// A source may hold config as well as tokens, so it is waited for, unless nothing is wanted of it.
 			if !fault.IsTemporary(err) || !inv.allJoined(recorded) {
 				return nil, err
@@ -308,20 +312,6 @@ func (inv *Inventory) Ordered(names []string) (order []string) {
 		add(name)
 	}
 	return order
-}
-
-// Before lists the joins that the named one comes after, directly or not.
-func (inv *Inventory) Before(name string) []string {
-	names := []string{name}
-	for i := 0; i < len(names); i++ {
-		settings, _ := inv.Config.Find(names[i])
-		for _, next := range settings.After {
-			if !slices.Contains(names, next) {
-				names = append(names, next)
-			}
-		}
-	}
-	return names[1:]
 }
 
 // All returns every join that is configured, recorded or offered a token, in the order of a full run.

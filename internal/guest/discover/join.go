@@ -18,6 +18,9 @@ type Join struct {
 	Record    *journal.Record
 	// Configured is set when the config names it.
 	Configured bool
+	// Misconfigured is set when a mistake in the config may concern it. It then keeps the settings in its record, and
+	// has a TokenErr.
+	Misconfigured bool
 
 	// Fresh is the token to spend, if there is one, and TokenErr is why there is none.
 	Fresh    *target.Token
@@ -42,7 +45,7 @@ func (inv *Inventory) Join(ctx context.Context, name string, record *journal.Rec
 }
 
 func (inv *Inventory) join(name string, record *journal.Record) *Join {
-	j := &Join{Inventory: inv, Name: name, Record: record}
+	j := &Join{Inventory: inv, Name: name, Record: record, Misconfigured: inv.misconfigured(name)}
 	if j.config, j.Configured = inv.Config.Find(name); slices.Contains(inv.Names, name) {
 		j.flags = inv.Request
 	}
@@ -57,7 +60,7 @@ func (j *Join) Settings() config.Join { return j.settings(j.Record.Latest()) }
 func (j *Join) settings(last *journal.Entry) config.Join {
 	inv, settings := j.Inventory, j.config
 	if last != nil {
-		if !j.Configured || inv.Partial || inv.unheard && last.Settings.Remote.Shaped {
+		if !j.Configured || j.Misconfigured || inv.Partial || inv.unheard && last.Settings.Remote.Shaped {
 			settings = last.Settings
 		} else if settings.Out == "" {
 			settings.Out = last.Settings.Out

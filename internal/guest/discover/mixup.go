@@ -82,7 +82,8 @@ func (j *Join) rival(ctx context.Context, offer Offer, records *journal.Snapshot
 // lacksToken reports whether a configured join cannot be made until somebody gives it a token, other than the one
 // with the given digest.
 func (j *Join) lacksToken(digest string) bool {
-	if !j.Configured || j.Record.Holds() || j.TokenErr != nil || j.Fresh != nil && j.Fresh.Digest() != digest {
+	unreadable := j.TokenErr != nil && !j.Misconfigured
+	if !j.Configured || j.Record.Holds() || unreadable || j.Fresh != nil && j.Fresh.Digest() != digest {
 		return false
 	}
 	_, plan := j.Login()

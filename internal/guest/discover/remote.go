@@ -20,9 +20,11 @@ func (inv *Inventory) askRemotes(
 	for _, name := range inv.Names {
 		joins = append(joins, inv.join(name, inv.Records.Record(name)))
 	}
-	if !inv.Request.Refresh && !slices.ContainsFunc(joins, (*Join).needsRemotes) {
+	// A mistake outside any join may be in the settings that say where those sources are.
+	if inv.Mistakes.General() || !inv.Request.Refresh && !slices.ContainsFunc(joins, (*Join).needsRemotes) {
 		inv.unasked, inv.unheard = true, true
-		return inv.reload(docs)
+		inv.reload(docs)
+		return nil
 	}
 	local, before := inv.Config, len(inv.offers)
 	query := source.Query{Hurried: slices.ContainsFunc(joins, (*Join).canStart), Optional: inv.Request.IfPresent,
@@ -33,7 +35,9 @@ func (inv *Inventory) askRemotes(
 		}
 		query.Settings, query.Keys = schema.Settings[s.Kind], keys(joins, s.Kind)
 		found, err := s.Ask(ctx, query)
-		if err != nil {
+		if isMistake(err) {
+			found.Configs = []config.Document{config.Unreadable(s.Kind, err)}
+		} else if err != nil {
 			joined := inv.allJoined(recorded) && inv.allJoined(inv.Names) && !slices.ContainsFunc(joins, (*Join).onCopy)
 			if !fault.IsTemporary(err) || !joined {
 				return err
@@ -44,9 +48,7 @@ func (inv *Inventory) askRemotes(
 		inv.note(s, found.Findings)
 		docs, inv.provisional = append(docs, found.Configs...), inv.provisional || len(found.Configs) > 0
 	}
-	if err := inv.reload(docs); err != nil {
-		return err
-	}
+	inv.reload(docs)
 	for i, j := range inv.Config {
 		if was, ok := local.Find(j.Name); !ok || !reflect.DeepEqual(was, j) {
 			inv.Config[i].Remote.Shaped = true
@@ -62,9 +64,9 @@ func (inv *Inventory) askRemotes(
 }
 
 // reload reads a provisional config once more, strictly unless a part of it is known to be out of sight.
-func (inv *Inventory) reload(docs []config.Document) (err error) {
+func (inv *Inventory) reload(docs []config.Document) {
 	if !inv.provisional {
-		return nil
+		return
 	}
 	load := config.Load
 	for _, name := range inv.Records.Names {
@@ -72,8 +74,7 @@ func (inv *Inventory) reload(docs []config.Document) (err error) {
 			load = config.LoadPart
 		}
 	}
-	inv.Config, err = load(inv.Schema(), docs...)
-	return err
+	inv.load(load(inv.Schema(), docs...))
 }
 
 func remoteOf(record *journal.Record) config.Remote {

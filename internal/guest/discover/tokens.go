@@ -22,6 +22,9 @@ func (j *Join) FindTokens(ctx context.Context) {
 	if named != nil && (!inv.unasked || !inv.Sources.IsRemote(*named)) {
 		places = inv.places(j.Name, *named)
 	}
+	if j.Misconfigured { // reading a pipe would lose its token
+		places = slices.DeleteFunc(places, inv.Sources.IsStream)
+	}
 	for _, place := range places {
 		j.Offers = append(j.Offers, inv.read(ctx, j.Name, place)...)
 	}
@@ -49,6 +52,9 @@ func (j *Join) FindTokens(ctx context.Context) {
 	if j.Fresh != nil {
 		j.Fresh, j.TokenErr = j.matchConfig(*j.Fresh)
 	}
+	if j.Misconfigured {
+		j.TokenErr = j.badConfig()
+	}
 }
 
 func (j *Join) addOffers(wanted func(Offer) bool) {
@@ -75,7 +81,9 @@ func (j *Join) matchConfig(token target.Token) (*target.Token, error) {
 }
 
 // unreadable reports whether the place could not be looked at, as opposed to holding something else.
-func (o Offer) unreadable() bool { return o.Err != nil && !fault.Is(o.Err, fault.Usage) }
+func (o Offer) unreadable() bool {
+	return o.Err != nil && (!fault.Is(o.Err, fault.Usage) || isMistake(o.Err))
+}
 
 func (j *Join) named() *config.Place { return cmp.Or(j.flags.Token, j.Settings().Source) }
 

@@ -25,6 +25,7 @@ type Leaving struct {
 
 // Leave gives up credentials, and removes what was written for them.
 func (e *Engine) Leave(ctx context.Context, req Request, how Leaving) (_ []report.Report, err error) {
+	req.OwnMistakes = len(req.Names) > 0
 	if req.Names, err = e.toLeave(ctx, req, how); err != nil || len(req.Names) == 0 {
 		return nil, err
 	}

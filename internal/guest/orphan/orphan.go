@@ -29,7 +29,7 @@ func localConfig(ctx context.Context, g *discover.Guest, docs []config.Document)
 	}
 	joins, err := config.LoadPart(g.Schema(), docs...)
 	if err != nil {
-		g.Log.Warn("the paths in the config were not searched for credentials: " + err.Error())
+		g.Log.Warn("some paths in the config may not have been searched for credentials: " + err.Error())
 	}
 	return joins
 }

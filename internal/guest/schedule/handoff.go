@@ -42,6 +42,9 @@ func waitsForAgent(e *journal.Entry) bool {
 }
 
 func owesFiles(j *discover.Join) bool {
+	if j.Misconfigured {
+		return false
+	}
 	if last := j.Record.Latest(); last != nil {
 		return j.Fresh != nil || last.Todo.Install
 	}

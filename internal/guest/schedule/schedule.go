@@ -47,6 +47,8 @@ type run struct {
 	baton chan struct{}
 	names []string
 	turns map[string]*Turn
+	// mistake is that in the config, which fails the command and holds up only the joins that it may concern.
+	mistake error
 	// ended is signalled when a turn ends.
 	ended   chan struct{}
 	warned  map[string]bool
@@ -78,7 +80,7 @@ func Run(
 	for r.busy() {
 		r.aside(func() { <-r.ended })
 	}
-	return r.result(), err
+	return r.result(), cmp.Or(err, r.mistake)
 }
 
 func (r *run) take() { r.baton <- struct{}{} }
@@ -104,7 +106,10 @@ func (r *run) pass(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	var warnings []string
 	r.names = inv.Names
+	warnings, r.mistake = inv.Failure()
+	r.warnOnce(warnings...)
 	conflicts := conflict.NewIndex(inv)
 	for _, name := range inv.Ordered(inv.Names) {
 		before := r.turns[name]
@@ -121,6 +126,15 @@ func (r *run) pass(ctx context.Context) error {
 		r.take()
 	}
 	return nil
+}
+
+func (r *run) warnOnce(texts ...string) {
+	for _, text := range texts {
+		if !r.warned[text] {
+			r.warned[text] = true
+			r.Log.Warn(text)
+		}
+	}
 }
 
 func (r *run) busy() bool {

@@ -17,6 +17,9 @@ import (
 func (r *run) wait(ctx context.Context, err error) (again bool) {
 	for ctx.Err() == nil {
 		atLeast, temporary, missing := r.failures(err)
+		if r.mistake != nil && (temporary != nil || missing != nil && r.watching) {
+			r.warnOnce(r.mistake.Error()) // the end of the run may be minutes away
+		}
 		switch {
 		case temporary != nil:
 			pause := r.backoff.Next(atLeast)

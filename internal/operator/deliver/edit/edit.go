@@ -165,6 +165,9 @@ func inherits(n *yaml.Node, key string) bool {
 // readable checks that the machine will be able to read the block, and will find one token for the join.
 func readable(text, join string) error {
 	block, err := config.FindBlock(config.Document{Origin: "its " + config.BlockKey + " block", Data: []byte(text)})
+	if block != nil {
+		err = block.Config.Check()
+	}
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrUnmergeable, err)
 	}
