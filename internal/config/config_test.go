@@ -142,8 +142,11 @@ func TestNamedFileMustExistAndFit(t *testing.T) {
 		t.Fatal(err)
 	}
 	for name, want := range map[string]error{"/large": config.ErrLimit, "/absent": fs.ErrNotExist} {
-		if _, err := config.Files(disk.New(disk.Linux{}), dir+name); !errors.Is(err, want) ||
-			!fault.Is(err, fault.Usage) {
+		docs, err := config.Files(disk.New(disk.Linux{}), dir+name)
+		if err == nil {
+			_, err = config.Load(config.Schema{}, docs...)
+		}
+		if !errors.Is(err, want) || !fault.Is(err, fault.Usage) {
 			t.Errorf("%s: %v", name, err)
 		}
 	}
