@@ -3,6 +3,7 @@
 package discover
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -129,12 +130,15 @@ func (g *Guest) Survey(ctx context.Context, req Request) (inv *Inventory, err er
 		inv.provisional = true
 	}
 	if err := inv.choose(recorded); err != nil {
-		return nil, err
+		return nil, cmp.Or(inv.Mistakes.Err(), err) // a mistake may be the cause
 	}
 	if err := inv.askRemotes(ctx, schema, docs, recorded); err != nil {
 		return nil, err
 	}
-	return inv, inv.choose(recorded)
+	if err := inv.choose(recorded); err != nil {
+		return nil, cmp.Or(inv.Mistakes.Err(), err)
+	}
+	return inv, nil
 }
 
 // search looks in the sources on this machine, and returns all the config so far.

@@ -157,6 +157,9 @@ func (r *run) result() []report.Report {
 		if turn == nil || turn.running {
 			continue
 		}
+		if turn.report.State == report.NoToken && errors.Is(turn.report.Err, discover.ErrBadConfig) {
+			continue // the mistake says all that there is to say
+		}
 		// One join that was left is no reason for the others to wait, or to fail.
 		left := r.mode == AwaitTokens && turn.report.State == report.Left && len(r.req.Names) == 0 && anyNotLeft
 		// What a renewal lacks is no token that the join could do without.
