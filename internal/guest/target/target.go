@@ -134,7 +134,7 @@ type Credential interface {
 	source.Host
 
 	// Outdated reports whether [Job.Directions] or the settings have news of the server, for Follow to act on. The
-	// notes are about news that is not heeded. It touches neither the disk nor the network.
+	// notes are about news that is not heeded. It uses no network.
 	Outdated() (outdated bool, notes []string)
 	// Follow points the grant at where the server is now, once the server has proven itself there and accepts the
 	// credential. It returns the files to write again. An error beside them is about news that is not followed yet.

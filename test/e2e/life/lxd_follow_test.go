@@ -275,8 +275,19 @@ func TestLXDFollowsTheUsersEdits(t *testing.T) {
 		e2e.Tend(t, f.Machine, "renew", e2e.Once)
 		f.wantLockedOut(t, e2e.ExitUnreached)
 
-		project := s.NewProject(t)
+		t.Log("so does a wrong certificate, until the settings name the right one")
 		f.lxc(t, "remote", "set-url", "host", "https://"+second.Address).Expect(t, 0)
+		pin := f.GiveConfig(t, "{}")
+		for _, cure := range [][]string{{"--fingerprint", token.Fingerprint}, nil} {
+			lab.WriteFile(t, f.Out+"/servercerts/host.crt", e2e.NewPair(t).Certificate)
+			e2e.Tend(t, f.Machine, "renew").Expect(t, e2e.ExitUnproven)
+			if f.wantLockedOut(t, e2e.ExitUnproven); cure == nil {
+				lab.WriteFile(t, pin, fmt.Sprintf("joins: {default: {lxd: {fingerprint: %q}}}", token.Fingerprint))
+			}
+			f.Join(t, cure...).Expect(t, 0)
+		}
+
+		project := s.NewProject(t)
 		f.lxc(t, "project", "switch", project).Expect(t, 0)
 		f.lxc(t, "remote", "rename", "host", "prod").Expect(t, 0)
 		first.DropWhen(func(lab.Moment) bool { return true })

@@ -34,11 +34,8 @@ func (c *credential) routes() []route {
 		}
 		return routes
 	}
-	var there remote
-	if out, err := c.place(); err == nil {
-		there, _ = out.installed() // the journal will do
-	}
-	n := c.news(m)
+	there := c.remote()
+	n := c.news(m, there.fingerprint)
 	addresses := pinned.Addresses(lxdapi.DefaultPort,
 		c.Directions.Addresses, []string{there.address}, c.addresses(m), n.announced)
 	routes := []route{{addresses, m.Fingerprint, true}}

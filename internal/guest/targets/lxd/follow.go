@@ -23,8 +23,9 @@ func (c *credential) Follow(ctx context.Context) (stale []string, _ error) {
 	if err != nil {
 		return nil, err
 	}
-	m, n := c.member, c.news(c.member)
+	m := c.member
 	inUse, stored := cmp.Or(there.address, m.Addresses[0]), cmp.Or(there.fingerprint, m.Fingerprint)
+	n := c.news(m, stored)
 	wanted := cmp.Or(n.fingerprint, stored)
 	fallback := [][]string{{inUse}}
 	// An address that the user has set stays, alive or not, until there is news of where the server is.
@@ -99,8 +100,7 @@ func (c *credential) postpone(n news) {
 // reports whether that is all of it.
 func (c *credential) settle(n news, address string) bool {
 	m := c.member
-	c.notePin(m)
-	m.Awaited = ""
+	m.Pinned, m.Awaited = c.options.Fingerprint, ""
 	moved := len(n.moveTo) == 0 || slices.Contains(n.moveTo, address)
 	if moved {
 		m.Own = n.move.Done

@@ -39,7 +39,7 @@ func (x *exchange) inherit(ctx context.Context) {
 	m, current := x.member, x.current()
 	m.Own, m.Project = x.Own(), cmp.Or(x.options.Project, "default")
 	x.overwrite = []string{partAddress, partProject, partCert}
-	if x.notePin(m); x.Entry.Token != "" {
+	if m.Pinned = x.options.Fingerprint; x.Entry.Token != "" {
 		announcement, _ := x.announcement()
 		m.Heard = announcement.heard // the token is the later word
 	}
@@ -53,7 +53,7 @@ func (x *exchange) inherit(ctx context.Context) {
 	if was := x.Current.Grant.Details["project"]; x.there.project != was && m.Project == was {
 		x.overwrite = []string{partAddress, partCert}
 	}
-	n := x.news(current)
+	n := x.news(current, x.there.fingerprint)
 	chosen := x.there.address != current.Addresses[0] || slices.Contains(n.own, x.there.address)
 	if len(n.moveTo) > 0 || !chosen || x.there.address == "" {
 		return

@@ -47,8 +47,8 @@ type membership struct {
 	Own     *target.Own `json:"own,omitempty"`
 	// Awaited is the fingerprint of a flag, which the server has not proven yet.
 	Awaited string `json:"awaited,omitempty"`
-	// Outranked is the config's fingerprint, once a flag has put another in its place.
-	Outranked string `json:"outranked,omitempty"`
+	// Pinned is the config's fingerprint as it was last followed. A flag may have put another in its place.
+	Pinned string `json:"pinned,omitempty"`
 	// Heard is the announcement that was followed last, or that the token came after. Overruled is set if its
 	// fingerprint gave way to the config's.
 	Heard     heard `json:"heard,omitzero"`

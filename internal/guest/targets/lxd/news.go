@@ -34,20 +34,14 @@ func (n news) any() bool { return len(n.moveTo) > 0 || n.fingerprint != "" || n.
 // pin is the fingerprint that the user insists on, if any. m is the join's membership so far, and may be nil.
 func (j *job) pin(m *membership) string {
 	configured := j.options.Fingerprint
-	if m != nil && configured != "" && configured == m.Outranked {
+	if m != nil && configured != "" && configured == m.Pinned {
 		configured = m.Fingerprint
 	}
 	return cmp.Or(j.Directions.Fingerprint, configured)
 }
 
-// notePin records that a flag has put another fingerprint in the place of the config's.
-func (j *job) notePin(m *membership) {
-	if m.Outranked = j.options.Fingerprint; m.Outranked == m.Fingerprint {
-		m.Outranked = ""
-	}
-}
-
-func (j *job) news(m *membership) (n news) {
+// news takes the fingerprint of the certificate in the folder, which matters only beside a flag.
+func (j *job) news(m *membership, stored string) (n news) {
 	n.move = j.Directions.Move(m.Own)
 	n.moveTo = pinned.Addresses(lxdapi.DefaultPort, n.move.To)
 	n.own, n.asked = pinned.Addresses(lxdapi.DefaultPort, n.move.Done.Addresses), n.move.Asked
@@ -65,8 +59,10 @@ func (j *job) news(m *membership) (n news) {
 	}
 
 	flag, pin := j.Directions.Fingerprint, j.pin(m)
+	// A membership from an earlier release has kept no settings.
+	repinned := m.Own != nil && j.options.Fingerprint != "" && j.options.Fingerprint != m.Pinned
 	switch {
-	case pin != "" && pin != m.Fingerprint, flag != "" && m.Awaited != "":
+	case pin != "" && pin != m.Fingerprint, repinned, flag != "" && (m.Awaited != "" || flag != stored):
 		n.fingerprint, n.asked = pin, n.asked || flag == "" || !j.Directions.Shared
 	case pin == "" && announced != "":
 		n.fingerprint = announced
@@ -84,7 +80,11 @@ func (c *credential) Outdated() (outdated bool, notes []string) {
 	if _, err := c.announcement(); err != nil {
 		notes = append(notes, err.Error())
 	}
-	n := c.news(c.member)
+	stored := c.member.Fingerprint
+	if c.Directions.Fingerprint != "" {
+		stored = cmp.Or(c.remote().fingerprint, stored)
+	}
+	n := c.news(c.member, stored)
 	if n.overruled != "" {
 		notes = append(notes, fmt.Sprintf("the host announces the certificate %.12s, but your own fingerprint %.12s "+
 			"comes first; change or remove lxd.fingerprint to follow the host", n.overruled, c.pin(c.member)))

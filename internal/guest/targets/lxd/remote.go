@@ -65,6 +65,14 @@ func (c *credential) place() (*folder, error) {
 	return out, nil
 }
 
+// remote returns as much of the credential's remote as can be read.
+func (c *credential) remote() (there remote) {
+	if out, err := c.place(); err == nil {
+		there, _ = out.installed()
+	}
+	return there
+}
+
 // followRename gives out the name that `lxc remote rename` has given a grant's remote.
 func (j *job) followRename(out *folder, m *membership, grant *journal.Grant, installed bool) {
 	if m.Renamed.From == out.remote {
