@@ -141,8 +141,8 @@ func TestLXDFollowsItsHost(t *testing.T) {
 		before := e2e.Tree(t, told.Out)
 		e2e.WantFailure(t, told.Join(t), e2e.ExitUnproven)
 		failure := e2e.ParseReport(t, told.wantLockedOut(t, e2e.ExitUnproven)).Error
-		if !strings.Contains(failure.Hint, "tokenjoin announce lxd") || !strings.Contains(failure.Hint, "lxd.fingerprint") ||
-			!maps.Equal(before, e2e.Tree(t, told.Out)) {
+		if !strings.Contains(failure.Hint, "tokenjoin announce lxd") ||
+			!strings.Contains(failure.Hint, "lxd.fingerprint") || !maps.Equal(before, e2e.Tree(t, told.Out)) {
 			t.Errorf("want the files as they were, and both cures in %+v", failure)
 		}
 
@@ -393,7 +393,8 @@ func TestLXDMoveKilledAtEachStep(t *testing.T) {
 		killed = killer.Run(t, f.JoinCommand()).Killed
 		f.Join(t).Expect(t, 0)
 		if f.remote(t).Addr != "https://"+next || !strings.Contains(lab.ReadFile(t, hooks), next) {
-			t.Fatalf("after step %d the remote is %+v, and the hook saw %s", killer.Step, f.remote(t), lab.ReadFile(t, hooks))
+			t.Fatalf("after step %d the remote is %+v, and the hook saw %s",
+				killer.Step, f.remote(t), lab.ReadFile(t, hooks))
 		}
 	}
 	e2e.WantClientWorks(t, s, f.Out)
