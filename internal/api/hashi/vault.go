@@ -41,8 +41,8 @@ var Vault = &Server{
 		{phrase: "* internal error", means: ErrInternal},
 		{phrase: "failed to find accessor entry", means: ErrUnknownAccessor},
 		{phrase: "invalid accessor", means: ErrUnknownAccessor},
-		// This one is for the accessor of a token that is being revoked.
-		{status: http.StatusForbidden, phrase: "bad token", means: ErrUnknownAccessor},
+		// This one is for revoking the accessor of a token that is on its way out.
+		{status: http.StatusBadRequest, phrase: "token not found", means: ErrUnknownAccessor},
 		{phrase: `"deletion_time"`, means: ErrDeleted},
 		{phrase: "check-and-set parameter did not match the current version", means: ErrConflict},
 		{phrase: "not renewable", means: ErrNotRenewable},

@@ -152,7 +152,12 @@ func lookUp[T any](ctx context.Context, o *Operator, path, parameter string, acc
 	group.SetLimit(lookups)
 	for i, accessor := range accessors {
 		group.Go(func() error {
-			return o.ask(ctx, http.MethodPost, path, "update", object{parameter: accessor}, &found[i])
+			err := o.ask(ctx, http.MethodPost, path, "update", object{parameter: accessor}, &found[i])
+			if errors.Is(err, hashi.ErrDenied) {
+				// Vault says the same of a token that is on its way out. A made-up accessor tells which it is.
+				err = o.ask(ctx, http.MethodPost, path, "update", object{parameter: "none"}, nil)
+			}
+			return err
 		})
 	}
 	if err := group.Wait(); err != nil {

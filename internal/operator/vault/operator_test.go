@@ -183,3 +183,19 @@ func TestCancelRevokesOnlyWhatItHasUnwrappedItself(t *testing.T) {
 		}
 	}
 }
+
+func TestListTellsAnExpiringTokenFromMissingRights(t *testing.T) {
+	denied := reply{http.StatusForbidden, `{"errors":["permission denied"]}`}
+	for second, want := range map[reply]error{
+		{http.StatusForbidden, `{"errors":["invalid accessor"]}`}: nil, denied: hashi.ErrDenied,
+	} {
+		o, _ := connect(t, script{
+			"sys/auth":                   {ok(`{"data":{}}`)},
+			"auth/token/accessors":       {ok(`{"data":{"keys":["expiring"]}}`)},
+			"auth/token/lookup-accessor": {denied, second},
+		})
+		if rows, err := o.List(t.Context()); len(rows) > 0 || !errors.Is(err, want) {
+			t.Errorf("%v: got %v and %v", second, rows, err)
+		}
+	}
+}

@@ -289,6 +289,12 @@ func TestVaultRevokeKeepsToItsRightsAndItsName(t *testing.T) {
 	lab.Must(t, json.Unmarshal([]byte(d.CallAs(t, token, http.MethodPost, "auth/token/create", nil).Body), &child))
 	second := d.NewTicket(t, "--approle", "web", "--name", "web-1")
 
+	// A lookup that is denied is followed by this one, to learn whether the rights are missing.
+	reply := d.CallAs(t, d.lister, http.MethodPost, "auth/token/lookup-accessor", object{"accessor": "none"})
+	if !strings.Contains(reply.Body, "invalid accessor") {
+		t.Errorf("Vault says of a made-up accessor: %s", reply.Body)
+	}
+
 	// Each line of the policy is needed, and nothing is revoked on a partial listing.
 	for i, path := range []string{
 		"sys/auth", "auth/token/accessors", "auth/token/lookup-accessor", "auth/approle/role",
