@@ -79,6 +79,9 @@ func (h holdings) machines() (all []*machine) {
 
 func (h holdings) machineOf(t *token) *machine {
 	m := &machine{label: readLabel(t.Meta), method: methodToken, made: t.Issued, path: t.Path}
+	if t.Role != "" { // whose path_suffix is in the token's path, and not in the request's
+		m.path = "auth/token/create/" + t.Role
+	}
 	mount, login := t.loginMount()
 	switch kind := h.mounts[mount]; {
 	case !login || strings.HasPrefix(t.Path, "auth/token/"):
@@ -125,7 +128,8 @@ func pair(tickets []*token, all []*machine) (left []*token) {
 
 func (m *machine) fits(t *token) bool {
 	gap := t.Issued.Sub(m.made)
-	return m.path == t.Path && gap >= 0 && gap < longestWrap && (m.TTL == 0 || m.TTL == t.TTL) && !m.used()
+	samePath := strings.EqualFold(m.path, t.Path) // an AppRole's name can be given in any case
+	return samePath && gap >= 0 && gap < longestWrap && (m.TTL == 0 || m.TTL == t.TTL) && !m.used()
 }
 
 // overlaps reports whether two mints ran so nearly at once that the first one's ticket could be the other's.

@@ -120,12 +120,13 @@ func joinWith(t *testing.T, ticket string) *lab.Machine {
 func TestVaultListsAndRevokesWhatMintMade(t *testing.T) {
 	t.Parallel()
 	d := newDesk(t)
-	d.Call(t, http.MethodPost, "auth/token/roles/web", object{"allowed_policies": "web", "orphan": true}, nil)
+	d.Call(t, http.MethodPost, "auth/token/roles/web",
+		object{"allowed_policies": "web", "orphan": true, "path_suffix": "first"}, nil)
 	bystander := d.NewTicket(t, "--policy", "web", "--name", "bystander")
 	before := d.accessors(t)
 	for _, c := range []struct{ flag, value, method, role string }{
 		{"--policy", "web", "token", ""}, {"--token-role", "web", "token", "web"},
-		{"--approle", "web", "approle", "web"}, {"--approle", "once", "approle", "once"},
+		{"--approle", "web", "approle", "web"}, {"--approle", "Once", "approle", "once"},
 	} {
 		const name = `wéb"1\`
 		unspent := d.NewTicket(t, c.flag, c.value, "--name", name)
