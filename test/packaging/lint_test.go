@@ -46,8 +46,8 @@ func TestSystemdAcceptsTheUnits(t *testing.T) {
 	run(t, "", nil, "cp", "-a", "/lib/systemd/system", root+"/usr/local/lib/systemd/")
 	for unit, exposure := range map[string]string{
 		"tokenjoin.service": "75", "tokenjoin-redact.service": "45", "tokenjoin-renew.service": "75",
-		"tokenjoin-sweep.service": "55",
-		"tokenjoin-renew.timer":   "", "tokenjoin-sweep.timer": "",
+		"tokenjoin-sweep.service": "55", "tokenjoin-watch.service": "75",
+		"tokenjoin-renew.timer": "", "tokenjoin-sweep.timer": "",
 	} {
 		if output := run(t, "", nil, "systemd-analyze", "verify", "--man=no", "--root", root,
 			units+unit); strings.Contains(output, "tokenjoin") {

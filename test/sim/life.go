@@ -12,6 +12,7 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/guest/conflict"
+	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 )
 
 // lifeLength is how many of a life's runs are drawn from its seed.
@@ -31,6 +32,8 @@ const (
 	changedFiles event = "files is changed"
 	cloning      event = "the machine is copied"
 	expiry       event = "logins expire"
+	revocation   event = "an operator revokes all that the machine has"
+	emptying     event = "the credentials' files are emptied"
 )
 
 // The more often a thing is listed, the more likely it is.
@@ -38,10 +41,11 @@ var (
 	events = []event{
 		"", "", "", "", "", goodToken, goodToken, goodToken, goodToken, refusedToken, uselessToken, deadToken,
 		otherToken, takenToken, movedOut, movedOut, changedFiles, changedFiles, cloning, expiry,
+		revocation, revocation, emptying,
 	}
 	commands = slices.Concat(
-		slices.Repeat([]story{first}, 10), slices.Repeat([]story{renewing}, 4),
-		[]story{leaving, leavingLocally, resetting})
+		slices.Repeat([]story{first}, 10), slices.Repeat([]story{renewing}, 3),
+		slices.Repeat([]story{timer}, 5), []story{onlyRenewing, leaving, leavingLocally, resetting})
 
 	outDirs = []string{outDir, "/srv/other/out"}
 	// templates are the values of `files`. Each renders "<", a mark, the identity's name and ">".
@@ -90,8 +94,9 @@ func (w *world) liveLife() {
 	for _, s := range steps {
 		_ = w.play(s.event, s.command)
 	}
+	_ = w.play("", []story{first, timer}[dice.IntN(2)])
 	_ = w.play("", first)
-	_ = w.play(goodToken, first)
+	_ = w.play(goodToken, []story{first, timer}[dice.IntN(2)])
 	_ = w.play("", []story{leaving, resetting}[dice.IntN(2)])
 }
 
@@ -133,6 +138,9 @@ func (w *world) play(e event, command story) error {
 	if err != nil && len(w.fired) == faults && mustSucceed(e, command, err) {
 		w.violate(errDiverged, "%v", err)
 	}
+	if err == nil && len(w.fired) == faults && command == timer && e == goodToken && w.unspent[w.offered] {
+		w.violate(errUnnoticed, "the timer has left a good token")
+	}
 	return err
 }
 
@@ -149,8 +157,8 @@ func mustSucceed(e event, command story, err error) bool {
 		return true
 	case errors.Is(err, conflict.ErrCollision): // two kinds of credential cannot render one file
 		return false
-	case command == first && (e == goodToken || e == otherToken):
-		return true
+	case (command == first || command == timer) && (e == goodToken || e == otherToken):
+		return !errors.Is(err, journal.ErrRejected) // a token cures only the credential of its own kind
 	}
 	return !fault.Is(err, fault.Refused) && !fault.Is(err, fault.NoToken)
 }
@@ -170,6 +178,18 @@ func (w *world) happen(e event) {
 		w.files = (w.files + 1) % len(templates)
 	case cloning:
 		w.copyMachine()
+	case revocation:
+		for _, id := range w.identities {
+			id.struck, id.revoked = id.struck || !id.revoked, true
+		}
+		clear(w.working)
+	case emptying:
+		for _, p := range w.scenario.protocols() {
+			if path := credentialFile(outDirs[w.out], p.name); w.drive.read(path) != "" {
+				w.drive.put(path, "")
+				delete(w.working, p.name)
+			}
+		}
 	case expiry:
 		time.Sleep(2 * loginLife)
 		for _, id := range w.identities {

@@ -13,6 +13,7 @@ var (
 	errLingers    = errors.New("what was replaced is still there")
 	errSecretLeft = errors.New("a secret outlasts leave or reset")
 	errTrespass   = errors.New("a copy touched the original's credential")
+	errUnnoticed  = errors.New("the timer has passed over something")
 )
 
 // outcome is how a run ended.
@@ -26,6 +27,9 @@ func (w *world) checkLife(o outcome) {
 	w.checkWhole()
 	w.checkOnRecord()
 	w.checkStillWorking(o)
+	if o.command == timer && o.calm {
+		w.checkNoticed(o)
+	}
 	switch {
 	case !o.succeeded:
 	case o.command.ends():
@@ -35,6 +39,23 @@ func (w *world) checkLife(o outcome) {
 		w.checkJoined()
 		if o.calm {
 			w.checkTidy()
+		}
+	}
+}
+
+// checkNoticed holds after a timer's run with no faults. It succeeds with no credential installed that is revoked or
+// emptied, and from then on neither does a boot.
+func (w *world) checkNoticed(o outcome) {
+	for _, p := range w.scenario.protocols() {
+		id := w.known(w.serving[p.name])
+		if id == nil || id.machine != w.machine || id.forgotten {
+			continue
+		}
+		path := credentialFile(outDirs[w.out], p.name)
+		dead := id.struck && strings.Contains(w.drive.read(path), id.proof)
+		emptied := w.drive.certainly(path, func(c content) bool { return c.exists && c.data == "" })
+		if id.noticed = id.noticed || dead; o.succeeded && (dead || emptied) {
+			w.violate(errUnnoticed, "%s is revoked or emptied", id.name)
 		}
 	}
 }
@@ -113,7 +134,10 @@ func (w *world) checkStillWorking(o outcome) {
 
 // checkJoined holds after a join that exits 0: a credential works, and is where the config says.
 func (w *world) checkJoined() {
-	excused := func(id *identity) bool { return id.excused && id.revoked && w.serving[id.kind] == id.name }
+	// A boot does not ask the server, so it knows of a revocation only from the timer.
+	excused := func(id *identity) bool {
+		return (id.excused || id.struck && !id.noticed) && id.revoked && w.serving[id.kind] == id.name
+	}
 	if slices.ContainsFunc(w.identities, excused) {
 		return
 	}

@@ -23,6 +23,11 @@ type silent struct{ target.Credential }
 
 func (silent) Revoke(context.Context) ([]journal.ManualStep, error) { return nil, nil }
 
+// unasking takes any credential for one that still works.
+type unasking struct{ target.Credential }
+
+func (unasking) Verify(context.Context) error { return nil }
+
 // untidy removes no file.
 type untidy struct{ target.Credential }
 
@@ -77,6 +82,9 @@ func TestEachInvariantOfALifeCanFail(t *testing.T) {
 		"nothing is revoked":                     {silence, errForgotten},
 		"a moved credential is not removed":      {litter, errLingers},
 		"leave removes nothing":                  {litter, errSecretLeft},
+		"the timer asks no server": {
+			mutation{credential: func(c target.Credential) target.Credential { return unasking{c} }}, errUnnoticed,
+		},
 		"no claim is saved": {
 			exchanging(func(x target.Exchange, _ target.Job) target.Exchange { return unclaimed{x} }), errForgotten,
 		},

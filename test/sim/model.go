@@ -168,6 +168,9 @@ func (c modelCredential) Files() ([]disk.File, error) {
 	return files, err
 }
 
+// notDue is later than any run ends, so that only a forced renewal or a dead credential brings a renewal.
+func notDue() time.Time { return time.Now().Add(loginLife) }
+
 // prove makes a request that only a working credential can. A useless one is refused with denial.
 func (c modelCredential) prove(ctx context.Context, request string, denial error) error {
 	name := c.ID()

@@ -56,7 +56,7 @@ func (c claimCredential) Complete(ctx context.Context) (bool, error) {
 	return false, c.prove(ctx, "try", errDenied)
 }
 
-func (claimCredential) Due() (time.Time, error) { return time.Time{}, nil }
+func (claimCredential) Due() (time.Time, error) { return notDue(), nil }
 
 func (c claimCredential) Renew(context.Context, bool) (target.Exchange, error) {
 	claim := c.job.Claim

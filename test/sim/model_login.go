@@ -57,7 +57,7 @@ func (x loginExchange) Redeem(ctx context.Context) (*journal.Grant, error) {
 
 type loginCredential struct{ onceCredential }
 
-func (loginCredential) Due() (time.Time, error) { return time.Time{}, nil }
+func (loginCredential) Due() (time.Time, error) { return notDue(), nil }
 
 func (c loginCredential) Renew(context.Context, bool) (target.Exchange, error) {
 	return extension{loginExchange{modelExchange{c.model}}, c.grant}, nil

@@ -11,6 +11,8 @@ type identity struct {
 	// machine is the one that it was granted to.
 	machine          int
 	renewed, revoked bool
+	// struck is set when an operator has revoked it, and noticed once the timer has had its chance to find that out.
+	struck, noticed bool
 	// useless is set when the server knows it, but lets it do nothing.
 	useless bool
 	// granted is set once its grant has been durable in the journal, and forgotten once a reset has begun.

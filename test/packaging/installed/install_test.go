@@ -117,9 +117,11 @@ func TestFromInstallToRemoval(t *testing.T) {
 				t.Error("the units are not both enabled")
 			}
 			// A first boot applies the presets, and by default they enable everything.
-			for _, script := range []string{"true", "systemctl preset tokenjoin-renew.timer tokenjoin-sweep.timer"} {
-				if shell(script); !root.enabled("tokenjoin-renew.timer") || root.enabled("tokenjoin-sweep.timer") {
-					t.Errorf("after %s, want the timer of renew enabled, and not that of sweep", script)
+			const optIn = "tokenjoin-sweep.timer tokenjoin-watch.service"
+			for _, script := range []string{"true", "systemctl preset tokenjoin-renew.timer " + optIn} {
+				if shell(script); !root.enabled("tokenjoin-renew.timer") || root.enabled("tokenjoin-sweep.timer") ||
+					root.enabled("tokenjoin-watch.service") {
+					t.Errorf("after %s, want the timer of renew enabled, and none of %s", script, optIn)
 				}
 			}
 			if got := shell(pythonFindsIt); got != "True\n" {
@@ -142,9 +144,10 @@ func TestFromInstallToRemoval(t *testing.T) {
 			before := shell(kept)
 
 			shell("systemctl disable tokenjoin.service tokenjoin-renew.timer; systemctl enable " +
-				"tokenjoin-sweep.timer; " + format.upgrade)
+				optIn + "; " + format.upgrade)
 			if root.enabled("tokenjoin.service") || !root.enabled("tokenjoin-redact.service") ||
-				root.enabled("tokenjoin-renew.timer") || !root.enabled("tokenjoin-sweep.timer") {
+				root.enabled("tokenjoin-renew.timer") || !root.enabled("tokenjoin-sweep.timer") ||
+				!root.enabled("tokenjoin-watch.service") {
 				t.Error("the upgrade changed which units are enabled")
 			}
 			root.run(t, "/usr/bin/tokenjoin", "status", "--verify")
