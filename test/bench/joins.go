@@ -21,7 +21,8 @@ func manyJoinsScenarios() []scenario {
 				m = withJoins(t, vault, joins)
 			}
 			return wallTime(t,
-				m.Command("renew", "--state-dir", m.State, "--config", filepath.Join(m.Dir, "config.yaml")))
+				m.Command("renew", "--due-only", "--state-dir", m.State,
+					"--config", filepath.Join(m.Dir, "config.yaml")))
 		}
 	}
 	return []scenario{{

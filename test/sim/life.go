@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/guest/conflict"
 	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
@@ -185,8 +186,9 @@ func (w *world) happen(e event) {
 		clear(w.working)
 	case emptying:
 		for _, p := range w.scenario.protocols() {
-			if path := credentialFile(outDirs[w.out], p.name); w.drive.read(path) != "" {
+			if path := credentialFile(outDirs[w.out], p.name); w.drive.read(path) != absent {
 				w.drive.put(path, "")
+				w.issued = append(w.issued, []disk.File{{Path: path, Mode: 0o600}}) // no fault of tokenjoin's
 				delete(w.working, p.name)
 			}
 		}

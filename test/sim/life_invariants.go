@@ -53,7 +53,7 @@ func (w *world) checkNoticed(o outcome) {
 		}
 		path := credentialFile(outDirs[w.out], p.name)
 		dead := id.struck && strings.Contains(w.drive.read(path), id.proof)
-		emptied := w.drive.certainly(path, func(c content) bool { return c.exists && c.data == "" })
+		emptied := w.drive.read(path) == ""
 		if id.noticed = id.noticed || dead; o.succeeded && (dead || emptied) {
 			w.violate(errUnnoticed, "%s is revoked or emptied", id.name)
 		}

@@ -32,8 +32,10 @@ func (t *task) outcome(err error) error {
 	for _, e := range t.Record.Entries() {
 		err = worse(err, t.failures[e.Type])
 	}
-	for _, e := range t.Record.Active {
-		err = worse(err, e.Rejection.Err())
+	for _, e := range slices.Concat(t.Record.Active, t.Record.Pending) {
+		if e == cmp.Or(t.Record.ActiveOf(e.Type), e) { // a useless grant is no matter beside one that works
+			err = worse(err, e.Rejection.Err())
+		}
 	}
 	return cmp.Or(err, t.idle())
 }

@@ -34,12 +34,13 @@ func TestWatchOutlastsFailuresAndARestart(t *testing.T) {
 	cmd := m.JoinCommand("--watch", "--json")
 	watch := lab.Start(t, cmd)
 	until(t, watch, "it is ready", func() bool { return slices.Contains(systemd.Heard(t), "READY=1") })
-	give := func() {
+	give := func() lab.Token {
 		t.Helper()
 		token := s.Mint(t)
 		instance.Set(t, e2e.TokenKey, token.Text())
 		until(t, watch, "the token is erased", func() bool { return instance.Get(t, e2e.TokenKey) == "" })
 		e2e.WantTrusted(t, s, token, m.Out)
+		return token
 	}
 	failures := func(n int) func() bool {
 		return func() bool { return strings.Count(watch.Stderr(), "\nhint: ") == n }
@@ -49,7 +50,7 @@ func TestWatchOutlastsFailuresAndARestart(t *testing.T) {
 	unknown.Secret = strings.Repeat("0", 64)
 	instance.Set(t, e2e.TokenKey, unknown.Text())
 	until(t, watch, "the refusal", failures(1))
-	give()
+	first := give()
 
 	instance.Set(t, "user.tokenjoin.config", "joins: {default: {ownr: root}}")
 	until(t, watch, "the mistake", failures(2))
@@ -57,6 +58,7 @@ func TestWatchOutlastsFailuresAndARestart(t *testing.T) {
 	until(t, watch, "the file is rendered", func() bool { return e2e.Exists(m.Dir + "/made") })
 	e2e.WantRenewal(t, timer(t, m, "--force"), "renewed") // which takes the lock
 
+	s.Revoke(t, first.Name)
 	s.Stop()
 	s.Start(t)
 	give()

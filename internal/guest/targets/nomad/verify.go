@@ -5,11 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
+	"strings"
 
 	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/guest/target"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
+	"github.com/tokenjoin/tokenjoin/internal/ticket/store/nomadvar"
 )
 
 // Verify implements [target.Credential].
@@ -45,11 +48,13 @@ func (c *credential) checkRights(ctx context.Context, token secret.Value) error 
 		return err
 	}
 	// Any token may list its own policies, with those of its roles. If that fails, nothing can be told.
-	var policies []any
+	type policy struct{ Name string }
+	var policies []policy
 	var self struct{ Type string }
+	useful := func(p policy) bool { return !strings.HasPrefix(p.Name, nomadvar.PolicyPrefix) }
 	if api := c.api(token); api.Do(ctx, http.MethodGet, "/v1/acl/policies", nil, &policies) == nil &&
-		len(policies) == 0 && api.Do(ctx, http.MethodGet, "/v1/acl/token/self", nil, &self) == nil &&
-		self.Type == "client" {
+		!slices.ContainsFunc(policies, useful) &&
+		api.Do(ctx, http.MethodGet, "/v1/acl/token/self", nil, &self) == nil && self.Type == "client" {
 		return fault.New(fault.Refused, "%w: none of the Nomad token's policies exists", target.ErrNoRights).
 			Next("write them again, or %s", mintAnother)
 	}
