@@ -69,8 +69,10 @@ func TestContainerFollowsEveryChangeOnTheHost(t *testing.T) {
 	// The image masks timers.target, so the test stands in for the timer.
 	equal(t, "the timer's run succeeds", c.Run(t, "systemctl", "start", "tokenjoin-renew.service").Code == 0, false)
 	equal(t, "its exit code", unitState(t, c.Shell, "tokenjoin-renew.service", "ExecMainStatus"), "ExecMainStatus=4")
+	c.Until(t, "systemctl", "is-failed", joinUnit)
 	operate("mint", "lxd", "--instance", name, "--projects", second, "--wait")
 	c.Until(t, lxcList...)
+	c.Until(t, "systemctl", "is-active", joinUnit)
 	c.Must(t, "systemctl", "start", "tokenjoin-renew.service")
 	equal(t, "the watcher", unitState(t, c.Shell, "tokenjoin-watch.service", "ActiveState", "NRestarts"),
 		"ActiveState=active NRestarts=0")

@@ -25,6 +25,10 @@ func TestUnitIgnoresNoTokenAndDoesNotRetryARefusal(t *testing.T) {
 
 	c.LXC(t, "config", "set", c.Name, tokenKey+"="+mint(t, "refused"))
 	guest.Must(t, "lxc", "config", "trust", "revoke-token", "refused")
+	// It looks like a token that a restart has lost, whose replacement the unit would await for two minutes.
+	c.Push(t, units+joinUnit+".d/brief.conf", 0o644,
+		[]byte("[Service]\nExecStart=\nExecStart=/usr/bin/tokenjoin join --if-present --timeout=15s\n"))
+	c.Must(t, "systemctl", "daemon-reload")
 	if c.Run(t, "systemctl", "restart", joinUnit).Code == 0 {
 		t.Error("the unit started with a revoked token")
 	}

@@ -226,3 +226,14 @@ func TestTimerLooksAfterNomad(t *testing.T) {
 	m.Join(t).Expect(t, 0)
 	wantRestored(t, m, "tokenjoin.token")
 	n.Call(t, http.MethodDelete, "/v1/acl/policy/"+policy, nil, nil)
+	wantRejected(t, m)
+
+	t.Log("an agent that is stopped, and that the servers have forgotten, may yet come back")
+	w := n.NewWorker(t, "")
+	id := w.JoinWith(t, n.Mint(t, "--node", w.Node, "--node-pool", w.Pool))
+	timer(t, w.Machine).Expect(t, 0)
+	w.Agent.Stop()
+	n.Call(t, http.MethodPost, "/v1/node/"+id+"/purge", nil, nil)
+	timer(t, w.Machine).Expect(t, 0)
+	w.Status(t).Expect(t, 0)
+}
