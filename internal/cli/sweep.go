@@ -34,11 +34,15 @@ that the environment names, as CONSUL_HTTP_ADDR does.`,
 	set := cmd.Flags()
 	set.BoolVar(&req.DryRun, "dry-run", false, "only show what would be done")
 	set.BoolVar(&req.RevokeOrphans, "revoke-orphans", false, "also revoke the LXD identities whose instances are gone")
+	deadFor := set.Duration("dead-for", 0, "also revoke the Consul and Nomad nodes that have been gone for `DURATION`")
 	remote := remoteFlag(cmd)
 	return bounded(cmd, 10*time.Minute, func(ctx context.Context, kinds []string) error {
 		req.Kinds, req.Remote = kinds, *remote
+		if set.Changed("dead-for") {
+			req.DeadFor = deadFor
+		}
 		joins, err := a.mints().Sweep(ctx, req)
-		if errors.Is(err, mint.ErrNothingToSweep) {
+		if errors.Is(err, mint.ErrNothingToSweep) || errors.Is(err, mint.ErrDeadFor) {
 			return err
 		}
 		return a.printSweep(joins, req.DryRun, err)

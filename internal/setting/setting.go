@@ -40,6 +40,9 @@ const (
 	Timeout     Name = "--timeout"
 )
 
+// DeadFor is a setting of a sweep.
+const DeadFor Name = "--dead-for"
+
 // The variables by which lxc finds LXD.
 const (
 	LXDDir  Name = "LXD_DIR"

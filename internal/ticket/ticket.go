@@ -160,3 +160,7 @@ func (t *Ticket) set(tag byte, value []byte) {
 		t.Extra = value
 	}
 }
+
+// NodeMeta is a key that a guest puts in the metadata of a node whose agent has spent the token, since the server keeps
+// no other sign that tokenjoin joined it.
+const NodeMeta = "tokenjoin"

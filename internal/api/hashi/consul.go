@@ -24,6 +24,7 @@ var Consul = &Server{
 		{phrase: "Permission denied", means: ErrDenied},
 		{phrase: "ACL not found", means: ErrUnknownToken},
 		{phrase: "token does not exist", means: ErrUnknownToken}, // later versions
+		{phrase: "No node found with name", means: ErrNotFound, retry: never},
 		{phrase: "No cluster leader", means: ErrNoLeader},
 		{phrase: "ACL support disabled", means: ErrNoACLs},
 		{phrase: "No path to datacenter", means: ErrDatacenter},
@@ -64,18 +65,21 @@ func ConsulServerName(datacenter, domain string) string {
 
 // ConsulToken is the part of an ACL token that is read or written.
 type ConsulToken struct {
-	AccessorID     string         `json:",omitempty"`
-	SecretID       string         `json:",omitempty"`
-	Description    string         `json:",omitempty"`
-	Policies       []PolicyLink   `json:",omitempty"`
-	NodeIdentities []NodeIdentity `json:",omitempty"`
-	ExpirationTTL  string         `json:",omitempty"`
-	ExpirationTime time.Time      `json:",omitzero"`
-	CreateTime     time.Time      `json:",omitzero"`
-	AuthMethod     string         `json:",omitempty"`
+	AccessorID        string                         `json:",omitempty"`
+	SecretID          string                         `json:",omitempty"`
+	Description       string                         `json:",omitempty"`
+	Policies          []PolicyLink                   `json:",omitempty"`
+	Roles             []PolicyLink                   `json:",omitempty"`
+	NodeIdentities    []NodeIdentity                 `json:",omitempty"`
+	ServiceIdentities []struct{ ServiceName string } `json:",omitempty"`
+	ExpirationTTL     string                         `json:",omitempty"`
+	ExpirationTime    time.Time                      `json:",omitzero"`
+	CreateTime        time.Time                      `json:",omitzero"`
+	CreateIndex       uint64                         `json:",omitempty"`
+	AuthMethod        string                         `json:",omitempty"`
 }
 
-// PolicyLink names a policy of a [ConsulToken].
+// PolicyLink names a policy or a role of a [ConsulToken].
 type PolicyLink struct {
 	ID   string `json:",omitempty"`
 	Name string `json:",omitempty"`

@@ -28,6 +28,7 @@ var Nomad = &Server{
 		{phrase: "ACL token expired", means: ErrDenied, retry: never},
 		{phrase: "Cannot delete nonexistent tokens", means: ErrNotFound},
 		{phrase: "cannot find token", means: ErrNotFound},
+		{phrase: "node not found", means: ErrNotFound, retry: never},
 		{phrase: "No cluster leader", means: ErrNoLeader},
 		{phrase: "ACL support disabled", means: ErrNoACLs},
 		{phrase: "No path to region", means: ErrRegion},
@@ -56,7 +57,9 @@ type NomadToken struct {
 	SecretID       secret.Value
 	Name, Type     string
 	Policies       []string
+	Roles          []struct{ Name string }
 	ExpirationTime *time.Time
+	CreateIndex    uint64
 }
 
 // Management reports whether the token may do everything.

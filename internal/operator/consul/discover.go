@@ -49,7 +49,7 @@ type agent struct {
 		DNSDomain                            string
 		HTTPSPort                            int
 		AutoEncryptAllowTLS, AutoEncryptTLS  bool
-		AutoConfig                           struct{ Enabled bool }
+		AutoConfig                           autoConfig
 		VerifyOutgoing, VerifyServerHostname *bool
 		TLS                                  struct {
 			InternalRPC struct{ VerifyOutgoing, VerifyServerHostname *bool }
@@ -60,11 +60,11 @@ type agent struct {
 	}
 }
 
-type member struct {
-	Addr   string
-	Port   int
-	Status int
-	Tags   struct{ Role, Port string }
+type autoConfig struct {
+	Enabled    bool
+	Authorizer struct {
+		AuthMethod struct{ Config struct{ BoundIssuer string } }
+	}
 }
 
 // cluster is what a new agent has to be told.
@@ -73,6 +73,8 @@ type cluster struct {
 	ticket ticket.Ticket
 	// encrypted is set when the gossip needs a key.
 	encrypted bool
+	// departed is the agent of that name which has failed or left, if there is one.
+	departed string
 }
 
 // discover completes a request from the operator's agent. With offline, it asks nothing.
@@ -109,6 +111,9 @@ func (o *Operator) discover(ctx context.Context, req MintRequest, mode string, o
 	if domain := strings.Trim(debug.DNSDomain, "."); domain != kind {
 		c.Domain = domain
 	}
+	if i := slices.IndexFunc(members, func(m member) bool { return m.Name == req.Node && m.gone() }); i >= 0 {
+		c.departed = members[i].identity()
+	}
 	hosts := c.servers(members, mode)
 	if len(c.Join) == 0 {
 		return nil, fault.New(fault.Usage, "the agent shows no live server for the new one to join").
@@ -144,11 +149,10 @@ func isTLS(address string) bool { return !isPlain(address) }
 
 // servers fills in Join, unless it was given, and returns the servers' hosts.
 func (c *cluster) servers(members []member, mode string) (hosts []string) {
-	const alive = 1
 	given := len(c.Join) > 0
 	slices.SortFunc(members, func(a, b member) int { return cmp.Or(strings.Compare(a.Addr, b.Addr), a.Port-b.Port) })
 	for _, m := range members {
-		if m.Tags.Role != kind || m.Status != alive {
+		if m.Tags.Role != kind || m.Status != memberAlive {
 			continue
 		}
 		hosts = append(hosts, m.Addr)

@@ -55,7 +55,7 @@ func (o *Operator) Mint(ctx context.Context, req MintRequest) (*ticket.Ticket, e
 	t.Extra, _ = json.Marshal(from) // cannot fail for these types
 	t.Secret = consulkv.NewSecret()
 	c.Token, c.Accessor = secret.NewUUID().Reveal(), secret.NewUUID().Reveal()
-	r := &record{ID: consulkv.IDOf(t), Node: req.Node, Agent: c.Accessor, Expires: t.Expires}
+	r := &record{ID: consulkv.IDOf(t), Node: req.Node, Agent: c.Accessor, Expires: t.Expires, Departed: c.departed}
 	r.Ticket = secret.NewUUID().Reveal()
 	if err = o.issue(ctx, t, c.Grant, r, req.TTL); err == nil {
 		err = o.supersede(ctx, r)
@@ -108,7 +108,7 @@ func (o *Operator) issue(ctx context.Context, t *ticket.Ticket, g consulkv.Grant
 // supersede ends the node's older tickets. Of mints that overlap, the one whose record Consul took last wins.
 func (o *Operator) supersede(ctx context.Context, mine *record) error {
 	for {
-		records, err := o.listRecords(ctx, mine.Node)
+		records, _, err := o.listRecords(ctx, mine.Node)
 		if err != nil {
 			return err
 		}

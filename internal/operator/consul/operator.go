@@ -1,4 +1,4 @@
-// Package consul mints, tracks and sweeps Consul tickets, and bootstraps a cluster's ACLs.
+// Package consul mints, tracks and sweeps Consul tickets, lists and revokes nodes, and bootstraps a cluster's ACLs.
 package consul
 
 import (
@@ -19,6 +19,7 @@ const (
 	kind           = "consul"
 	modeTicket     = "ticket"
 	modeAutoConfig = ticket.ConsulAutoConfig
+	modeLogin      = "login"
 	recordsPrefix  = "tokenjoin/records/"
 )
 

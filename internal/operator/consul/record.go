@@ -27,11 +27,15 @@ type record struct {
 	Expires time.Time `json:"expires"`
 	// State is empty until the ticket has been ended.
 	State operator.State `json:"state,omitempty"`
+	// Claim is the index at which a machine claimed the ticket. Unclaimed is set if its entry went without that.
+	Claim     uint64 `json:"claim,omitempty"`
+	Unclaimed bool   `json:"unclaimed,omitempty"`
+	// Departed is the agent that had the node's name before, if that had failed or left by the time of the mint.
+	Departed string `json:"departed,omitempty"`
 
 	created, modified uint64
 	// sealed is the entry's index, or 0 once it is gone.
-	sealed  uint64
-	claimed bool
+	sealed uint64
 }
 
 // decodeRecord returns nil for an entry that a mint did not write.
@@ -50,6 +54,13 @@ func (r *record) step(verb string, index uint64) hashi.KV {
 	return hashi.KV{Verb: verb, Key: r.key(), Value: value, Index: index}
 }
 
+// observe takes the indexes of the ticket's two keys, which tell nothing once it has been ended.
+func (r *record) observe(sealed, claim uint64) {
+	if r.State == "" {
+		r.sealed, r.Claim, r.Unclaimed = sealed, claim, sealed != r.created && claim == 0
+	}
+}
+
 // state goes by the entry's index, which the holder of a ticket cannot forge. Putting the entry back after
 // a join therefore cannot get the agent's token revoked.
 func (r *record) state() operator.State {
@@ -58,7 +69,7 @@ func (r *record) state() operator.State {
 		return r.State
 	case r.sealed != r.created:
 		return operator.Joined
-	case r.claimed:
+	case r.Claim != 0:
 		return operator.Claimed
 	}
 	return operator.Pending
@@ -70,6 +81,7 @@ func (o *Operator) describe(r *record, now time.Time) records.Record {
 		return records.Record{}
 	}
 	d := records.Record{Name: r.Node, State: records.At(r.state(), r.Expires, now), Expires: r.Expires}
+	d.Doubtful = r.Unclaimed
 	d.End.Do = func(ctx context.Context) error { return o.end(ctx, r) }
 	d.Revoke.Do = func(ctx context.Context) error { return o.discard(ctx, r) }
 	d.Revoke.What = "delete the agent token, since the node has joined again"
@@ -94,11 +106,11 @@ func (o *Operator) entry(ctx context.Context, key string) (hashi.KV, error) {
 	return hashi.KV{}, err
 }
 
-// record reads one ticket's record, or gives nil. The record is read last: a cancel deletes the entry too, and
-// in the other order would pass for a join.
+// record reads one ticket's record, or gives nil. It is read last, since a cancel deletes the entry too and would
+// pass for a join. The claim is read after the entry, since a join in between would seem to have had none.
 func (o *Operator) record(ctx context.Context, node string, id consulkv.ID) (*record, error) {
 	var read [3]hashi.KV
-	for i, key := range []string{id.ClaimKey(), id.SealedKey(), (&record{ID: id, Node: node}).key()} {
+	for i, key := range []string{id.SealedKey(), id.ClaimKey(), (&record{ID: id, Node: node}).key()} {
 		var err error
 		if read[i], err = o.entry(ctx, key); err != nil {
 			return nil, err
@@ -106,28 +118,29 @@ func (o *Operator) record(ctx context.Context, node string, id consulkv.ID) (*re
 	}
 	r := decodeRecord(read[2])
 	if r != nil {
-		r.claimed, r.sealed = read[0].ModifyIndex != 0, read[1].ModifyIndex
+		r.observe(read[0].ModifyIndex, read[1].ModifyIndex)
 	}
 	return r, nil
 }
 
-// listRecords lists a node's tickets, or with "" those of all nodes, oldest first.
-func (o *Operator) listRecords(ctx context.Context, node string) ([]*record, error) {
+// listRecords lists a node's tickets, or with "" those of all nodes, oldest first. The sightings lie beside them.
+func (o *Operator) listRecords(ctx context.Context, node string) (found []*record, seen []*sighting, _ error) {
 	prefix := recordsPrefix
 	if node != "" {
 		prefix += node + "/"
 	}
 	entries, err := o.list(ctx, prefix)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	var found []*record
 	var open []string
 	for _, e := range entries {
 		if r := decodeRecord(e); r != nil {
 			if found = append(found, r); r.State == "" {
 				open = append(open, r.ID.Folder())
 			}
+		} else if s := decodeSighting(e); s != nil {
+			seen = append(seen, s)
 		}
 	}
 	if node == "" && len(open) > 1 {
@@ -136,17 +149,17 @@ func (o *Operator) listRecords(ctx context.Context, node string) ([]*record, err
 	indexes := map[string]uint64{}
 	for _, folder := range open {
 		if entries, err = o.list(ctx, folder); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		for _, e := range entries {
 			indexes[e.Key] = e.ModifyIndex
 		}
 	}
 	for _, r := range found {
-		r.sealed, r.claimed = indexes[r.ID.SealedKey()], indexes[r.ID.ClaimKey()] != 0
+		r.observe(indexes[r.ID.SealedKey()], indexes[r.ID.ClaimKey()])
 	}
 	slices.SortFunc(found, func(a, b *record) int { return cmp.Compare(a.created, b.created) })
-	return found, nil
+	return found, seen, nil
 }
 
 // end makes a ticket useless and removes what only it needed. The agent's token goes too if nobody has claimed
@@ -188,5 +201,13 @@ func (o *Operator) discard(ctx context.Context, r *record) error {
 	if err := deleteToken(ctx, o.conn, r.Agent); err != nil {
 		return err
 	}
-	return o.txn(ctx, hashi.KV{Verb: "delete-tree", Key: r.ID.Folder()}, hashi.KV{Verb: "delete", Key: r.key()})
+	return o.txn(ctx, r.removal()...)
+}
+
+func (r *record) removal() []hashi.KV {
+	return []hashi.KV{
+		{Verb: "delete-tree", Key: r.ID.Folder()},
+		{Verb: "delete", Key: sightingKey(r.Node, r.Agent)},
+		{Verb: "delete", Key: r.key()},
+	}
 }

@@ -1,112 +1,81 @@
 package consul
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
-	"net/http"
-	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
+	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/operator"
 	"github.com/tokenjoin/tokenjoin/internal/operator/records"
-	"github.com/tokenjoin/tokenjoin/internal/ticket/store/consulkv"
 )
 
-// Sweep reports on every ticket, and unless dryRun removes what is left of those that are spent or expired.
-func (o *Operator) Sweep(ctx context.Context, dryRun bool) ([]operator.Join, error) {
-	// Consul leaves out of a list of keys, in silence, what the token may not read. It does refuse to list tokens,
-	// and to read a single key.
-	var tokens []hashi.ConsulToken
-	if err := o.conn.Do(ctx, http.MethodGet, "/v1/acl/tokens", nil, &tokens); err != nil {
-		return nil, err
-	}
-	for _, key := range []string{recordsPrefix, consulkv.Prefix} {
-		if _, err := o.entry(ctx, key); err != nil {
-			return nil, err
-		}
-	}
-	found, err := o.listRecords(ctx, "")
+// Sweep reports on every ticket, and on the other nodes that are gone. It removes what is left of the tickets that are
+// spent or expired, notes which agents have come and gone, and revokes those that have been gone for long enough.
+func (o *Operator) Sweep(ctx context.Context, options records.Options) ([]operator.Join, error) {
+	inv, err := o.inventory(ctx)
 	if err != nil {
 		return nil, err
 	}
-	now := o.conn.API.Now()
-	var listed []records.Listed
-	for _, r := range found {
-		listed = append(listed, records.Listed{Name: r.Node, Read: o.confirm(r, now)})
+	// Tickets can be swept without the right to read nodes.
+	unseen := records.Limit(ctx, func(ctx context.Context) error { return o.locate(ctx, inv) })
+	if options.DeadFor == 0 && fault.Is(unseen, fault.Refused) {
+		fault.Warn(o.conn.Log, "cannot tell which Consul nodes have gone: %v", unseen)
+		unseen = nil
 	}
-	for _, node := range unlistedNodes(found, tokens) {
-		listed = append(listed, records.Listed{Name: node, Read: func(ctx context.Context) (records.Record, error) {
-			_, err := o.entry(ctx, recordsPrefix+node+"/") // this fails if its record was kept out of the list
-			return records.Record{}, err
-		}})
-	}
-	for _, token := range lostLogins(tokens) {
-		r := records.Record{Name: token.AccessorID, State: operator.Orphaned, End: records.Step{
-			What: "delete a login's token, whose reply was lost",
-			Do:   func(ctx context.Context) error { return deleteToken(ctx, o.conn, token.AccessorID) },
-		}}
-		if len(token.NodeIdentities) > 0 {
-			r.Name = token.NodeIdentities[0].NodeName
+	replaced := inv.replaced()
+	rows, err := records.Sweep(ctx, kind, o.listed(inv, func(c *credential) records.Record {
+		d := o.standing(c, inv.now)
+		switch {
+		case c.lost:
+			d.End = records.Step{What: "delete a login's token, whose reply was lost", Do: o.deleting(c.accessor)}
+		case c.foreign:
+			return records.Record{}
+		case replaced(c), c.token == nil && c.record == nil && c.node != nil && !c.node.known():
+			d.End = records.Step{What: "remove the record of a token that is gone", Do: o.forgetting(c)}
+		case options.Due(c.goneSince(), inv.now):
+			d.End = o.reap(c)
+		default:
+			d.End, d.Trusted = d.End.Then(o.note(c, inv.now)), c.gone() && c.works(inv.now)
 		}
-		listed = append(listed, records.Listed{Read: func(context.Context) (records.Record, error) { return r, nil }})
-	}
-	return records.Sweep(ctx, kind, listed, dryRun)
+		if c.record == nil && d.End.What == "" && !c.gone() {
+			return records.Record{}
+		}
+		return d
+	}), options.DryRun)
+	return rows, cmp.Or(unseen, err)
 }
 
-// confirm reads a listed record again if it has only just come to look joined. A list would look the same after a
-// cancel in between, or without the right to read entries, and a join costs the node's older token its life.
-func (o *Operator) confirm(r *record, now time.Time) records.Read {
-	return func(ctx context.Context) (records.Record, error) {
-		if r.State != "" || r.state() != operator.Joined {
-			return o.describe(r, now), nil
-		}
-		again, err := o.record(ctx, r.Node, r.ID)
-		return o.describe(again, now), err
+// note brings a credential's sighting up to date. It has no What if there is nothing new.
+func (o *Operator) note(c *credential, now time.Time) (step records.Step) {
+	s := c.sighting()
+	switch {
+	case c.node == nil || !c.delivered():
+		return step
+	case c.gone() && c.goneSince().IsZero():
+		s.Gone, s.Absence, step.What = now, c.node.absence(), "note that its agent is gone"
+	case c.node.present() && (c.seen == nil || !s.Gone.IsZero()):
+		s.Gone, s.Absence, step.What = time.Time{}, "", "note that its agent is running"
 	}
+	step.Do = func(ctx context.Context) error { return o.txn(ctx, s.step("cas")) }
+	return step
 }
 
-// unlistedNodes names the nodes that have an agent token which none of the records names.
-func unlistedNodes(found []*record, tokens []hashi.ConsulToken) (nodes []string) {
-	named := map[string]bool{}
-	for _, r := range found {
-		named[r.Agent] = true
-	}
-	for _, token := range tokens {
-		if node, ours := strings.CutPrefix(token.Description, agentDescription); ours && !named[token.AccessorID] {
-			nodes = append(nodes, node)
+// reap revokes one credential of a node that is gone. A ticket that is meant to replace the machine stays.
+func (o *Operator) reap(c *credential) records.Step {
+	what := "revoke it, since its agent has been gone since " + timestamp(c.goneSince())
+	return records.Step{What: what, Do: func(ctx context.Context) error {
+		found, err := o.look(ctx, c.name)
+		if err != nil {
+			return err
 		}
-	}
-	slices.Sort(nodes)
-	return slices.Compact(nodes)
+		if c.node = new(found.byName[c.name]); c.goneSince().IsZero() {
+			return hashi.ErrConflict
+		}
+		_, err = records.Take(ctx, o.revocation(c.name, *c.node, c), false)
+		return err
+	}}
 }
 
-// lostLogins picks the tokens of logins that the same machine made again. It holds only its last one.
-func lostLogins(tokens []hashi.ConsulToken) []hashi.ConsulToken {
-	type login struct {
-		method, claim string
-	}
-	read := func(token hashi.ConsulToken) (login, int) {
-		var meta map[string]string
-		_, text, _ := strings.Cut(token.Description, ": ")
-		if token.AuthMethod == "" || json.Unmarshal([]byte(text), &meta) != nil || meta[consulkv.LoginClaimKey] == "" {
-			return login{}, 0
-		}
-		attempt, _ := strconv.Atoi(meta[consulkv.LoginAttemptKey])
-		return login{token.AuthMethod, meta[consulkv.LoginClaimKey]}, attempt
-	}
-	last := map[login]int{}
-	for _, token := range tokens {
-		who, attempt := read(token)
-		last[who] = max(last[who], attempt)
-	}
-	var lost []hashi.ConsulToken
-	for _, token := range tokens {
-		if who, attempt := read(token); attempt > 0 && attempt < last[who] {
-			lost = append(lost, token)
-		}
-	}
-	return lost
-}
+func timestamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }

@@ -3,6 +3,7 @@ package consul
 import (
 	"context"
 	"crypto/x509"
+	"errors"
 	"net/http"
 	"net/url"
 	"slices"
@@ -10,7 +11,6 @@ import (
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
-	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/operator"
 	"github.com/tokenjoin/tokenjoin/internal/operator/records"
 	"github.com/tokenjoin/tokenjoin/internal/ticket"
@@ -46,7 +46,7 @@ func (o *Operator) introduced(ctx context.Context, cluster, node string) (last, 
 		}
 		known = &introductions{version, map[string]time.Time{}}
 		for _, token := range tokens {
-			if len(token.NodeIdentities) == 1 && strings.HasPrefix(token.Description, "Auto Config Token") {
+			if methodOf(token) == modeAutoConfig {
 				if name := token.NodeIdentities[0].NodeName; token.CreateTime.After(known.last[name]) {
 					known.last[name] = token.CreateTime
 				}
@@ -93,18 +93,14 @@ func (o *Operator) arrived(ctx context.Context, node string) (operator.State, er
 	if err := o.conn.Do(ctx, http.MethodGet, "/v1/catalog/nodes", nil, &nodes); err != nil {
 		return "", err
 	} else if len(nodes) == 0 || o.hidden(ctx, node) {
-		return "", fault.New(fault.Refused, "this token may not read the node in the catalog").
-			Next(`give it read on node_prefix ""`)
+		return "", hiddenNodes("the node " + node)
 	}
 	return operator.Claimed, nil
 }
 
 // hidden asks whether the token lacks this one node. That is not a stable API, so only a clear no counts.
 func (o *Operator) hidden(ctx context.Context, node string) bool {
-	var answers []struct{ Allow bool }
-	question := []object{{"Resource": "node", "Segment": node, "Access": "read"}}
-	err := o.ask(ctx, http.MethodPost, "/v1/internal/acl/authorize", question, &answers)
-	return err == nil && len(answers) == 1 && !answers[0].Allow
+	return errors.Is(o.mayRead(ctx, []string{node}), ErrHidden)
 }
 
 // ownsServers goes by the servers' addresses and CA, for a ticket that was signed without asking them for their id.

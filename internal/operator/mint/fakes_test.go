@@ -15,6 +15,7 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/operator/lxd"
 	"github.com/tokenjoin/tokenjoin/internal/operator/mint"
 	"github.com/tokenjoin/tokenjoin/internal/operator/nomad"
+	"github.com/tokenjoin/tokenjoin/internal/operator/records"
 	"github.com/tokenjoin/tokenjoin/internal/operator/vault"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 	"github.com/tokenjoin/tokenjoin/internal/ticket"
@@ -115,7 +116,7 @@ func (c conn) ticket(name string, ttl time.Duration) (*ticket.Ticket, error) {
 	return t, c.w.step("mint", func() { c.w.states[t.Encode().Reveal()] = operator.Pending })
 }
 
-func (c conn) Sweep(context.Context, bool) ([]operator.Join, error) {
+func (c conn) Sweep(context.Context, records.Options) ([]operator.Join, error) {
 	return []operator.Join{{Kind: c.kind}}, c.w.fail[c.kind+" sweep"]
 }
 

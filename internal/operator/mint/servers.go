@@ -8,6 +8,7 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/operator/consul"
 	"github.com/tokenjoin/tokenjoin/internal/operator/lxd"
 	"github.com/tokenjoin/tokenjoin/internal/operator/nomad"
+	"github.com/tokenjoin/tokenjoin/internal/operator/records"
 	"github.com/tokenjoin/tokenjoin/internal/operator/vault"
 	"github.com/tokenjoin/tokenjoin/internal/ticket"
 )
@@ -53,7 +54,7 @@ type TicketServer interface {
 
 // sweeper is a server that keeps a record of its tickets.
 type sweeper interface {
-	Sweep(ctx context.Context, dryRun bool) ([]operator.Join, error)
+	Sweep(ctx context.Context, options records.Options) ([]operator.Join, error)
 }
 
 // ConsulServer is what the service needs of a [consul.Operator].

@@ -12,13 +12,17 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/operator"
 	"github.com/tokenjoin/tokenjoin/internal/operator/lxd"
+	"github.com/tokenjoin/tokenjoin/internal/operator/records"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 	"github.com/tokenjoin/tokenjoin/internal/setting"
 	"github.com/tokenjoin/tokenjoin/internal/ticket"
 )
 
-// ErrNothingToSweep means that no server was named and none was found.
-var ErrNothingToSweep = errors.New("there is no server to sweep")
+// Why a sweep does not start.
+var (
+	ErrNothingToSweep = errors.New("there is no server to sweep")
+	ErrDeadFor        = errors.New(string(setting.DeadFor))
+)
 
 // judgeTimeout keeps a server that is down from using up the sweep's time.
 const judgeTimeout = 5 * time.Second
@@ -31,12 +35,32 @@ type SweepRequest struct {
 	// Remote is one of lxc's.
 	Remote                string
 	DryRun, RevokeOrphans bool
+	// DeadFor, if set, has the Consul and Nomad nodes revoked that have been gone for that long.
+	DeadFor *time.Duration
+}
+
+// options checks DeadFor. kinds are those that will be swept.
+func (r SweepRequest) options(kinds []string) (records.Options, error) {
+	options := records.Options{DryRun: r.DryRun}
+	switch {
+	case r.DeadFor == nil:
+	case *r.DeadFor <= 0:
+		return options, fault.New(fault.Usage, "%w must be more than zero", ErrDeadFor).
+			Next("give a time that is longer than any reboot or outage, such as 72h")
+	case !slices.Contains(kinds, Consul) && !slices.Contains(kinds, Nomad):
+		return options, fault.New(fault.Usage, "%w is only for Consul and Nomad, and neither is swept", ErrDeadFor).
+			Next("name one of them, or leave it out")
+	default:
+		options.DeadFor = *r.DeadFor
+	}
+	return options, nil
 }
 
 // sweep is one pass over the servers.
 type sweep struct {
 	*Service
 	SweepRequest
+	options records.Options
 	// open are the ticket servers that have not failed, by kind.
 	open  map[string]TicketServer
 	joins []operator.Join
@@ -45,14 +69,23 @@ type sweep struct {
 // Sweep lists the joins that tokenjoin has minted for, and removes what spent and dead tokens have left. A server
 // that fails does not keep it from the others: the first failure comes beside all that was found.
 func (s *Service) Sweep(ctx context.Context, req SweepRequest) ([]operator.Join, error) {
-	w := &sweep{Service: s, SweepRequest: req, open: map[string]TicketServer{}, joins: []operator.Join{}}
+	swept, all := req.Kinds, len(req.Kinds) == 0
+	if all {
+		swept = s.Servers.Configured
+	}
+	options, err := req.options(swept)
+	if err != nil {
+		return nil, err
+	}
+	w := &sweep{
+		Service: s, SweepRequest: req, options: options, open: map[string]TicketServer{}, joins: []operator.Join{},
+	}
 	defer func() {
 		for _, server := range w.open {
 			server.Close()
 		}
 	}()
 	var failure error
-	all := len(req.Kinds) == 0
 	for _, kind := range []string{Consul, Vault, Nomad} {
 		if asked := slices.Contains(req.Kinds, kind); asked || slices.Contains(s.Servers.Configured, kind) {
 			failure = cmp.Or(failure, w.tickets(ctx, kind, asked || all))
@@ -74,25 +107,25 @@ func (s *Service) Sweep(ctx context.Context, req SweepRequest) ([]operator.Join,
 // tickets opens a server, which can then judge the tickets in instance keys, and with own also sweeps it.
 func (w *sweep) tickets(ctx context.Context, kind string, own bool) error {
 	var server TicketServer
-	var records sweeper // Vault keeps none
+	var keeper sweeper // Vault keeps no records
 	var err error
 	switch kind {
 	case Consul:
 		c, failure := w.Servers.Consul()
-		server, records, err = c, c, failure
+		server, keeper, err = c, c, failure
 	case Nomad:
 		n, failure := w.Servers.Nomad()
-		server, records, err = n, n, failure
+		server, keeper, err = n, n, failure
 	default:
 		server, err = w.Servers.Vault()
 	}
 	if err != nil {
 		return err
 	}
-	if w.open[kind] = server; records == nil || !own {
+	if w.open[kind] = server; keeper == nil || !own {
 		return nil
 	}
-	joins, err := records.Sweep(ctx, w.DryRun)
+	joins, err := keeper.Sweep(ctx, w.options)
 	w.joins = append(w.joins, joins...)
 	return err
 }

@@ -66,3 +66,25 @@ func TestSweepJudgesATicketInAKey(t *testing.T) {
 		}
 	}
 }
+
+func TestSweepRefusesADeadForThatCannotBeMeant(t *testing.T) {
+	for _, c := range []struct {
+		kinds, configured string
+		deadFor           time.Duration
+		want              error
+	}{
+		{"consul", "", 0, mint.ErrDeadFor},
+		{"nomad", "", -time.Hour, mint.ErrDeadFor},
+		{"lxd vault", "consul", time.Hour, mint.ErrDeadFor},
+		{"", "vault", time.Hour, mint.ErrDeadFor},
+		{"", "nomad", time.Hour, nil},
+		{"lxd consul", "", time.Hour, nil},
+	} {
+		w := newWorld(t)
+		w.Servers.Configured = strings.Fields(c.configured)
+		joins, err := w.Sweep(t.Context(), mint.SweepRequest{Kinds: strings.Fields(c.kinds), DeadFor: &c.deadFor})
+		if !errors.Is(err, c.want) || (len(joins) == 0) != (c.want != nil) {
+			t.Errorf("%+v: got %v and %v", c, joins, err)
+		}
+	}
+}

@@ -27,6 +27,8 @@ const (
 	oneTimeTTL = 10 * time.Minute
 	// namePrefix opens the name of every ACL token that a mint makes.
 	namePrefix = "tokenjoin "
+	// unnamed is the name of the tokens that were minted without one.
+	unnamed = "machine"
 )
 
 // MintRequest is a one-time token for a new ACL token with Policies, or an introduction for Node.
@@ -141,7 +143,7 @@ func (o *Operator) oneTime(ctx context.Context, req MintRequest, t *ticket.Ticke
 }
 
 func (o *Operator) issue(ctx context.Context, req MintRequest, t *ticket.Ticket, extra *nomadvar.Extra) (err error) {
-	name := cmp.Or(req.Name, "machine")
+	name := cmp.Or(req.Name, unnamed)
 	t.Expires = t.Issued.Add(min(oneTimeTTL, cmp.Or(req.TokenTTL, oneTimeTTL)))
 	first := nomadvar.Items{State: nomadvar.Pending, Name: name, Expires: t.Expires}
 	if extra.Index, err = o.open(ctx, extra.ID, first); err != nil {
@@ -178,9 +180,9 @@ func (o *Operator) abandon(ctx context.Context, id nomadvar.ID) {
 	defer cancel()
 	r, err := o.record(ctx, id)
 	if r != nil {
-		var linked map[nomadvar.ID][]hashi.NomadToken
-		if linked, err = o.linked(ctx); err == nil {
-			r.tokens = linked[id]
+		var tokens []hashi.NomadToken
+		if tokens, err = o.tokens(ctx); err == nil {
+			r.tokens = byTicket(tokens)[id]
 			err = o.end(ctx, r)
 		}
 	}

@@ -1,4 +1,4 @@
-// Package nomad mints, tracks and sweeps Nomad tickets, and bootstraps a cluster's ACLs.
+// Package nomad mints, tracks and sweeps Nomad tickets, lists and revokes machines, and bootstraps a cluster's ACLs.
 package nomad
 
 import (

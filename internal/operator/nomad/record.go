@@ -17,12 +17,17 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/ticket/store/nomadvar"
 )
 
+// policyDescription comes before the machine's name in the description of a ticket's policy.
+const policyDescription = "tokenjoin ticket "
+
 // record is what the cluster holds of one one-time ticket.
 type record struct {
 	nomadvar.Variable
 	id nomadvar.ID
 	// tokens are those that link the ticket's policy. A machine can write its variable, so that never names them.
 	tokens []hashi.NomadToken
+	// policyName is the machine's name as the ticket's policy has it, if that was read.
+	policyName string
 }
 
 // state counts any change that is not a cancel as a join, which is the side on which no token is deleted.
@@ -40,7 +45,9 @@ func (r *record) name() string {
 	if len(r.tokens) > 0 {
 		return strings.TrimPrefix(r.tokens[0].Name, namePrefix)
 	}
-	if r.state() == operator.Joined {
+	if r.policyName != "" {
+		return r.policyName
+	} else if r.state() == operator.Joined {
 		return string(r.id) // the machine has written over the name
 	}
 	return r.Items.Name
@@ -95,7 +102,7 @@ func (o *Operator) open(ctx context.Context, id nomadvar.ID, first nomadvar.Item
 	}
 	const format = "namespace %q {\n  variables {\n    path %q { capabilities = [\"read\", \"write\"] }\n  }\n}\n"
 	rules := fmt.Sprintf(format, nomadvar.Namespace, id.Variable())
-	policy := object{"Name": id.Policy(), "Description": "tokenjoin ticket " + first.Name, "Rules": rules}
+	policy := object{"Name": id.Policy(), "Description": policyDescription + first.Name, "Rules": rules}
 	return v.ModifyIndex, o.conn.Do(ctx, http.MethodPost, "/v1/acl/policy/"+id.Policy(), policy, nil)
 }
 

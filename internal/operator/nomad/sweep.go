@@ -3,63 +3,63 @@ package nomad
 import (
 	"cmp"
 	"context"
-	"net/http"
-	"slices"
-	"strings"
+	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
 	"github.com/tokenjoin/tokenjoin/internal/operator"
 	"github.com/tokenjoin/tokenjoin/internal/operator/records"
-	"github.com/tokenjoin/tokenjoin/internal/ticket/store/nomadvar"
 )
 
-// Sweep reports on every one-time ticket, and unless dryRun removes what is left of those that are spent or
-// expired. An introduction leaves nothing in the cluster.
-func (o *Operator) Sweep(ctx context.Context, dryRun bool) ([]operator.Join, error) {
-	// The variables come first, so that each one's token is in the second list unless its mint is still at work.
-	var variables []nomadvar.Variable
-	const path = "/v1/vars?namespace=" + nomadvar.Namespace + "&prefix=" + nomadvar.Prefix
-	if err := o.conn.Do(ctx, http.MethodGet, path, nil, &variables); gone(err) != nil {
-		return nil, err
-	}
-	linked, err := o.linked(ctx)
+// Sweep reports on every one-time ticket, and on tokenjoin's clients that are down. It removes what is left of the
+// tickets that are spent or expired, and purges the clients that have been down for long enough.
+func (o *Operator) Sweep(ctx context.Context, options records.Options) ([]operator.Join, error) {
+	inv, err := o.inventory(ctx)
 	if err != nil {
 		return nil, err
 	}
-	now := o.conn.API.Now()
-	slices.SortFunc(variables, func(a, b nomadvar.Variable) int { return cmp.Compare(a.CreateIndex, b.CreateIndex) })
-	var listed []records.Listed
-	for _, v := range variables {
-		id := nomadvar.ID(strings.TrimPrefix(v.Path, nomadvar.Prefix))
-		if !id.Valid() {
-			continue
+	listed := o.listed(inv)
+	var clients []client
+	unseen := records.Limit(ctx, func(ctx context.Context) (err error) { clients, err = o.clients(ctx); return err })
+	for _, c := range clients {
+		if c.marked && c.Status == statusDown {
+			listed = append(listed, records.Listed{Name: c.Name, Read: o.readDown(c, options, inv.now)})
 		}
-		read := func(ctx context.Context) (records.Record, error) {
-			r, err := o.record(ctx, id)
-			if r == nil || r.Items.State == "" && len(linked[id]) == 0 {
-				return records.Record{}, err
-			}
-			r.tokens = linked[id]
-			return o.describe(r, now)
-		}
-		unread := record{id: id, tokens: linked[id]}
-		listed = append(listed, records.Listed{Name: unread.name(), Read: read})
 	}
-	return records.Sweep(ctx, kind, listed, dryRun)
+	rows, err := records.Sweep(ctx, kind, listed, options.DryRun)
+	return rows, cmp.Or(unseen, err)
 }
 
-// linked finds the tokens of all tickets. It fails without rights, where a list of variables only comes back empty.
-func (o *Operator) linked(ctx context.Context) (map[nomadvar.ID][]hashi.NomadToken, error) {
-	var tokens []hashi.NomadToken
-	err := o.conn.Do(ctx, http.MethodGet, "/v1/acl/tokens", nil, &tokens)
-	linked := map[nomadvar.ID][]hashi.NomadToken{}
-	for _, token := range tokens {
-		for _, policy := range token.Policies {
-			id, ok := strings.CutPrefix(policy, nomadvar.PolicyPrefix)
-			if ok && strings.HasPrefix(token.Name, namePrefix) {
-				linked[nomadvar.ID(id)] = append(linked[nomadvar.ID(id)], token)
+// listed has one entry for each of the inventory's receipts.
+func (o *Operator) listed(inv *inventory) (listed []records.Listed) {
+	for _, r := range inv.receipts {
+		listed = append(listed, records.Listed{Name: r.name(), Read: func(ctx context.Context) (records.Record, error) {
+			if there, err := o.read(ctx, r); !there {
+				return records.Record{}, err
 			}
-		}
+			return o.describe(r, inv.now)
+		}})
 	}
-	return linked, err
+	return listed
+}
+
+func (o *Operator) readDown(c client, options records.Options, now time.Time) records.Read {
+	return func(ctx context.Context) (records.Record, error) {
+		since, err := o.downSince(ctx, c)
+		if since.IsZero() {
+			return records.Record{}, err
+		}
+		d := records.Record{Name: c.Name, State: operator.Joined, Trusted: !options.Due(since, now)}
+		if d.Trusted {
+			return d, nil
+		}
+		purge := o.purge(c)
+		d.End.What = purge.What + ", which has been down since " + since.Format(time.RFC3339)
+		d.End.Do = func(ctx context.Context) error {
+			if again, err := o.downSince(ctx, c); !again.Equal(since) {
+				return cmp.Or(err, hashi.ErrConflict)
+			}
+			return purge.Do(ctx)
+		}
+		return d, nil
+	}
 }

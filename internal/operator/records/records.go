@@ -23,6 +23,12 @@ type Record struct {
 	// Revoke, if set, takes a spent ticket's credential away. A sweep does that once a later ticket of the same
 	// name has joined.
 	Revoke Step
+	// Doubtful is set for a spent ticket whose credential may be on no machine, and so replaces no earlier one.
+	Doubtful bool
+	// Trusted is set when the machine is gone, and End leaves its credential working.
+	Trusted bool
+	// Err is why a listed record could not be read.
+	Err error
 }
 
 // Step is a change to a record.
@@ -31,6 +37,35 @@ type Step struct {
 	What string
 	// Do gives [hashi.ErrConflict] if a machine or another operator has acted since the record was read.
 	Do func(context.Context) error
+}
+
+// Then returns a step that takes s and then next, leaving out one that has no What.
+func (s Step) Then(next Step) Step {
+	if s.What == "" {
+		return next
+	} else if next.What == "" {
+		return s
+	}
+	return Step{What: s.What + ", and " + next.What, Do: func(ctx context.Context) error {
+		_, err := Take(ctx, []Step{s, next}, false)
+		return err
+	}}
+}
+
+// Take takes steps until one fails, and returns the What of those that it took. With dryRun it takes none, and
+// returns them all.
+func Take(ctx context.Context, steps []Step, dryRun bool) (taken []string, err error) {
+	for _, step := range steps {
+		if !dryRun {
+			if err := step.Do(ctx); err != nil {
+				return taken, err
+			}
+		}
+		if step.What != "" {
+			taken = append(taken, step.What)
+		}
+	}
+	return taken, nil
 }
 
 // Read reads a ticket's record afresh.
@@ -82,4 +117,6 @@ func (k *tracker) Cancel(ctx context.Context) (operator.State, error) {
 	}
 }
 
-func spent(state operator.State) bool { return state == operator.Claimed || state == operator.Joined }
+func spent(state operator.State) bool { return state == operator.Claimed || joined(state) }
+
+func joined(state operator.State) bool { return state == operator.Joined || state == operator.Left }

@@ -25,31 +25,53 @@ type Listed struct {
 	Read Read
 }
 
-// Sweep reports on the listed records, which come oldest first, and unless dryRun takes the step that each calls
-// for. A record that fails says so in its row, and does not keep the sweep from the rest. The error is the first
-// such record's.
-func Sweep(ctx context.Context, kind string, listed []Listed, dryRun bool) (rows []operator.Join, failure error) {
-	found, errs := make([]Record, len(listed)), make([]error, len(listed))
-	lastJoined := map[string]int{}
+// Options say what a sweep is to do.
+type Options struct {
+	DryRun bool
+	// DeadFor, unless it is zero, has the nodes revoked that have been gone for that long.
+	DeadFor time.Duration
+}
+
+// Due reports whether a node that went at since is to be revoked. Both times are the server's.
+func (o Options) Due(since, now time.Time) bool {
+	return o.DeadFor > 0 && !since.IsZero() && now.Sub(since) >= o.DeadFor
+}
+
+// ReadAll reads the listed records, which come oldest first, and returns one for each. One whose machine has joined
+// again since is Orphaned, and its End is its Revoke.
+func ReadAll(ctx context.Context, listed []Listed) []Record {
+	found, lastJoined := make([]Record, len(listed)), map[string]int{}
 	for i, l := range listed {
-		errs[i] = limit(ctx, func(ctx context.Context) (err error) { found[i], err = l.Read(ctx); return err })
-		if errs[i] != nil {
-			found[i] = Record{Name: l.Name, State: Unknown, End: Step{What: "read the record"}}
-		} else if found[i].State == operator.Joined {
+		err := Limit(ctx, func(ctx context.Context) (err error) { found[i], err = l.Read(ctx); return err })
+		if err != nil {
+			found[i] = Record{Name: l.Name, State: Unknown, End: Step{What: "read the record"}, Err: err}
+		} else if joined(found[i].State) && !found[i].Doubtful {
 			lastJoined[found[i].Name] = i
 		}
 	}
 	for i, r := range found {
-		step, err := r.End, errs[i]
+		if (spent(r.State) || r.State == operator.Revoked) && r.Revoke.Do != nil && i < lastJoined[r.Name] {
+			found[i].State, found[i].End, found[i].Trusted = operator.Orphaned, r.Revoke, false
+		}
+	}
+	return found
+}
+
+// Sweep reports on the listed records, which come oldest first, and unless dryRun takes the step that each calls
+// for. A record that fails says so in its row, and does not keep the sweep from the rest. The error is the first
+// such record's.
+func Sweep(ctx context.Context, kind string, listed []Listed, dryRun bool) (rows []operator.Join, failure error) {
+	for _, r := range ReadAll(ctx, listed) {
+		step, err := r.End, r.Err
 		if r.State == "" {
 			continue
-		} else if spent(r.State) && r.Revoke.Do != nil && i < lastJoined[r.Name] {
-			r.State, step = operator.Orphaned, r.Revoke
 		}
 		if err == nil && step.What != "" && !dryRun {
-			err = limit(ctx, step.Do)
+			err = Limit(ctx, step.Do)
 		}
-		row := operator.Join{Kind: kind, Name: r.Name, State: r.State, Expires: r.Expires, Action: step.What}
+		row := operator.Join{
+			Kind: kind, Name: r.Name, State: r.State, Expires: r.Expires, Action: step.What, Trusted: r.Trusted,
+		}
 		if errors.Is(err, hashi.ErrConflict) {
 			row.Action = "none: it changed during the sweep"
 		} else if err != nil {
@@ -61,8 +83,8 @@ func Sweep(ctx context.Context, kind string, listed []Listed, dryRun bool) (rows
 	return rows, failure
 }
 
-// limit keeps a record for which the server says "try again" for ever from using up the time of the rest.
-func limit(ctx context.Context, work func(context.Context) error) error {
+// Limit keeps a record for which the server says "try again" for ever from using up the time of the rest.
+func Limit(ctx context.Context, work func(context.Context) error) error {
 	share := recordTime
 	if deadline, ok := ctx.Deadline(); ok {
 		share = min(share, time.Until(deadline)/2)

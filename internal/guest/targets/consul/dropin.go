@@ -2,6 +2,7 @@ package consul
 
 import (
 	"github.com/tokenjoin/tokenjoin/internal/guest/targets/credfolder"
+	"github.com/tokenjoin/tokenjoin/internal/ticket"
 )
 
 const gossipPort = "8301"
@@ -25,6 +26,7 @@ func (f *folder) dropIn(m *membership, tlsBlock bool) object {
 	if m.Mode == modeAutoConfig {
 		// The setting has to stay when the file is gone. An agent that has saved its config does not read it.
 		c["auto_config"] = object{"enabled": true, "intro_token_file": f.Path(introFile), "server_addresses": m.Join}
+		c["node_meta"] = object{ticket.NodeMeta: "true"}
 	} else {
 		c["acl"] = object{"enabled": true, "default_policy": "deny", "tokens": object{"agent": m.Token}}
 		c["retry_join"] = append([]string{}, m.Join...)

@@ -32,7 +32,16 @@ func (c *credential) ManualSteps() ([]journal.ManualStep, error) {
 		token.What += "; delete each one with the node identity " + m.Node
 		token.Command = "consul acl token list"
 	}
+	token.What += c.orRevoke()
 	return append([]journal.ManualStep{token}, c.nodeSteps()...), nil
+}
+
+// orRevoke is empty while the machine goes on with another token, which a revocation would end as well.
+func (c *credential) orRevoke() string {
+	if c.job.Ending == target.Replaced || c.member.Node == "" {
+		return ""
+	}
+	return " (or run `tokenjoin revoke consul " + quote.Shell(c.member.Node) + "`)"
 }
 
 // nodeSteps are none while the agent goes on with another token.
@@ -41,7 +50,7 @@ func (c *credential) nodeSteps() []journal.ManualStep {
 		return nil
 	}
 	return []journal.ManualStep{{
-		What:    "once its agent is stopped, the node may still be listed",
+		What:    "once its agent is stopped, the node may still be listed" + c.orRevoke(),
 		Command: "consul force-leave -prune " + quote.Shell(c.member.Node),
 	}}
 }

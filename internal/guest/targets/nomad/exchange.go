@@ -58,6 +58,7 @@ func (x *exchange) prepare(ctx context.Context) error {
 		return err
 	}
 	if m.Mode != modeClient {
+		m.Name = t.Name
 		credfolder.WarnUnused(x.job.Log, "an ACL token, only on a client", map[string]bool{
 			"nomad.node": x.options.Node != "", "nomad.data_dir": x.options.DataDir != "",
 			"nomad.servers": len(x.options.Servers) > 0,

@@ -6,6 +6,7 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/disk"
 	"github.com/tokenjoin/tokenjoin/internal/guest/targets/credfolder"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
+	"github.com/tokenjoin/tokenjoin/internal/ticket"
 )
 
 type object = map[string]any
@@ -66,7 +67,7 @@ func (l link) files(out *folder, known string) (files []disk.File, err error) {
 // dropIn is the agent's config. It is JSON and not HCL, so that no value can be read as anything but text.
 func (l link) dropIn(out *folder) object {
 	m := l.member
-	client := object{"enabled": true}
+	client := object{"enabled": true, "meta": object{ticket.NodeMeta: "true"}}
 	c := object{"client": client, "acl": object{"enabled": true}}
 	if m.Pool != "" {
 		client["node_pool"] = m.Pool

@@ -37,9 +37,17 @@ func (c *credential) ManualSteps() ([]journal.ManualStep, error) {
 		return nil, err // an agent that never ran has no node
 	}
 	return []journal.ManualStep{{
-		What:    "once its agent is stopped, the node is still registered",
+		What:    "once its agent is stopped, the node is still registered" + c.orRevoke(cmp.Or(m.Node, id)),
 		Command: "nomad operator api " + region + "-X POST " + quote.Shell("/v1/node/"+id+"/purge") + " </dev/null",
 	}}, nil
+}
+
+// orRevoke is empty while the machine goes on with another credential, which a revocation could end as well.
+func (c *credential) orRevoke(name string) string {
+	if c.job.Ending == target.Replaced {
+		return ""
+	}
+	return " (or run `tokenjoin revoke nomad " + quote.Shell(name) + "`)"
 }
 
 // tokenSteps are none for an ACL token that is still in use: two bare one-time tokens may yield the same.
@@ -50,7 +58,7 @@ func (c *credential) tokenSteps(region string) []journal.ManualStep {
 	}) {
 		return nil
 	}
-	what := "the ACL token is still valid"
+	what := "the ACL token is still valid" + c.orRevoke(cmp.Or(c.member.Name, accessor))
 	if c.job.Ending == target.Replaced {
 		what = "the earlier ACL token is still valid"
 	}

@@ -33,6 +33,8 @@ type membership struct {
 	// Own is nil in a grant from an earlier release.
 	Own *target.Own `json:"own,omitempty"`
 
+	// Name is the one that the ACL token was minted under, if any.
+	Name     string   `json:"name,omitempty"`
 	Token    string   `json:"token,omitempty"`
 	Accessor string   `json:"accessor,omitempty"`
 	Policies []string `json:"policies,omitempty"`
