@@ -137,6 +137,7 @@ var walks = map[string]walk{
 				w.boot(host, "web-1", consulKey, "consul")
 				host.Wait(w).Expect(w, 0)
 			})},
+			{"docs/consul.md: tokenjoin list consul", onHost("web-1", "joined", "delete the ACL token")},
 			{"help mint consul: tokenjoin mint consul --node web-1",
 				afresh("web-1", delivers("web-1", consulKey, "consul"))},
 			{"docs/consul.md: openssl genpkey", func(w *world, script string) {
@@ -303,6 +304,7 @@ var walks = map[string]walk{
 				worker.JoinWith(w.T, w.awaitKey(host, "worker-1", nomadKey))
 				host.Wait(w).Expect(w, 0)
 			}},
+			{"docs/nomad.md: tokenjoin list nomad", onHost("worker-1", "joined", "delete the ACL token")},
 		},
 	},
 

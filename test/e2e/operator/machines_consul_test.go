@@ -205,7 +205,7 @@ func TestRevokeConsulAgents(t *testing.T) {
 	intro.JoinAndStartAgent(t).Expect(t, 0)
 	intro.Agent.AwaitMember(t, intro.Node)
 	loginAgent := c.start(t, login.Machine, login.Node)
-	c.reader.await(t, intro.Node, "joined auto_config")
+	c.reader.await(t, intro.Node, "joined auto-config")
 	c.reader.await(t, login.Node, "joined login")
 
 	// A login that leaves deletes its own token, so only its agent's name is left.
@@ -213,7 +213,7 @@ func TestRevokeConsulAgents(t *testing.T) {
 	c.quit(t, loginAgent)
 	c.reader.await(t, login.Node, "left login?")
 	c.revoker.run(t, 0, "revoke", c.revoker.leave(t, login.Machine))
-	c.reader.await(t, intro.Node, "joined auto_config?")
+	c.reader.await(t, intro.Node, "joined auto-config?")
 	c.revoker.revokeByFits(t, c.Front, "CONSUL_HTTP_ADDR", c.revoker.leave(t, intro.Machine))
 	for _, node := range []string{"running", intro.Node, login.Node} {
 		wantSame(t, node, c.traces(t, node), nil)
