@@ -139,7 +139,7 @@ func (c *credential) departure() (text string) {
 func (c *credential) copies(holders []*credential) (copies []string) {
 	for _, other := range holders {
 		if other != c {
-			copies = append(copies, fmt.Sprintf("the machine that got the token %s by %s", other.accessor, other.method))
+			copies = append(copies, "the machine that got the token "+other.accessor+" by "+other.method)
 		}
 	}
 	if n := c.node; n != nil && n.member.Status == memberAlive && n.entry.ID != "" && n.entry.ID != n.member.Tags.ID {

@@ -129,7 +129,7 @@ func (inv *inventory) kept(name string, n node) (notes []string) {
 		text  string
 	}{
 		{n.server(), "the node is a server, so it stays in the cluster; run `consul leave` on it"},
-		{n.present() && !n.server(), "its agent is running, and is listed again if it restarts; stop it"},
+		{n.present() && !n.server(), "its agent seems to be running, and a restart may get it listed again; stop it"},
 		{handedOut, "the machine keeps any gossip key until you replace that with `consul keyring`, " +
 			"and any certificate from the servers until that expires, after 72 hours by default"},
 		{methods[modeAutoConfig], "its auto_config JWT gets it a new token until that expires, " +

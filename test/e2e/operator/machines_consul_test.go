@@ -5,7 +5,6 @@ package operator_test
 import (
 	"errors"
 	"net/http"
-	"slices"
 	"strings"
 	"testing"
 
@@ -62,10 +61,17 @@ func (c consulFleet) start(t *testing.T, m *lab.Machine, node string) *lab.Consu
 	return agent
 }
 
-// quit has an agent leave gracefully.
-func (c consulFleet) quit(t *testing.T, agent *lab.ConsulAgent) {
+// quit has agents leave gracefully.
+func (c consulFleet) quit(t *testing.T, agents ...*lab.ConsulAgent) {
 	t.Helper()
-	lab.Exec(t, lab.ConsulCommand(t, nil, "leave", "-http-addr", agent.HTTP, "-token", c.Management)).Expect(t, 0)
+	var runs []*lab.Process
+	for _, agent := range agents {
+		leave := lab.ConsulCommand(t, nil, "leave", "-http-addr", agent.HTTP, "-token", c.Management)
+		runs = append(runs, lab.Start(t, leave))
+	}
+	for _, run := range runs {
+		run.Wait(t).Expect(t, 0)
+	}
 }
 
 // traces names all that the cluster holds of a node.
@@ -220,16 +226,16 @@ func TestRevokeConsulAgents(t *testing.T) {
 	}
 	wantSame(t, "after revoking", c.Objects(t), before)
 
-	// It still has the gossip key, and so the leader lists it.
+	// It still has the gossip key, but needs its token for a certificate before it starts.
 	agent.Stop()
 	agent.Start(t)
 	lab.Eventually(t, func() error {
-		if !slices.Contains(c.traces(t, "running"), "/v1/agent/members") {
-			return errors.New("the agent is not back:\n" + agent.Log())
+		if !strings.Contains(agent.Log(), "ACL not found") {
+			return errors.New("the agent is not refused: " + agent.Log())
 		}
 		return nil
 	})
-	wantSame(t, "after a restart", c.Objects(t), before)
+	wantSame(t, "after a restart", c.traces(t, "running"), nil)
 }
 
 func TestSweepRevokesDeadConsulNodes(t *testing.T) {
@@ -240,10 +246,14 @@ func TestSweepRevokesDeadConsulNodes(t *testing.T) {
 		machines[node] = c.join(t, node)
 		agents[node] = c.start(t, machines[node], node)
 	}
-	intro, idle := c.NewAutoConfigured(t), c.join(t, "idle")
-	intro.JoinAndStartAgent(t).Expect(t, 0)
-	intro.Agent.AwaitMember(t, intro.Node)
-	c.quit(t, agents["left"])
+	// No sweep sees the mark of the second, since it leaves the catalog first.
+	intro, unmarked, idle := c.NewAutoConfigured(t), c.NewAutoConfigured(t), c.join(t, "idle")
+	for _, m := range []*e2e.AutoConfigured{intro, unmarked} {
+		m.JoinAndStartAgent(t).Expect(t, 0)
+		m.Agent.AwaitMember(t, m.Node)
+	}
+	c.quit(t, agents["left"], unmarked.Agent)
+	c.reader.await(t, unmarked.Node, "left auto-config?")
 	c.reader.await(t, "left", "left ticket?")
 	c.revoker.awaitTrusted(t, []string{"left"})
 	if states := sweptStates(t, c.revoker.exec(t, "sweep")); states["left"] != "left" || states["back"] != "joined" {
@@ -286,4 +296,9 @@ func TestSweepRevokesDeadConsulNodes(t *testing.T) {
 	for _, m := range []*lab.Machine{idle, successor, heir} {
 		m.Status(t, "--verify").Expect(t, 0)
 	}
+
+	// A server tells an operator who may read its config that it takes only tokenjoin's JWTs.
+	c.reader.await(t, unmarked.Node, "left auto-config?")
+	desk{"consul", c.Env()}.awaitTrusted(t, nil, "--dead-for=1s")
+	wantSame(t, unmarked.Node, c.traces(t, unmarked.Node), nil)
 }
