@@ -11,6 +11,10 @@ resource "tokenjoin_lxd_join" "maas" {
   restricted = true
   projects   = [local.project]
 
+  # No plan can tell this while the container is edited or replaced, so the apply looks whether it is a new one.
+  # A new one gets a token, and the old one's certificate is revoked. An edited one keeps its certificate.
+  recheck = [local.instance_status]
+
   # The container may not edit itself, so the wait is what takes the spent token out of its config,
   # before lxd_instance can read it into the state.
   wait    = true

@@ -26,9 +26,16 @@ resource "lxd_instance" "maas" {
     "boot.autostart"       = "true"
     "cloud-init.user-data" = local.user_data
   }
+
+  # The LXD provider removes the user.* keys that it has not set. This one tells the container when its host has
+  # a new address or certificate.
+  lifecycle {
+    ignore_changes = [config["user.tokenjoin.host.server"]]
+  }
 }
 
 locals {
-  instance = lxd_instance.maas.name
-  project  = lxd_project.vms.name
+  instance        = lxd_instance.maas.name
+  instance_status = lxd_instance.maas.status
+  project         = lxd_project.vms.name
 }

@@ -9,7 +9,6 @@ import (
 	"github.com/hashicorp/terraform-plugin-framework/resource/schema"
 	"github.com/hashicorp/terraform-plugin-framework/resource/schema/booldefault"
 	"github.com/hashicorp/terraform-plugin-framework/resource/schema/boolplanmodifier"
-	"github.com/hashicorp/terraform-plugin-framework/resource/schema/listplanmodifier"
 	"github.com/hashicorp/terraform-plugin-framework/resource/schema/mapplanmodifier"
 	"github.com/hashicorp/terraform-plugin-framework/resource/schema/planmodifier"
 	"github.com/hashicorp/terraform-plugin-framework/resource/schema/stringplanmodifier"
@@ -24,18 +23,6 @@ import (
 func fixedText(description string, validators ...validator.String) schema.StringAttribute {
 	a := text(description, validators...)
 	a.PlanModifiers = []planmodifier.String{stringplanmodifier.RequiresReplace()}
-	return a
-}
-
-func fixedList(description string) schema.ListAttribute {
-	a := list(description)
-	a.PlanModifiers = []planmodifier.List{listplanmodifier.RequiresReplace()}
-	return a
-}
-
-func fixedBool(description string) schema.BoolAttribute {
-	a := boolean(description)
-	a.PlanModifiers = []planmodifier.Bool{boolplanmodifier.RequiresReplace()}
 	return a
 }
 
@@ -91,6 +78,23 @@ func live() schema.BoolAttribute {
 		Description: "False once the token has ended unspent, or what it gave is gone. " +
 			"The next apply then replaces the resource.",
 	}
+}
+
+// drift is always planned as null, so a refresh that sets it brings about an update, and the plan says why.
+func drift() schema.StringAttribute {
+	return schema.StringAttribute{
+		Computed: true, PlanModifiers: []planmodifier.String{plannedNull{}},
+		Description: "What a refresh has found for the next apply to mend in place. Null after every apply.",
+	}
+}
+
+type plannedNull struct{}
+
+func (plannedNull) Description(context.Context) string         { return "" }
+func (plannedNull) MarkdownDescription(context.Context) string { return "" }
+
+func (plannedNull) PlanModifyString(_ context.Context, _ planmodifier.StringRequest, r *planmodifier.StringResponse) {
+	r.PlanValue = types.StringNull()
 }
 
 func timeout() schema.StringAttribute {

@@ -9,7 +9,6 @@ import (
 	"github.com/hashicorp/terraform-plugin-framework/resource/schema"
 	"github.com/hashicorp/terraform-plugin-framework/types"
 
-	"github.com/tokenjoin/tokenjoin/internal/operator"
 	"github.com/tokenjoin/tokenjoin/internal/operator/deliver"
 	"github.com/tokenjoin/tokenjoin/internal/operator/mint"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
@@ -19,10 +18,7 @@ import (
 const spentKey = "spent"
 
 // consulTicket is tokenjoin_consul_ticket.
-type consulTicket struct {
-	*plugin
-	unchanging
-}
+type consulTicket struct{ *plugin }
 
 type consulModel struct {
 	deliveryModel
@@ -88,11 +84,13 @@ func (m *consulModel) request() (req mint.ConsulRequest) {
 	return req
 }
 
-func (m *consulModel) ticket() mint.OwnedTicket {
-	return mint.OwnedTicket{
+func (m *consulModel) ticket(ctx context.Context, notes private, diags *diag.Diagnostics) mint.OwnedTicket {
+	own := mint.OwnedTicket{
 		Owned: m.owned(), Node: m.Node.ValueString(),
 		AutoConfig: !m.SigningKey.IsNull(), Ticket: secret.New(m.Ticket.ValueString()),
 	}
+	readNotes(ctx, notes, &own.Earlier, diags)
+	return own
 }
 
 func (r *consulTicket) Create(ctx context.Context, req resource.CreateRequest, resp *resource.CreateResponse) {
@@ -124,24 +122,63 @@ func (r *consulTicket) Read(ctx context.Context, req resource.ReadRequest, resp 
 		return
 	}
 	r.refresh(ctx, m.step("check", &resp.Diagnostics), func(ctx context.Context, c call) error {
-		state, err := c.mints.CheckConsul(ctx, m.ticket())
+		found, err := c.mints.CheckConsul(ctx, m.ticket(ctx, req.Private, &resp.Diagnostics))
 		if err != nil {
 			return err
 		}
-		if state == operator.Joined && m.Instance.IsNull() {
+		if found.Joined && m.Instance.IsNull() {
 			resp.Diagnostics.Append(resp.Private.SetKey(ctx, spentKey, []byte("true"))...)
 		}
-		live := state != operator.Expired && state != operator.Orphaned
-		resp.Diagnostics.Append(resp.State.SetAttribute(ctx, path.Root("live"), live)...)
+		m.found(found)
+		resp.Diagnostics.Append(resp.State.Set(ctx, &m)...)
 		return nil
 	})
 }
 
+// ModifyPlan changes a ticket in an instance in place. One in user-data is replaced, and so is its machine.
+func (r *consulTicket) ModifyPlan(
+	ctx context.Context, req resource.ModifyPlanRequest, resp *resource.ModifyPlanResponse,
+) {
+	var was, m consulModel
+	if !changing(ctx, req, &was, &m, &resp.Diagnostics) {
+		return
+	}
+	if was.Instance.IsNull() || m.Instance.IsNull() {
+		// Of these, Terraform heeds only the ones that have changed.
+		resp.RequiresReplace.Append(path.Root("instance"), path.Root("join"), path.Root("triggers"))
+	} else if r.planMint(ctx, &was.deliveryModel, &m.deliveryModel, &resp.Diagnostics) {
+		m.ID = types.StringUnknown()
+		resp.Diagnostics.Append(resp.Plan.Set(ctx, &m)...)
+	}
+}
+
+func (r *consulTicket) Update(ctx context.Context, req resource.UpdateRequest, resp *resource.UpdateResponse) {
+	var was, m consulModel
+	resp.Diagnostics.Append(append(req.State.Get(ctx, &was), req.Plan.Get(ctx, &m)...)...)
+	own := was.ticket(ctx, req.Private, &resp.Diagnostics)
+	if resp.Diagnostics.HasError() {
+		return
+	}
+	if m.mayMint() {
+		done := r.do(ctx, m.step("update", &resp.Diagnostics), func(ctx context.Context, c call) error {
+			return c.mints.UpdateConsul(ctx, &own, m.request(), m.delivery(), m.asksForToken(&was.deliveryModel))
+		})
+		if !done {
+			m = was // for the next apply to try again
+		}
+		m.record(own.Owned)
+		writeNotes(ctx, resp.Private, own.Earlier, &resp.Diagnostics)
+	}
+	resp.Diagnostics.Append(resp.State.Set(ctx, &m)...)
+}
+
 func (r *consulTicket) Delete(ctx context.Context, req resource.DeleteRequest, resp *resource.DeleteResponse) {
 	var m consulModel
-	if resp.Diagnostics.Append(req.State.Get(ctx, &m)...); resp.Diagnostics.HasError() {
+	resp.Diagnostics.Append(req.State.Get(ctx, &m)...)
+	own := m.ticket(ctx, req.Private, &resp.Diagnostics)
+	if resp.Diagnostics.HasError() {
 		return
 	}
 	s := m.step("revoke", &resp.Diagnostics)
-	r.do(ctx, s, func(ctx context.Context, c call) error { return c.mints.RevokeConsul(ctx, m.ticket()) })
+	r.do(ctx, s, func(ctx context.Context, c call) error { return c.mints.RevokeConsul(ctx, own) })
 }

@@ -1,6 +1,7 @@
 package provider
 
 import (
+	"context"
 	"time"
 
 	"github.com/hashicorp/terraform-plugin-framework/types"
@@ -33,4 +34,18 @@ func texts(value types.List) []string {
 		}
 	}
 	return all
+}
+
+// optional is null for an empty text.
+func optional(text string) types.String {
+	if text == "" {
+		return types.StringNull()
+	}
+	return types.StringValue(text)
+}
+
+// textList is null for nil.
+func textList(all []string) types.List {
+	list, _ := types.ListValueFrom(context.Background(), types.StringType, all) // cannot fail for these types
+	return list
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/tokenjoin/tokenjoin/test/lab"
 	"github.com/tokenjoin/tokenjoin/test/manual"
@@ -20,11 +21,17 @@ var hclExamples = map[string]func(t *testing.T, e manual.Example){
 	"docs/terraform.md: terraform {": applyAndJoin,
 	`docs/terraform.md: resource "tokenjoin_lxd_join"`: func(t *testing.T, e manual.Example) {
 		h := startHost(t)
-		h.tofu.Write(t, "%s\nvariable \"maas\" {\ntype = map(string)\ndefault = { name = \"maas\", image = "+
-			"\"old\" }\n}", strings.ReplaceAll(e.Text, "lxd_instance.", "var."))
+		h.tofu.Write(t, "%s\nlocals { maas = { name = \"maas\", status = \"Running\" } }",
+			strings.ReplaceAll(e.Text, "lxd_instance.", "local."))
 		h.applyAndBoot(t, h.NewInstanceIn(t, "default", "maas"))
-		wantSaid(t, h.tofu.Plan(t, `-var=maas={ name = "maas", image = "new" }`).
-			Expect(t, hasChanges), "tokenjoin_lxd_join.maas must be replaced")
+		h.tofu.Plan(t).Expect(t, noChanges)
+	},
+	"docs/terraform.md: import {": func(t *testing.T, e manual.Example) {
+		h := startHost(t)
+		h.NewInstanceIn(t, "default", "runner")
+		h.Redeem(t, lab.NewKeyPair(t, time.Now().Add(-time.Hour)), h.MintFor(t, "ci", "default"))
+		h.tofu.Write(t, "%s", e.Text)
+		wantSaid(t, h.tofu.Apply(t).Expect(t, 0), "1 imported, "+updatedInPlace)
 	},
 	`docs/terraform.md: resource "tokenjoin_consul_ticket"`: func(t *testing.T, e manual.Example) {
 		c := lab.StartConsul(t, lab.ConsulOptions{Servers: 1})

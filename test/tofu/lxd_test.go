@@ -42,20 +42,30 @@ func boot(t *testing.T, instance *lab.Instance) *lab.Machine {
 	t.Helper()
 	m := lab.NewMachine(t)
 	m.Flags = []string{"--lxd-socket", instance.Socket}
+	rejoin(t, m)
+	return m
+}
+
+func rejoin(t *testing.T, m *lab.Machine) {
+	t.Helper()
 	// A guest that may not edit itself leaves the key, and says so by 6.
 	if result := m.Join(t); result.Exit != 0 && result.Exit != 6 {
 		t.Fatalf("did not join: %v", result)
 	}
-	return m
 }
 
-func awaitKey(t *testing.T, instance *lab.Instance, apply *lab.Process) (token string) {
+func awaitKey(t *testing.T, instance *lab.Instance, apply *lab.Process) string {
+	t.Helper()
+	return awaitToken(t, instance, tokenKey, apply)
+}
+
+func awaitToken(t *testing.T, instance *lab.Instance, key string, apply *lab.Process) (token string) {
 	t.Helper()
 	lab.Eventually(t, func() error {
 		if !apply.Running() {
 			t.Fatalf("did not wait: %v", apply.Wait(t))
 		}
-		if token = instance.Get(t, tokenKey); token == "" {
+		if token = instance.Get(t, key); token == "" {
 			return errors.New("no token in the instance")
 		}
 		return nil
@@ -279,10 +289,15 @@ resource "tokenjoin_lxd_join" "it" {
   triggers = { round = var.round }
 }`, len(instances))
 	h.tofu.Apply(t).Expect(t, 0)
-	// Some now revoke, and may remove the ledger, while others mint.
-	wantSaid(t, h.tofu.Apply(t, "-var=round=2").Expect(t, 0), "8 added, 0 changed, 8 destroyed")
+	var old []string
 	for _, instance := range instances {
-		if token := lab.ParseToken(t, instance.Get(t, tokenKey)); token.Name != instance.Name || !h.Pending(t, token) {
+		old = append(old, instance.Get(t, tokenKey))
+	}
+	// Some now revoke, and may remove the ledger, while others mint.
+	wantSaid(t, h.tofu.Apply(t, "-var=round=2").Expect(t, 0), "0 added, 8 changed, 0 destroyed")
+	for i, instance := range instances {
+		token := lab.ParseToken(t, instance.Get(t, tokenKey))
+		if token.Name != instance.Name || !h.Pending(t, token) || h.Pending(t, lab.ParseToken(t, old[i])) {
 			t.Errorf("%s has no live token of its own", instance.Name)
 		}
 	}

@@ -138,6 +138,11 @@ func (s *session) look(ctx context.Context, name string) (Status, error) {
 	if err != nil {
 		return Status{}, err
 	}
+	return s.statusOf(ctx, name, r, t)
+}
+
+// statusOf takes the name's record, which may be nil.
+func (s *session) statusOf(ctx context.Context, name string, r *record, t *trustStore) (Status, error) {
 	status := Status{Name: name, State: operator.Joined}
 	if !t.alive(r) {
 		if clients := t.named[name]; len(clients) > 0 {
@@ -176,12 +181,6 @@ func (s *session) look(ctx context.Context, name string) (Status, error) {
 		}
 	}
 	return status, nil
-}
-
-// MintedElsewhere reports whether the name's record is by now for another instance than the one created then.
-func (o *Operator) MintedElsewhere(ctx context.Context, name string, created time.Time) (bool, error) {
-	r, err := o.recordOf(ctx, name)
-	return r != nil && r.Owner != nil && !r.Owner.Created.Equal(created), err
 }
 
 // MintedLike reports whether the name's record is for an instance, and has the request's rights.

@@ -196,7 +196,8 @@ func (f fakeLXD) MintedLike(context.Context, lxd.MintRequest) (bool, error) { re
 func (f fakeLXD) Revoke(_ context.Context, name string) error               { return f.revoke(name) }
 func (f fakeLXD) Key(p lxd.Place) operator.Destination                      { return key{f, p} }
 
-func (fakeLXD) Renamed(_ context.Context, name string, _ time.Time) (string, error) { return name, nil }
+func (f fakeLXD) Client(context.Context, string) (lxd.Status, error) { return f.w.known, nil }
+func (fakeLXD) FinishRotation(context.Context, string) error         { return errors.ErrUnsupported }
 
 func (f fakeLXD) Update(context.Context, lxd.UpdateRequest) (lxd.Status, error) {
 	return f.w.known, f.w.step("update", func() {})
@@ -214,8 +215,17 @@ func (f fakeLXD) RevokeMachine(_ context.Context, name string, _ bool) (operator
 	return operator.Revocation{}, f.revoke(name)
 }
 
-func (f fakeLXD) MintedElsewhere(context.Context, string, time.Time) (bool, error) {
-	return f.w.elsewhere, nil
+func (f fakeLXD) Inspect(_ context.Context, k lxd.Known) (lxd.Standing, error) {
+	st := lxd.Standing{Status: f.w.known, Recorded: true, Elsewhere: f.w.elsewhere}
+	st.Name, st.Place = k.Name, &k.Place
+	return st, nil
+}
+
+func (f fakeLXD) Find(_ context.Context, p lxd.Place, created time.Time) (*lxd.Place, error) {
+	if !created.Equal(f.w.created) {
+		return nil, nil
+	}
+	return &p, nil
 }
 
 func (f fakeLXD) Created(context.Context, lxd.Place) (time.Time, bool, error) {

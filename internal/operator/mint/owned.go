@@ -22,6 +22,44 @@ type Owned struct {
 	Expires         time.Time
 }
 
+// Check is what a look at an owned join has found.
+type Check struct {
+	// Live is false once the machine has neither a credential nor a token, or is gone.
+	Live   bool
+	Joined bool
+	// Drift says what an update has to mend, if anything.
+	Drift string
+}
+
+// driftUnspent is the drift of a join whose credential was to be replaced.
+const driftUnspent = "the new token has ended unspent, and the guest still has its old credential"
+
+// Replaced reports whether another instance has the name that the join's instance had.
+func (s *Service) Replaced(ctx context.Context, own Owned) (replaced bool, err error) {
+	err = s.onHost(own.Remote, func(host LXDServer) error {
+		created, _, err := host.Created(ctx, *own.InstanceKey())
+		replaced = own.differs(created)
+		return err
+	})
+	return replaced, err
+}
+
+// differs is false for the zero time, which is all that a server knows of an instance on a member that is down.
+func (own *Owned) differs(created time.Time) bool {
+	return !created.IsZero() && !created.Equal(own.InstanceCreated)
+}
+
+// moves reports whether a delivery is for another instance than the join's. It fails if there is no such instance,
+// so that a mistyped name revokes nothing.
+func (s *Service) moves(ctx context.Context, own Owned, to deliver.To) (bool, error) {
+	err := s.onHost(to.Remote, func(host LXDServer) error { return host.Key(*to.InstanceKey()).Check(ctx) })
+	if err != nil {
+		return false, err
+	}
+	own.To = to
+	return s.Replaced(ctx, own)
+}
+
 // create mints, delivers, fills in own, and waits if it is asked to. If it fails, it takes the token back.
 func (j *job) create(ctx context.Context, own *Owned, ttl time.Duration, mint minter) error {
 	err := j.issue(ctx, func(ctx context.Context) (m *operator.Minted, err error) {

@@ -73,12 +73,12 @@ func TestAFailedCreationIsUndoneOrHandedBack(t *testing.T) {
 
 func TestAnLXDJoinForAnotherInstanceIsDeadAndSpared(t *testing.T) {
 	for _, elsewhere := range []bool{false, true} {
-		w, own := newWorld(t), mint.Owned{ID: "web"}
+		w, own := newWorld(t), mint.OwnedClient{Owned: mint.Owned{To: toInstance("web").To, ID: "web"}}
 		w.known, w.elsewhere = lxd.Status{State: operator.Joined, Ours: true}, elsewhere
-		live, err := w.CheckLXD(t.Context(), own)
-		if err = errors.Join(err, w.RevokeLXD(t.Context(), own)); err != nil || live == elsewhere ||
+		found, err := w.CheckLXD(t.Context(), &own)
+		if err = errors.Join(err, w.RevokeLXD(t.Context(), own)); err != nil || found.Live == elsewhere ||
 			(len(w.revoked) == 0) != elsewhere {
-			t.Errorf("elsewhere %v: got %v, %v, with %v revoked", elsewhere, live, err, w.revoked)
+			t.Errorf("elsewhere %v: got %v, %v, with %v revoked", elsewhere, found, err, w.revoked)
 		}
 	}
 }
@@ -90,9 +90,9 @@ func TestAnOwnedTicketInAnInstance(t *testing.T) {
 	if err := errors.Join(errFirst, errLater); err != nil || !later.Ticket.Empty() || later.ID == first.ID {
 		t.Fatalf("got %+v, %v", later, err)
 	}
-	for _, want := range []operator.State{operator.Joined, operator.Orphaned} {
-		if state, err := w.CheckConsul(ctx, *later); err != nil || state != want {
-			t.Errorf("want %s, got %s, %v", want, state, err)
+	for _, want := range []mint.Check{{Live: true, Joined: true}, {}} {
+		if found, err := w.CheckConsul(ctx, *later); err != nil || found != want {
+			t.Errorf("want %+v, got %+v, %v", want, found, err)
 		}
 		w.created = w.created.AddDate(0, 0, 1)
 	}
@@ -111,8 +111,8 @@ func TestAnOwnedTicketIsNotRevokedOnAnotherCluster(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if state, err := w.CheckConsul(t.Context(), *own); err != nil || state != operator.Pending {
-		t.Errorf("got %s, %v", state, err)
+	if found, err := w.CheckConsul(t.Context(), *own); err != nil || found != (mint.Check{Live: true}) {
+		t.Errorf("got %+v, %v", found, err)
 	}
 	for want, answer := range []error{operator.ErrForeign, nil} {
 		w.fail["state"] = answer

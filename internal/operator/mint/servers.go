@@ -31,8 +31,9 @@ type LXDServer interface {
 	Mint(ctx context.Context, req lxd.MintRequest) (*operator.Minted, error)
 	Look(ctx context.Context, name string) (lxd.Status, error)
 	MintedLike(ctx context.Context, req lxd.MintRequest) (bool, error)
-	MintedElsewhere(ctx context.Context, name string, created time.Time) (bool, error)
-	Renamed(ctx context.Context, name string, created time.Time) (string, error)
+	Client(ctx context.Context, name string) (lxd.Status, error)
+	Inspect(ctx context.Context, k lxd.Known) (lxd.Standing, error)
+	FinishRotation(ctx context.Context, name string) error
 	Update(ctx context.Context, req lxd.UpdateRequest) (lxd.Status, error)
 	Adopt(ctx context.Context, req lxd.AdoptRequest) (lxd.Status, error)
 	Announce(ctx context.Context, req lxd.AnnounceRequest) ([]lxd.Announcement, error)
@@ -42,6 +43,7 @@ type LXDServer interface {
 
 	Key(p lxd.Place) operator.Destination
 	Created(ctx context.Context, p lxd.Place) (when time.Time, found bool, err error)
+	Find(ctx context.Context, p lxd.Place, created time.Time) (*lxd.Place, error)
 	TakeIf(ctx context.Context, p lxd.Place, dead func(text string) bool) error
 	Close()
 }
