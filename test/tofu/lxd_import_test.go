@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"path/filepath"
 	"reflect"
-	"strings"
 	"testing"
 	"time"
 
@@ -60,14 +59,8 @@ resource "tokenjoin_lxd_join" "by_hand" {
 
 func (h host) loseRecords(t *testing.T) {
 	t.Helper()
-	for _, collection := range []string{"images", "profiles"} {
-		var members []string
-		h.Call(t, "GET", "/1.0/"+collection+"?project=tokenjoin", nil, &members)
-		for _, member := range members {
-			if path, _, _ := strings.Cut(member, "?"); path != "/1.0/profiles/default" {
-				h.Call(t, "DELETE", path+"?project=tokenjoin", nil, nil)
-			}
-		}
+	for name := range h.Records(t) {
+		h.Admin(t, "profile", "delete", "--project=tokenjoin", name)
 	}
 }
 
