@@ -41,7 +41,7 @@ func (*lxdJoin) Schema(_ context.Context, _ resource.SchemaRequest, resp *resour
 	}
 }
 
-// lxdNotes is the resource's private state. A guest's renewal changes it, and so shows in no plan.
+// lxdNotes is the resource's private state.
 type lxdNotes struct {
 	Client mint.ClientNotes `json:"client"`
 	// Applied are the rights as the last apply had them, since a refresh overwrites the attributes.
@@ -120,8 +120,10 @@ func (r *lxdJoin) Read(ctx context.Context, req resource.ReadRequest, resp *reso
 			m.setRights(notes.Applied.showing(*found.Rights))
 		}
 		resp.Diagnostics.Append(resp.State.Set(ctx, &m)...)
-		notes.Client = own.ClientNotes
-		writeNotes(ctx, resp.Private, notes, &resp.Diagnostics)
+		// New notes alone, as after a guest's renewal, would have "plan -refresh-only" exit 2 with nothing to show.
+		if notes.Client = own.ClientNotes; !resp.State.Raw.Equal(req.State.Raw) {
+			writeNotes(ctx, resp.Private, notes, &resp.Diagnostics)
+		}
 		return nil
 	})
 }

@@ -68,16 +68,12 @@ func TestLXDJoinOutlivesItsRecord(t *testing.T) {
 	t.Parallel()
 	h := startHost(t)
 	f, instance := h.tofu, h.NewInstance(t)
-	h.declare(t, instance, "")
-	f.Apply(t).Expect(t, 0)
+	h.declare(t, instance, "wait = true")
+	apply := lab.Start(t, f.Command(t, "apply", "-auto-approve"))
+	awaitKey(t, instance, apply)
 	m := boot(t, instance)
-	renew := func() string {
-		lab.Exec(t, m.Command("renew", "--force", "--state-dir", m.State)).Expect(t, 0)
-		return h.onlyCertificate(t, instance.Name)
-	}
-	f.Apply(t).Expect(t, 0)
-	fingerprint := renew()
-	wantSaid(t, f.Apply(t).Expect(t, 0), "No changes")
+	apply.Wait(t).Expect(t, 0)
+	fingerprint := h.onlyCertificate(t, instance.Name)
 
 	h.loseRecords(t)
 	h.update(t, instance, "")
@@ -90,7 +86,7 @@ func TestLXDJoinOutlivesItsRecord(t *testing.T) {
 		t.Fatalf("the server still trusts %v", left)
 	}
 
-	// No refresh has seen the certificate that the guest gets now.
+	// No apply has seen the certificate that the guest gets now.
 	rejoin(t, m)
 	fingerprint = h.onlyCertificate(t, instance.Name)
 	h.loseRecords(t)
