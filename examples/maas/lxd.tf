@@ -27,8 +27,8 @@ resource "lxd_instance" "maas" {
     "cloud-init.user-data" = local.user_data
   }
 
-  # The LXD provider removes the user.* keys that it has not set. This one tells the container when its host has
-  # a new address or certificate.
+  # The LXD provider removes the user.* keys that it has not set. This one tells the container of new projects,
+  # or of its host's new address or certificate.
   lifecycle {
     ignore_changes = [config["user.tokenjoin.host.server"]]
   }

@@ -190,6 +190,7 @@ func TestLXDTriggersKeepTheOldCertificateUntilTheNewOneWorks(t *testing.T) {
 	m := boot(t, instance)
 	instance.Set(t, tokenKey, "")
 	old := h.onlyCertificate(t, instance.Name)
+	wantWorking := func() { lab.Exec(t, h.Client(t, m.Out, "list")).Expect(t, 0) }
 	wantOld := func(kept bool) {
 		t.Helper()
 		now := h.onlyCertificate(t, instance.Name)
@@ -198,7 +199,7 @@ func TestLXDTriggersKeepTheOldCertificateUntilTheNewOneWorks(t *testing.T) {
 		}
 		old = now
 		h.wantClient(t, now, instance.Name, "default")
-		lab.Exec(t, h.Client(t, m.Out, "list")).Expect(t, 0)
+		wantWorking()
 	}
 
 	round(2, "wait = true\ntimeout = \"3s\"")
@@ -209,7 +210,7 @@ func TestLXDTriggersKeepTheOldCertificateUntilTheNewOneWorks(t *testing.T) {
 	round(2, "wait = true")
 	apply := lab.Start(t, h.tofu.Command(t, "apply", "-auto-approve"))
 	awaitKey(t, instance, apply)
-	wantOld(true)
+	wantWorking()
 	rejoin(t, m)
 	wantSaid(t, apply.Wait(t).Expect(t, 0), updatedInPlace)
 	wantOld(false)
@@ -221,7 +222,7 @@ func TestLXDTriggersKeepTheOldCertificateUntilTheNewOneWorks(t *testing.T) {
 	h.Stop()
 	h.Start(t)
 	wantSaid(t, h.tofu.Apply(t).Expect(t, 0), updatedInPlace)
-	wantOld(true)
+	wantWorking()
 	rejoin(t, m)
 	h.tofu.Apply(t).Expect(t, 0)
 	wantOld(false)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/operator"
@@ -198,8 +199,10 @@ func (j *job) mend(ctx context.Context, own *OwnedClient, req lxd.MintRequest, s
 func (j *job) amend(
 	ctx context.Context, own *OwnedClient, req lxd.MintRequest, st lxd.Standing, readdress bool,
 ) (string, error) {
-	update := lxd.UpdateRequest{
-		Name: st.Name, Restricted: &req.Restricted, Projects: append([]string{}, req.Projects...),
+	update, projects := lxd.UpdateRequest{Name: st.Name}, slices.Compact(slices.Sorted(slices.Values(req.Projects)))
+	if restricted := req.Restricted || len(projects) > 0; restricted != st.Restricted ||
+		!slices.Equal(projects, st.Projects) {
+		update.Restricted, update.Projects = &restricted, append([]string{}, projects...)
 	}
 	// A client that has made way for a new instance of its old name does not take that name back.
 	if req.Name != own.ID {
