@@ -54,7 +54,7 @@ func (o *Operator) Mint(ctx context.Context, req MintRequest) (*ticket.Ticket, e
 	}
 	t.Extra, _ = json.Marshal(from) // cannot fail for these types
 	t.Secret = consulkv.NewSecret()
-	c.Token, c.Accessor = secret.NewUUID().Reveal(), secret.NewUUID().Reveal()
+	c.Token, c.Accessor = secret.NewUUID().Reveal(), agentAccessor(consulkv.IDOf(t))
 	r := &record{ID: consulkv.IDOf(t), Node: req.Node, Agent: c.Accessor, Expires: t.Expires, Departed: c.departed}
 	r.Ticket = secret.NewUUID().Reveal()
 	if err = o.issue(ctx, t, c.Grant, r, req.TTL); err == nil {

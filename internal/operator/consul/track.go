@@ -54,24 +54,3 @@ func (o *Operator) Track(t *ticket.Ticket) operator.Tracker {
 		return there.describe(r, there.conn.API.Now()), err
 	})
 }
-
-// TicketID names a ticket to [Operator.Look] and [Operator.RevokeTicket]. It is not secret.
-func TicketID(t *ticket.Ticket) string { return string(consulkv.IDOf(t)) }
-
-// Look returns the state of a node's ticket, which is Expired if there is no record of it.
-func (o *Operator) Look(ctx context.Context, node, id string) (operator.State, error) {
-	r, err := o.record(ctx, node, consulkv.ID(id))
-	if err == nil && r == nil {
-		return operator.Expired, nil
-	}
-	return o.describe(r, o.conn.API.Now()).State, err
-}
-
-// RevokeTicket removes all that a ticket's record names, the agent's token included. It is safe to repeat.
-func (o *Operator) RevokeTicket(ctx context.Context, node, id string) error {
-	r, err := o.record(ctx, node, consulkv.ID(id))
-	if err != nil || r == nil {
-		return err
-	}
-	return o.discard(ctx, r)
-}
