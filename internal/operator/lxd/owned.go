@@ -84,7 +84,7 @@ func (s *session) readKnown(ctx context.Context, k *Known) (*record, *trustStore
 func (st *Standing) noteChanges(v *survey, r *record) {
 	replaced, joined := len(v.trust.rotatedOut(r)) > 0, len(v.trust.clientsOf(r)) > 0
 	st.Rotated = replaced && joined
-	st.Unrotated = r.Kept != "" || replaced && !joined && st.State != operator.Pending
+	st.Unrotated = r.Kept != "" || replaced && !joined && v.trust.state(r) != operator.Pending
 	if st.Told = cmp.Or(r.Told, st.Told); st.Told == nil {
 		// Neither the first release nor an adoption says what the guest was told, so it is taken to be right.
 		st.Told = &instancekey.Server{Fingerprint: v.members[""].Environment.CertificateFingerprint}
