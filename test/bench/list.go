@@ -26,8 +26,8 @@ func (b *listBench) fill(t lab.T) {
 		instances = append(instances, b.server.NewInstance(t))
 	}
 	for _, instance := range instances {
-		lab.Exec(t, b.operator.Command("mint", "lxd", "--instance", instance.Name, "--ttl=2h", statedRights)).
-			Expect(t, 0)
+		lab.Exec(t, b.operator.Command("mint", "lxd", "--instance", instance.Name, "--ttl=2h",
+			"--name", instance.Name, statedRights)).Expect(t, 0)
 	}
 	for _, instance := range instances {
 		token := lab.ParseToken(t, instance.Get(t, tokenKey))

@@ -12,7 +12,7 @@ import (
 
 const (
 	tokenKey = "user.tokenjoin.token"
-	// statedRights fills a server sooner: a mint that states no rights looks for earlier ones in the whole ledger.
+	// statedRights and a name fill a server sooner: other mints look for their instance in the whole ledger.
 	statedRights = "--restricted=false"
 )
 
@@ -116,8 +116,8 @@ func (b *sweepBench) fill(t lab.T) {
 			ttl = "1s"
 		}
 		instances = append(instances, b.server.NewInstance(t))
-		lab.Exec(t, b.operator.Command("mint", "lxd", "--instance", instances[i].Name, "--ttl", ttl, statedRights)).
-			Expect(t, 0)
+		lab.Exec(t, b.operator.Command("mint", "lxd", "--instance", instances[i].Name, "--ttl", ttl,
+			"--name", instances[i].Name, statedRights)).Expect(t, 0)
 	}
 	b.pending = instances[0]
 	// The clients come last, since each mint has the server list them all.
@@ -211,8 +211,7 @@ func sweepTokens(joins int) sample {
 			if i < joins/2 {
 				ttl = "1s"
 			}
-			lab.Exec(t, b.operator.Command("mint", "lxd", "--name", lab.UniqueName("client"), "--ttl", ttl,
-				statedRights)).
+			lab.Exec(t, b.operator.Command("mint", "lxd", "--name", lab.UniqueName("client"), "--ttl", ttl)).
 				Expect(t, 0)
 		}
 		time.Sleep(time.Second)

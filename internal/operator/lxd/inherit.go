@@ -29,11 +29,10 @@ func (o *Operator) Inherit(ctx context.Context, req MintRequest, stated Stated) 
 	if err != nil {
 		return req, err
 	}
-	all, err := s.records(ctx)
+	all, err := s.candidates(ctx, req)
 	if err != nil {
 		return req, err
 	}
-	all = newestOnly(all)
 	newest := map[string]*record{}
 	for _, r := range all {
 		newest[r.Name] = r
@@ -81,6 +80,19 @@ func (o *Operator) Inherit(ctx context.Context, req MintRequest, stated Stated) 
 		req.Restricted, req.Inherited = kept.Restricted, kept.Restricted
 	}
 	return req, nil
+}
+
+// candidates returns the newest records that a request may inherit from. Only those of an instance take a listing.
+func (s *session) candidates(ctx context.Context, req MintRequest) ([]*record, error) {
+	if req.Place != nil {
+		all, err := s.records(ctx)
+		return newestOnly(all), err
+	}
+	r, err := s.latest(ctx, req.Name)
+	if r == nil {
+		return nil, err
+	}
+	return []*record{r}, nil
 }
 
 // recordsAt picks the records that were made for an instance, whatever it was called then. p may be nil.

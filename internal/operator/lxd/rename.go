@@ -32,6 +32,10 @@ func (o *Operator) Renamed(ctx context.Context, name string, created time.Time) 
 	if err != nil {
 		return name, err
 	}
+	// A refresh asks this of every join, and few have been renamed.
+	if r, err := s.latest(ctx, name); err != nil || r != nil && r.Owner != nil && r.Owner.Created.Equal(created) {
+		return name, err
+	}
 	all, err := s.records(ctx)
 	now := name
 	for _, r := range newestOnly(all) {
