@@ -25,6 +25,20 @@ func (r *record) markedIn(inst *api.Instance) bool {
 	return inst != nil && slices.Contains(r.digests(), inst.Config[digestKey(r.Owner.Key)])
 }
 
+// marks lists the digests of a record's tokens, in its instance and in the copies.
+func (v *survey) marks(r *record) (found []tokenLocation) {
+	if r.Owner == nil {
+		return nil
+	}
+	key := digestKey(r.Owner.Key)
+	for _, digest := range r.digests() {
+		for _, inst := range v.bySetting[[2]string{key, digest}] {
+			found = append(found, tokenLocation{Place: Place{inst.Project, inst.Name, key}, side: digest})
+		}
+	}
+	return found
+}
+
 // unmark removes the digest of a token that let nobody in. One that stays does no harm.
 func (o *Operator) unmark(ctx context.Context, r *record) {
 	if w := r.Owner; w != nil {

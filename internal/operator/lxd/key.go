@@ -191,12 +191,24 @@ func (o *Operator) unsetCommand(p Place) string {
 	return o.command(p.Project, "config", "unset", o.at(p.Instance), p.Key)
 }
 
-// unsetMany makes one try at each key, and returns those that a listing then shows to be gone. The rest are for
-// unsetKey, which insists, and says why it fails.
+// unsetMany makes one try at each instance, and returns the keys that a listing then shows to be gone. The rest are
+// for unsetKey, which insists, and says why it fails.
 func (o *Operator) unsetMany(ctx context.Context, keys []tokenLocation) map[tokenLocation]bool {
+	byInstance := map[[2]string][]tokenLocation{}
 	for _, k := range keys {
-		if inst, _ := o.instance(ctx, k.Project, k.Instance); inst != nil && tokenIn(inst.Config, k.Key) == k.token {
-			_, _ = o.edit(ctx, inst, map[string]string{k.Key: ""}, 0)
+		at := [2]string{k.Project, k.Instance}
+		byInstance[at] = append(byInstance[at], k)
+	}
+	for at, keys := range byInstance {
+		inst, _ := o.instance(ctx, at[0], at[1])
+		change := map[string]string{}
+		for _, k := range keys {
+			if inst != nil && k.heldIn(inst.Config) {
+				change[k.Key] = ""
+			}
+		}
+		if len(change) > 0 {
+			_, _ = o.edit(ctx, inst, change, 0)
 		}
 	}
 	instances, err := o.instances(ctx)
@@ -210,7 +222,7 @@ func (o *Operator) unsetMany(ctx context.Context, keys []tokenLocation) map[toke
 	for _, k := range keys {
 		// An instance whose cluster member is down is listed with no time, and no keys.
 		inst := listed[[2]string{k.Project, k.Instance}]
-		gone[k] = inst != nil && !inst.CreatedAt.IsZero() && tokenIn(inst.Config, k.Key) != k.token
+		gone[k] = inst != nil && !inst.CreatedAt.IsZero() && !k.heldIn(inst.Config)
 	}
 	return gone
 }

@@ -194,6 +194,11 @@ func (w *revocation) revokeRecorded(ctx context.Context, r *record, records []*r
 		return err
 	}
 	keys := r.sideKeys(w.v.ownerOf(r))
+	for _, k := range w.v.marks(r) {
+		if !slices.Contains(keys, k) {
+			keys = append(keys, k)
+		}
+	}
 	for _, f := range found {
 		if !r.minted(f.token) {
 			continue

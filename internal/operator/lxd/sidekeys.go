@@ -82,12 +82,14 @@ func (k tokenLocation) unsetting() string {
 
 // unsetHeld removes a key while it holds what it was seen to.
 func (o *Operator) unsetHeld(ctx context.Context, k tokenLocation) error {
-	return o.unsetWhile(ctx, k.Place, func(config map[string]string) bool {
-		if k.side != "" {
-			return config[k.Key] == k.side
-		}
-		return tokenIn(config, k.Key) == k.token
-	})
+	return o.unsetWhile(ctx, k.Place, k.heldIn)
+}
+
+func (k tokenLocation) heldIn(config map[string]string) bool {
+	if k.side != "" {
+		return config[k.Key] == k.side
+	}
+	return tokenIn(config, k.Key) == k.token
 }
 
 // unsetTokens removes a record's dead tokens from its instance.

@@ -45,7 +45,8 @@ func (it *sweepItem) carryOut() {
 		case errors.Is(err, errConflict):
 			actions = append(actions, "none: it changed during the sweep")
 		case err != nil:
-			failure, actions = fmt.Errorf("%s: %w", it.Name, err), append(actions, "FAILED to "+s.what)
+			failure = fmt.Errorf("%s: %w", it.Name, err)
+			actions = append(actions, "FAILED to "+cmp.Or(s.what, "tidy up"))
 		case s.what != "":
 			actions = append(actions, s.what)
 		}
@@ -164,9 +165,10 @@ func (it *sweepItem) retire(ctx context.Context, r *record, j verdict, copies []
 		if r.Fingerprint != noClient && k.Key == instancekey.ServerKey(r.Owner.Key) ||
 			!stays && k.Key == instancekey.LeftKey(r.Owner.Key) {
 			it.plan(k.unsetting(), func() error { return it.unsetHeld(ctx, k) })
-		} else if k.Key == digestKey(r.Owner.Key) {
-			it.plan("", func() error { return it.unsetHeld(ctx, k) })
 		}
+	}
+	for _, k := range it.marks(r) {
+		it.unset(ctx, "", k)
 	}
 	if stays {
 		it.plan("", func() error { return it.noteEnd(ctx, r, j.State != operator.Expired) })
@@ -182,12 +184,16 @@ func (it *sweepItem) clear(ctx context.Context, copies []tokenLocation) {
 			it.Copies = append(it.Copies, *c.readOnly)
 			continue
 		}
-		it.keys = append(it.keys, c)
-		it.plan(c.unsetting(), func() error {
-			if it.gone[c] {
-				return nil
-			}
-			return it.unsetHeld(ctx, c)
-		})
+		it.unset(ctx, c.unsetting(), c)
 	}
+}
+
+func (it *sweepItem) unset(ctx context.Context, what string, k tokenLocation) {
+	it.keys = append(it.keys, k)
+	it.plan(what, func() error {
+		if it.gone[k] {
+			return nil
+		}
+		return it.unsetHeld(ctx, k)
+	})
 }
