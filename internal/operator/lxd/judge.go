@@ -17,8 +17,6 @@ type verdict struct {
 	operator.Machine
 	// inst is the record's instance, if that exists.
 	inst *api.Instance
-	// spender is the copy that has spent the token.
-	spender *api.Instance
 	// trusted is set while the join has a certificate in the trust store.
 	trusted bool
 	trouble trouble
@@ -76,9 +74,10 @@ func (v *survey) judgeClient(j *verdict, r *record, clients []string) {
 	if cert, err := lxdapi.ParseCertificate(c.Certificate); err == nil {
 		j.Expires = cert.NotAfter
 	}
+	var spender *api.Instance
 	var doubt bool
 	if len(v.trust.clientsOf(r)) > 0 && r.mayBeCopied(j.inst, c) {
-		j.spender, doubt = v.spender(r, j.inst, c)
+		spender, doubt = v.spender(r, j.inst, c)
 	}
 	switch j.State = operator.Joined; {
 	case v.orphaned(r):
@@ -89,8 +88,8 @@ func (v *survey) judgeClient(j *verdict, r *record, clients []string) {
 	case len(clients) > 1 && r.Fingerprint == "":
 		j.Reason = fmt.Sprintf("%v; %s revokes them all, and makes another",
 			spentTwice(r.Name, clients), v.mintCommand(r, "--replace"))
-	case j.spender != nil:
-		j.State, j.trouble, j.Copies = operator.Orphaned, copied, []string{label(j.spender.Project, j.spender.Name)}
+	case spender != nil:
+		j.State, j.trouble, j.Copies = operator.Orphaned, copied, []string{label(spender.Project, spender.Name)}
 		j.Reason = fmt.Sprintf("its copy %s has spent its token; %s revokes the copy's certificate, and makes another",
 			j.Copies[0], v.mintCommand(r))
 	case !j.Expires.IsZero() && v.trust.now.After(j.Expires):
@@ -155,8 +154,9 @@ func (v *survey) lost(r *record) bool {
 
 func (v *survey) judgeDead(j *verdict, r *record) {
 	again, early := "; to join again, run "+v.mintCommand(r), v.trust.now.Before(r.Expires)
-	// Only a restart or the server's own expiry ends a token by itself.
-	ended := r.Fingerprint == "" && r.Operation != "" && !v.trust.runs(r) && !v.restarted(r) &&
+	// Only a restart or the server's own expiry ends a token by itself. One that is still in its instance may be that
+	// of a sweep which got no further than cancelling it.
+	ended := r.Fingerprint == "" && !v.trust.runs(r) && !v.restarted(r) && !r.heldBy(j.inst) &&
 		v.members[r.Member] != nil && v.members[""].Config["core.remote_token_expiry"] == nil
 	switch j.State = operator.Revoked; {
 	case r.leftFrom(j.inst):

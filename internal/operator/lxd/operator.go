@@ -30,6 +30,8 @@ type Operator struct {
 	// socket is set when the server is on this machine, and login when the remote uses OIDC.
 	socket string
 	login  *oidcLogin
+	// self is the fingerprint of the operator's own certificate, if the remote uses one.
+	self string
 	// project is where lxc would look for an instance.
 	project string
 	// remote is what goes before a name in a command for lxc, and is empty for its default remote.

@@ -103,6 +103,9 @@ func (o *Operator) open(c *clientConfig, network pinned.Network, name string) er
 		return err
 	case "", api.AuthenticationMethodTLS:
 		pair, err := c.keyPair(name)
+		if err == nil {
+			o.self = pinned.Fingerprint(pair.Leaf)
+		}
 		trust.Certificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &pair, nil }
 		o.conn = network.Client(address, trust)
 		return err

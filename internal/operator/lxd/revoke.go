@@ -122,7 +122,7 @@ func (w *revocation) choose(records []*record, name string) (r *record, others [
 	}
 	if len(others) > 1 {
 		return nil, nil, severalNamed(name, certificates).Next("give the fingerprint of the one to revoke")
-	} else if slices.Contains(slices.Concat(own, others), w.server.AuthUserName) {
+	} else if slices.Contains(slices.Concat(own, others), w.self) {
 		return nil, nil, fault.New(fault.Usage, "%q %w", name, ErrOwnCertificate).
 			Next("revoke it on the host, or with another administrator's certificate")
 	}

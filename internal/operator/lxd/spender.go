@@ -3,6 +3,7 @@ package lxd
 import (
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/canonical/lxd/shared/api"
 
@@ -37,41 +38,38 @@ func (r *record) mayBeCopied(inst *api.Instance, client api.Certificate) bool {
 	return r.Kept == "" && r.heldBy(inst) && (r.idle(inst) || r.stranger(inst, madeOn(client)))
 }
 
+// earlyCopies lists the instances that were copied from the original while it held the record's token, and before a
+// client made its key. They hold the token, or its digest.
+func (v *survey) earlyCopies(r *record, original *api.Instance, c api.Certificate) []*api.Instance {
+	key := r.Owner.Key
+	all := slices.Concat(
+		v.bySetting[[2]string{key, original.Config[key]}], v.bySetting[[2]string{digestKey(key), r.Digest}])
+	return slices.DeleteFunc(all, func(inst *api.Instance) bool {
+		// A guest takes the time for its certificate from the server, to the second.
+		return inst == original || madeOn(c) != "" && inst.CreatedAt.After(keyMade(c).Add(2*time.Second))
+	})
+}
+
 // spender returns the copy that has spent the token which the original still holds. With none, doubt says that the
 // original seems not to have spent it either.
 func (v *survey) spender(r *record, original *api.Instance, c api.Certificate) (_ *api.Instance, doubt bool) {
-	host := madeOn(c)
+	host, idle := madeOn(c), r.idle(original)
 	// A guest that may edit its instance erases the token that it has spent.
 	erases := func(inst *api.Instance) bool {
 		return host != "" && (!c.Restricted || slices.Contains(c.Projects, inst.Project))
 	}
-	newer := func(inst *api.Instance) bool {
-		return inst != original && inst.CreatedAt.After(r.Minted) &&
-			inst.Config["volatile.base_image"] == original.Config["volatile.base_image"]
-	}
 	ran := func(inst *api.Instance) bool { return inst.LastUsedAt.After(r.Minted) }
-	holders := v.bySetting[[2]string{r.Owner.Key, original.Config[r.Owner.Key]}]
-	if r.stranger(original, host) {
-		for _, inst := range v.byName[host] {
-			if newer(inst) && ran(inst) && (erases(inst) || slices.Contains(holders, inst)) {
-				return inst, false
-			}
+	copies := v.earlyCopies(r, original, c)
+	for _, sign := range []func(*api.Instance) bool{
+		func(inst *api.Instance) bool { return inst.Name == host && r.stranger(original, host) && ran(inst) },
+		func(inst *api.Instance) bool {
+			return erases(inst) && erases(original) && inst.Config[r.Owner.Key] == ""
+		},
+		func(inst *api.Instance) bool { return idle && ran(inst) },
+	} {
+		if i := slices.IndexFunc(copies, sign); i >= 0 {
+			return copies[i], false
 		}
 	}
-	if !r.idle(original) {
-		return nil, false
-	}
-	if i := slices.IndexFunc(holders, ran); i >= 0 {
-		return holders[i], false
-	} else if !erases(original) {
-		return nil, false
-	}
-	var found *api.Instance
-	for i := range v.instances {
-		inst := &v.instances[i]
-		if newer(inst) && inst.Config[r.Owner.Key] == "" && (found == nil || ran(inst) && !ran(found)) {
-			found = inst
-		}
-	}
-	return found, found == nil
+	return nil, idle && erases(original)
 }

@@ -109,12 +109,10 @@ func (k *tracker) confirm(ctx context.Context) (operator.State, error) {
 // client.
 func (k *tracker) accept(ctx context.Context, t *trustStore, client string) (operator.State, error) {
 	seen := time.Now()
-	v, err := k.s.surveyOne(ctx, t, k.r)
+	j, err := k.judgeSpent(ctx, t, client)
 	if err != nil {
 		return "", err
-	}
-	// The rightful guest may not have erased the token yet, so only a copy that has run counts here.
-	if j := v.judge(k.r); j.trouble == copied && j.spender.LastUsedAt.After(k.r.Minted) {
+	} else if j.trouble == copied {
 		if err := k.s.deleteCertificates(ctx, []string{client}); err != nil {
 			return "", err
 		}
@@ -125,6 +123,24 @@ func (k *tracker) accept(ctx context.Context, t *trustStore, client string) (ope
 		return operator.Joined, err
 	}
 	return operator.Joined, k.s.finishRotation(ctx, k.r, seen)
+}
+
+// judgeSpent gives an instance that has copies a moment to show, by erasing the token, that it was the one to join.
+func (k *tracker) judgeSpent(ctx context.Context, t *trustStore, client string) (verdict, error) {
+	for start := time.Now(); ; {
+		v, err := k.s.surveyOne(ctx, t, k.r)
+		if err != nil {
+			return verdict{}, err
+		}
+		j := v.judge(k.r)
+		if !k.r.heldBy(j.inst) || time.Since(start) > installDelay ||
+			len(v.earlyCopies(k.r, j.inst, t.certificate(client))) == 0 {
+			return j, nil
+		}
+		if err := pause(ctx, requestDelay); err != nil {
+			return j, err
+		}
+	}
 }
 
 func (o *Operator) removeCommand() string {

@@ -84,7 +84,13 @@ func TestLXDOriginalGetsAnotherTokenWhenACopyHasSpentIts(t *testing.T) {
 			if trusts(t, h, e2e.InstalledPair(t, guest.Out)) {
 				t.Error("one token has let in two clients")
 			}
-			original.NoteStart(t)
 		}
+
+		// A wait does not take the copy for the machine that it is waiting for.
+		original := h.NewInstance(t)
+		run := h.Await(t, original)
+		bootInstance(t, original.Copy(t))
+		run.Wait(t).Expect(t, e2e.ExitRefused)
+		h.WantNothingFor(t, original.Name)
 	})
 }

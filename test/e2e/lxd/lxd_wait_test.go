@@ -3,6 +3,7 @@
 package lxd_test
 
 import (
+	"errors"
 	"net/http"
 	"path/filepath"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/tokenjoin/tokenjoin/internal/operator"
+	"github.com/tokenjoin/tokenjoin/internal/operator/lxd"
 	"github.com/tokenjoin/tokenjoin/test/e2e"
 	"github.com/tokenjoin/tokenjoin/test/lab"
 )
@@ -111,7 +113,9 @@ func TestLXDLookAndRevoke(t *testing.T) {
 		look(instance.Name, operator.Orphaned, true)
 
 		foreign := h.Trust(t, e2e.NewPair(t))
-		lab.Must(t, o.Revoke(t.Context(), foreign))
+		if err := o.Revoke(t.Context(), foreign); !errors.Is(err, lxd.ErrStillTrusted) {
+			t.Errorf("got %v", err)
+		}
 		look(foreign, operator.Joined, false)
 	})
 }
