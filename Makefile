@@ -65,9 +65,9 @@ test-vm: vm-setup
 	DIST=$(CURDIR)/bin/vm $(VMTEST) ./test/vm $(VM)
 	$(VMTEST) ./test/vm/power $(VM) -dist $(CURDIR)/bin/vm
 
-# The set that .ci/run runs: a join's whole life, a first boot with cloud-init, and power cuts.
+# The set that .ci/run runs: a join's whole life, changes on the host, a first boot with cloud-init, and power cuts.
 test-vm-quick:
-	$(MAKE) test-vm VM="-short -run 'WholeLifeOfAJoin|ModuleJoins|PowerCuts'"
+	$(MAKE) test-vm VM="-short -run 'WholeLifeOfAJoin|FollowsEveryChange|ModuleJoins|PowerCuts'"
 
 vm-setup: build vm-image
 	DIST=$(CURDIR)/bin/vm $(MAKE) package ARCHES=amd64 FORMATS=deb

@@ -105,6 +105,10 @@ var walks = map[string]walk{
 				w.run(m, "tokenjoin --user-data "+w.host.path("/root/builder.yaml"))
 				w.wantJoined(m, "lxd")
 			}},
+			{"README.md: tokenjoin list", func(w *world, script string) {
+				onHost("everything", "delete the ACL token")(w, script)
+				w.run(w.host, "tokenjoin mint consul --node maas --instance maas")
+			}},
 			{"docs/lifecycle.md: tokenjoin renew", inGuest("maas", "renewed")},
 			{"help leave: tokenjoin leave --local vault", func(w *world, script string) {
 				w.wantIn(w.run(w.guests["maas"], script), "vault token revoke")
@@ -118,11 +122,7 @@ var walks = map[string]walk{
 				w.run(m, "tokenjoin --user-data "+w.host.path("/root/user-data.yaml"))
 				w.wantJoined(m, "vault")
 			})},
-			{"docs/mint.md: KIND", func(w *world, table string) {
-				heading, _, _ := strings.Cut(table, "\n")
-				w.wantIn(strings.Join(strings.Fields(w.run(w.host, "tokenjoin sweep lxd")), " "),
-					strings.Join(strings.Fields(heading), " "))
-			}},
+			{"docs/mint.md: KIND", showsTable("tokenjoin sweep lxd")},
 			{"help sweep: tokenjoin sweep --dry-run", onHost("consul", "lxd")},
 			{"help sweep: tokenjoin sweep lxd", onHost("maas")},
 			{"docs/vault.md: export VAULT_ADDR", afresh("web-1", func(w *world, script string) {
@@ -161,6 +161,8 @@ var walks = map[string]walk{
 		},
 	},
 
+	"day two": dayTwo,
+
 	"lxd": {
 		func(w *world) { w.startLXD("maas", "ci") },
 		[]walkStep{
@@ -182,10 +184,11 @@ var walks = map[string]walk{
 			}},
 			{"help renew: tokenjoin renew", inGuest("maas", "due")},
 			{"help leave: tokenjoin leave", inGuest("maas", "left")},
-			{"help mint lxd: tokenjoin mint lxd --instance", afresh("maas", func(w *world, script string) {
-				w.run(w.host, "lxc project create maas")
-				delivers("maas", e2e.TokenKey, "lxd")(w, script)
-			})},
+			{"help mint lxd: tokenjoin mint lxd --instance maas --projects maas --wait",
+				afresh("maas", func(w *world, script string) {
+					w.run(w.host, "lxc project create maas")
+					delivers("maas", e2e.TokenKey, "lxd")(w, script)
+				})},
 			{"docs/lxd.md: joins:", func(w *world, config string) {
 				m := newPristine(w.T)
 				w.instances["ci"].ServeAt(w, m.path("/dev/lxd/sock"))
