@@ -3,6 +3,7 @@ package lab
 import (
 	"bytes"
 	"fmt"
+	"os"
 	"os/exec"
 	"strings"
 	"sync"
@@ -77,6 +78,12 @@ func (p *Process) Wait(t T) Result {
 func (p *Process) Kill() {
 	_ = p.cmd.Process.Kill() // It fails only when the process has already ended.
 	<-p.done
+}
+
+// Signal sends the process a signal.
+func (p *Process) Signal(t T, signal os.Signal) {
+	t.Helper()
+	Must(t, p.cmd.Process.Signal(signal))
 }
 
 // Running reports whether the process has yet to end.

@@ -16,7 +16,7 @@ func (v *Vault) NextIdentity(t T, name string) (ca string, present func()) {
 		s := v.Servers[0]
 		WriteFile(t, filepath.Join(filepath.Dir(s.config), "cert.pem"), identity.Certificate)
 		WriteFile(t, filepath.Join(filepath.Dir(s.config), "key.pem"), identity.Key)
-		Must(t, s.process.cmd.Process.Signal(syscall.SIGHUP))
+		s.process.Signal(t, syscall.SIGHUP)
 		v.client = vaultClient(t, ca)
 		v.client.Transport.(*http.Transport).TLSClientConfig.ServerName = name
 		v.awaitHealth(t, s, http.StatusOK)

@@ -120,6 +120,14 @@ func (c conn) Sweep(context.Context, records.Options) ([]operator.Join, error) {
 	return []operator.Join{{Kind: c.kind}}, c.w.fail[c.kind+" sweep"]
 }
 
+func (c conn) List(context.Context) ([]operator.Machine, error) {
+	return []operator.Machine{{Kind: c.kind, Name: "b"}, {Kind: c.kind, Name: "a"}}, c.w.step(c.kind+" list", func() {})
+}
+
+func (c conn) RevokeMachine(_ context.Context, name string, _ bool) (operator.Revocation, error) {
+	return operator.Revocation{}, c.revoke(name)
+}
+
 func (c conn) revoke(name string) error {
 	return c.w.step("revoke", func() { c.w.revoked = append(c.w.revoked, name) })
 }
@@ -209,10 +217,6 @@ func (f fakeLXD) Adopt(context.Context, lxd.AdoptRequest) (lxd.Status, error) {
 
 func (fakeLXD) Announce(context.Context, lxd.AnnounceRequest) ([]lxd.Announcement, error) {
 	return nil, errors.ErrUnsupported
-}
-
-func (f fakeLXD) RevokeMachine(_ context.Context, name string, _ bool) (operator.Revocation, error) {
-	return operator.Revocation{}, f.revoke(name)
 }
 
 func (f fakeLXD) Inspect(_ context.Context, k lxd.Known) (lxd.Standing, error) {

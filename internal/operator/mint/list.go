@@ -24,18 +24,9 @@ var (
 // Kinds are all the kinds of server.
 var Kinds = []string{LXD, Consul, Vault, Nomad}
 
-// Registry is a server as a place that knows its machines.
-type Registry interface {
-	// List changes nothing. The machines found so far may come beside an error.
-	List(ctx context.Context) ([]operator.Machine, error)
-	// RevokeMachine ends every token and credential of a name, and removes what the server keeps of them. It is safe
-	// to interrupt and to repeat. A name that has nothing is [operator.ErrUnknownMachine].
-	RevokeMachine(ctx context.Context, name string, dryRun bool) (operator.Revocation, error)
-}
-
 // onRegistry connects to a server for as long as work takes.
 func (s *Service) onRegistry(kind, remote string, work func(Registry) error) (err error) {
-	var server interface{ Close() }
+	var server Registry
 	switch kind {
 	case LXD:
 		server, err = s.Servers.LXD(remote)
@@ -50,7 +41,7 @@ func (s *Service) onRegistry(kind, remote string, work func(Registry) error) (er
 		return err
 	}
 	defer server.Close()
-	return work(server.(Registry))
+	return work(server)
 }
 
 // List returns the machines of some kinds of server, by kind and name. With no kinds, it takes LXD if there is one,

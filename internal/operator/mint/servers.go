@@ -25,8 +25,19 @@ type Servers struct {
 	Configured []string
 }
 
+// Registry is a server of any kind, as a place that knows its machines.
+type Registry interface {
+	// List changes nothing. The machines found so far may come beside an error.
+	List(ctx context.Context) ([]operator.Machine, error)
+	// RevokeMachine ends every token and credential of a name, and removes what the server keeps of them. It is safe
+	// to interrupt and to repeat. A name that has nothing is [operator.ErrUnknownMachine].
+	RevokeMachine(ctx context.Context, name string, dryRun bool) (operator.Revocation, error)
+	Close()
+}
+
 // LXDServer is what the service needs of an [lxd.Operator].
 type LXDServer interface {
+	Registry
 	Inherit(ctx context.Context, req lxd.MintRequest, stated lxd.Stated) (lxd.MintRequest, error)
 	Mint(ctx context.Context, req lxd.MintRequest) (*operator.Minted, error)
 	Look(ctx context.Context, name string) (lxd.Status, error)
@@ -38,20 +49,18 @@ type LXDServer interface {
 	Adopt(ctx context.Context, req lxd.AdoptRequest) (lxd.Status, error)
 	Announce(ctx context.Context, req lxd.AnnounceRequest) ([]lxd.Announcement, error)
 	Revoke(ctx context.Context, name string) error
-	RevokeMachine(ctx context.Context, name string, dryRun bool) (operator.Revocation, error)
 	Sweep(ctx context.Context, req lxd.SweepRequest) ([]operator.Join, error)
 
 	Key(p lxd.Place) operator.Destination
 	Created(ctx context.Context, p lxd.Place) (when time.Time, found bool, err error)
 	Find(ctx context.Context, p lxd.Place, created time.Time) (*lxd.Place, error)
 	TakeIf(ctx context.Context, p lxd.Place, dead func(text string) bool) error
-	Close()
 }
 
 // TicketServer is a server that is joined with tickets.
 type TicketServer interface {
+	Registry
 	Track(t *ticket.Ticket) operator.Tracker
-	Close()
 }
 
 // sweeper is a server that keeps a record of its tickets.

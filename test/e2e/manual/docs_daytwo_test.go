@@ -52,7 +52,7 @@ var dayTwo = walk{
 		{"help join: tokenjoin join --watch", func(w *world, script string) {
 			watcher := w.start(w.guests["maas"], "exec "+script)
 			w.run(w.host, "tokenjoin mint lxd --instance maas --rotate --wait")
-			watcher.Signal(syscall.SIGTERM)
+			watcher.Signal(w, syscall.SIGTERM)
 			watcher.Wait(w).Expect(w, 0)
 		}},
 		{"docs/mint.md: NAME", showsTable("tokenjoin announce lxd --dry-run")},
