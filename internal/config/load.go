@@ -13,7 +13,7 @@ import (
 )
 
 // Load merges documents. A later one overrides an earlier one key by key, and replaces a list whole. It reads on after
-// a mistake: the error is then [Mistakes], and comes beside the settings that were understood.
+// a mistake: the error then has [Mistakes], and comes beside the settings that were understood.
 func Load(schema Schema, docs ...Document) (Config, error) { return load(schema, docs, false) }
 
 // LoadPart is [Load] for documents that may not be the whole config. It drops an `after` that names a join which they

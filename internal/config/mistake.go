@@ -24,25 +24,30 @@ func (m Mistake) Concerns(join string) bool {
 // Mentions reports whether what was not understood has a value, as a mistyped `source` has the place of a token.
 func (m Mistake) Mentions(value string) bool { return slices.Contains(m.texts, value) }
 
-// Mistakes is the error of [Load]. It reads as the first of them.
+// Mistakes are all that is wrong in a config.
 type Mistakes []Mistake
+
+// loadError is the error of [Load]. It reads as the first mistake.
+type loadError struct{ all Mistakes }
+
+func (e *loadError) Error() string { return e.all[0].Err.Error() }
+
+func (e *loadError) Unwrap() error { return e.all[0].Err }
 
 // MistakesIn returns those of an error from [Load].
 func MistakesIn(err error) Mistakes {
-	all, _ := errors.AsType[Mistakes](err)
-	return all
+	if e, ok := errors.AsType[*loadError](err); ok {
+		return e.all
+	}
+	return nil
 }
-
-func (all Mistakes) Error() string { return all[0].Err.Error() }
-
-func (all Mistakes) Unwrap() error { return all[0].Err }
 
 // Err returns nil if there are none.
 func (all Mistakes) Err() error {
 	if len(all) == 0 {
 		return nil
 	}
-	return all
+	return &loadError{all}
 }
 
 // General reports whether one of them is outside any join, so that nothing is known to be complete.

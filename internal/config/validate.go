@@ -9,7 +9,6 @@ import (
 
 	"gopkg.in/yaml.v3"
 
-	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/pinned"
 	"github.com/tokenjoin/tokenjoin/internal/render"
 )
@@ -52,8 +51,8 @@ func (l *loader) checkOrder(part bool) {
 	for i, j := range l.config {
 		absent := func(name string) bool { _, ok := l.config.Find(name); return !ok }
 		if at := slices.IndexFunc(j.After, absent); at >= 0 && !part {
-			l.badOrder(j.Name, "the join %q comes after %s, which is not under joins", j.Name, quote(j.After[at])).
-				Next("list that join too, even if it needs no settings")
+			l.badOrder(j.Name, "list that join too, even if it needs no settings",
+				"the join %q comes after %s, which is not under joins", j.Name, quote(j.After[at]))
 		}
 		l.config[i].After = slices.DeleteFunc(j.After, absent)
 	}
@@ -61,8 +60,8 @@ func (l *loader) checkOrder(part bool) {
 	for i, j := range l.config {
 		if slices.Contains(l.config.Before(j.Name), j.Name) {
 			circle = append(circle, i)
-			l.badOrder(j.Name, "the `after` lists form a circle, which holds up the join %q", j.Name).
-				Next("remove one of them")
+			l.badOrder(j.Name, "remove one of them",
+				"the `after` lists form a circle, which holds up the join %q", j.Name)
 		}
 	}
 	for _, i := range circle {
@@ -70,11 +69,10 @@ func (l *loader) checkOrder(part bool) {
 	}
 }
 
-func (l *loader) badOrder(join, format string, args ...any) *fault.Error {
+func (l *loader) badOrder(join, hint, format string, args ...any) {
 	at := l.afters[join]
-	err := at.errorAt(at.key, ErrInvalid, format, args...)
+	err := at.errorAt(at.key, ErrInvalid, format, args...).Next("%s", hint)
 	l.mistakes = append(l.mistakes, Mistake{Err: err, joins: []string{join}})
-	return err
 }
 
 // position is a key in a document.

@@ -93,7 +93,8 @@ func (r *lxdJoin) Create(ctx context.Context, req resource.CreateRequest, resp *
 	if resp.Diagnostics.Append(req.Config.Get(ctx, &m)...); resp.Diagnostics.HasError() {
 		return
 	}
-	r.do(ctx, m.step("join "+m.clientName().ValueString()+" to LXD", &resp.Diagnostics), func(ctx context.Context, c call) error {
+	joining := m.step("join "+m.clientName().ValueString()+" to LXD", &resp.Diagnostics)
+	r.do(ctx, joining, func(ctx context.Context, c call) error {
 		own, err := c.mints.CreateLXD(ctx, m.request(), m.delivery())
 		if own != nil {
 			m.record(own.Owned)

@@ -88,8 +88,8 @@ func (t *task) unfinished(ctx context.Context, e *journal.Entry) bool {
 
 // owes reports whether the record itself says that a credential has steps left, or there is news of its server.
 func (t *task) owes(e *journal.Entry) bool {
-	return e.Todo != journal.Todo{} || len(t.replacedBy(e)) > 0 || !t.Cloned(e) && e.Machine.Lacks(t.Inventory.Machine) ||
-		t.isOutdated(e)
+	return e.Todo != journal.Todo{} || len(t.replacedBy(e)) > 0 ||
+		!t.Cloned(e) && e.Machine.Lacks(t.Inventory.Machine) || t.isOutdated(e)
 }
 
 // superseded reports whether an agent has been given the files of a successor, which must not be overwritten.

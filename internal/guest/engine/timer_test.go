@@ -71,7 +71,8 @@ func TestServersThatAreAwayHoldUpNoRenewal(t *testing.T) {
 		start := time.Now()
 		reports, err := w.Renew(t.Context(), engine.Request{Timeout: time.Minute}, engine.Renewing{})
 		failed := func(r report.Report) bool { return r.Err != nil }
-		if err != nil || len(reports) != 8 || slices.ContainsFunc(reports, failed) || time.Since(start) != 4*time.Second {
+		if err != nil || len(reports) != 8 || slices.ContainsFunc(reports, failed) ||
+			time.Since(start) != 4*time.Second {
 			t.Errorf("%v, %+v after %v", err, reports, time.Since(start))
 		}
 	})

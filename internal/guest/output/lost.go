@@ -33,7 +33,8 @@ func (w Writer) Lost(e *journal.Entry, whole func() []disk.File) (paths []string
 func endsProperly(text string) bool {
 	switch {
 	case strings.HasPrefix(text, "-----BEGIN"):
-		return strings.Count(text, "-----BEGIN") == strings.Count(text, "-----END") && strings.HasSuffix(text, "-----\n")
+		return strings.Count(text, "-----BEGIN") == strings.Count(text, "-----END") &&
+			strings.HasSuffix(text, "-----\n")
 	case strings.HasPrefix(text, "{"):
 		return strings.HasSuffix(text, "\n}\n")
 	}

@@ -97,12 +97,13 @@ func (s *session) adoptOnce(ctx context.Context, name string, want record) (stri
 		return "", err
 	}
 	old, err := s.latest(ctx, c.Name)
-	if err != nil {
+	switch {
+	case err != nil:
 		return "", err
-	} else if t.alive(old) {
+	case t.alive(old):
 		return "", fault.New(fault.Usage, "the name %q %w, of which tokenjoin has a record", c.Name, ErrNameInUse).
 			Next("rename this one with `%s`", s.command("", "config", "trust", "edit", s.at(c.Fingerprint[:12])))
-	} else if old != nil {
+	case old != nil:
 		if _, err := s.cancel(ctx, t, old); err != nil {
 			return "", err
 		}

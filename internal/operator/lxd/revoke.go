@@ -202,7 +202,8 @@ func (w *revocation) revokeRecorded(ctx context.Context, r *record, records []*r
 	for _, f := range found {
 		if !r.minted(f.token) {
 			continue
-		} else if f.readOnly != nil {
+		}
+		if f.readOnly != nil {
 			w.Notes = append(w.Notes, fmt.Sprintf("the dead token is in %s; to remove it, run `%s`",
 				f.readOnly.Place, f.readOnly.Command))
 		} else {

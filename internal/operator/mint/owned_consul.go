@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 	"github.com/tokenjoin/tokenjoin/internal/operator"
@@ -160,7 +161,7 @@ func (s *Service) rotateConsul(
 	}
 	old := *own
 	if *own = *next; !old.AutoConfig {
-		own.Earlier = append(old.Earlier, old.ID)
+		own.Earlier = append(slices.Clone(old.Earlier), old.ID)
 	}
 	if err != nil {
 		return "", err

@@ -143,8 +143,9 @@ func revokeLXD(ctx context.Context, host LXDServer, own OwnedClient) error {
 	case err != nil || st.Elsewhere:
 		return err
 	case unproven(st):
-		return fault.New(fault.Refused, "%q %w", st.Name, ErrUnproven).Next("if it is, run `%s`, and then try again; "+
-			"if not, run `tofu state rm`", own.command("revoke", "lxd", cmp.Or(fmt.Sprintf("%.12s", st.Fingerprint), st.Name)))
+		revoke := own.command("revoke", "lxd", cmp.Or(fmt.Sprintf("%.12s", st.Fingerprint), st.Name))
+		return fault.New(fault.Refused, "%q %w", st.Name, ErrUnproven).
+			Next("if it is, run `%s`, and then try again; if not, run `tofu state rm`", revoke)
 	}
 	if err := host.Revoke(ctx, st.Name); err != nil || st.Recorded || st.Place == nil {
 		return err

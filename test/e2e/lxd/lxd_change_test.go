@@ -131,7 +131,7 @@ func TestLXDRotationKeepsTheOldCertificateUntilTheNewIsIn(t *testing.T) {
 		}
 
 		// A guest of the first release cancels a token when its key is trusted already.
-		if rotate().Secret != rotate().Secret {
+		if first := rotate(); rotate().Secret != first.Secret {
 			t.Error("the same command gave another token")
 		}
 		h.WantSweep(t, map[string]string{name: "pending"})

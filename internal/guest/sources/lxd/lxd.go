@@ -70,22 +70,23 @@ func (s *Source) Search(ctx context.Context) (source.Findings, error) {
 	found.Hosted = &source.Hosted{Source: kind, Self: self, Announcements: map[string]string{}}
 	s.userData = slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return !isUserData(key) })
 	for _, key := range keys {
-		if name, ok := instancekey.Join(key); ok {
+		switch name, isToken := instancekey.Join(key); {
+		case isToken:
 			text, err := s.Read(ctx, key)
 			found.Offers = append(found.Offers, source.Offer{Join: name, Key: key, Text: text, Err: err})
-		} else if key == instancekey.Config {
+		case key == instancekey.Config:
 			data, err := s.get(ctx, "/1.0/config/"+key, config.MaxSize)
 			if err != nil && !errors.Is(err, errTooLarge) { // the config reader refuses that, by name
 				return source.Findings{}, err
 			}
 			found.Configs = append(found.Configs, config.Document{Origin: key, Data: data})
-		} else if instancekey.IsServerKey(key) {
+		case instancekey.IsServerKey(key):
 			data, err := s.get(ctx, "/1.0/config/"+key, source.MaxToken)
 			if err != nil && !errors.Is(err, errTooLarge) { // cut short, it is malformed
 				return source.Findings{}, err
 			}
 			found.Hosted.Announcements[key] = string(data)
-		} else if config.Resembles(strings.TrimPrefix(key, "user.")) && !instancekey.IsLeftKey(key) {
+		case config.Resembles(strings.TrimPrefix(key, "user.")) && !instancekey.IsLeftKey(key):
 			found.Ignored = append(found.Ignored, "the instance key "+key+
 				": tokens go in user.tokenjoin.token or user.tokenjoin.NAME.token, and config in "+instancekey.Config)
 		}

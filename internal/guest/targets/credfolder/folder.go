@@ -132,13 +132,13 @@ func (f *Folder) Verify(granted string, try func(token secret.Value) error) erro
 	if err != nil {
 		return err
 	}
-	token := paste.Token(string(data))
-	if token == granted {
+	switch token := paste.Token(string(data)); {
+	case token == granted:
 		return try(secret.New(token))
-	} else if token == "" || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
+	case token == "" || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }):
 		err = fault.New(fault.Local, "there is no token in %s", f.Path(TokenFile)).
 			Next("run `tokenjoin renew` to restore it")
-	} else {
+	default:
 		err = try(secret.New(token))
 	}
 	return target.Altered(err, f.Path(TokenFile))

@@ -128,11 +128,12 @@ func (c *credential) search(ctx context.Context, fingerprint string, groups [][]
 			continue
 		}
 		l, err := c.probe(ctx, group, fingerprint)
-		if err == nil {
+		switch {
+		case err == nil:
 			return l, failure
-		} else if fault.Is(err, fault.Refused) {
+		case fault.Is(err, fault.Refused):
 			refusal = err
-		} else if fault.Is(err, fault.Unproven) {
+		case fault.Is(err, fault.Unproven):
 			stranger = cmp.Or(stranger, err)
 		}
 		failure = cmp.Or(failure, err)
