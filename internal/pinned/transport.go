@@ -7,4 +7,6 @@ import "net/http"
 func (c *Client) Transport() *http.Transport { return c.transport.Clone() }
 
 // KeepIdle sets how many connections stay open between requests. Call it before the first request.
-func (c *Client) KeepIdle(connections int) { c.transport.MaxIdleConnsPerHost = connections }
+func (c *Client) KeepIdle(connections int) {
+	c.transport.MaxIdleConnsPerHost, c.transport.DisableKeepAlives = connections, connections == 0
+}

@@ -67,6 +67,11 @@ func New(e Endpoint, network pinned.Network, remote string, log *slog.Logger) (*
 	}
 	o.conn.MaxReply = 256 << 20 // a sweep lists a whole fleet
 	o.conn.KeepIdle(32)
+	if o.socket != "" {
+		// A pool can hold a connection that it dialled and then did not need. Until that sends something, Incus 6.0
+		// accepts no other on its socket, from any client.
+		o.conn.KeepIdle(0)
+	}
 	return o, nil
 }
 

@@ -24,8 +24,8 @@ type client = lxdclient.InstanceServer
 
 const userAgent = "tokenjoin"
 
-// transport carries the requests of LXD's client over the operator's pinned connections, which stay open. The
-// client's own transport dials anew for each request.
+// transport carries the requests of LXD's client over the operator's pinned connections, which stay open
+// on the network. The client's own transport makes a new handshake for each request.
 type transport struct{ next http.RoundTripper }
 
 // RoundTrip turns a failure's status into an error. The client would take a proxy's JSON for a success.

@@ -231,3 +231,25 @@ func TestLXDSweepFindsATokenInWhatMintPrinted(t *testing.T) {
 		}
 	})
 }
+
+// Incus takes no further connection on its socket while one has yet to send anything.
+func TestLXDOperatorNeverBlocksTheServersSocket(t *testing.T) {
+	onOneOwnHost(t, lab.Incus, func(t *testing.T, h e2e.LXDHost) {
+		h.Printed(t, "--name", "web")
+		for range 30 {
+			o := h.Operator(t)
+			ctx, cancel := context.WithTimeout(t.Context(), lab.Patience)
+			var calls sync.WaitGroup
+			for range 8 {
+				calls.Go(func() {
+					if machines, err := o.List(ctx); err != nil || len(machines) != 1 {
+						t.Errorf("got %v and %v", machines, err)
+					}
+				})
+			}
+			calls.Wait()
+			cancel()
+			h.Admin(t, "project", "list")
+		}
+	})
+}
