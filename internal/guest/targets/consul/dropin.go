@@ -26,7 +26,9 @@ func (f *folder) dropIn(m *membership, tlsBlock bool) object {
 	if m.Mode == modeAutoConfig {
 		// The setting has to stay when the file is gone. An agent that has saved its config does not read it.
 		c["auto_config"] = object{"enabled": true, "intro_token_file": f.Path(introFile), "server_addresses": m.Join}
-		c["node_meta"] = object{ticket.NodeMeta: "true"}
+		if m.Marked {
+			c["node_meta"] = object{ticket.NodeMeta: "true"}
+		}
 	} else {
 		c["acl"] = object{"enabled": true, "default_policy": "deny", "tokens": object{"agent": m.Token}}
 		c["retry_join"] = append([]string{}, m.Join...)

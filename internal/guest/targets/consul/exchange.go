@@ -182,6 +182,7 @@ func (x *exchange) Redeem(ctx context.Context) (*journal.Grant, error) {
 func (x *exchange) grant() (*journal.Grant, error) {
 	m := x.member
 	m.Addresses, m.Own = x.finder.Answered(m.Addresses), x.job.Own()
+	m.Marked = m.Mode == modeAutoConfig
 	data, err := json.Marshal(m)
 	return &journal.Grant{Data: data, Details: x.Details(), RedeemedByAgent: m.Mode == modeAutoConfig}, err
 }

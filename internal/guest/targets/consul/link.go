@@ -30,6 +30,8 @@ type membership struct {
 	IntroExpires time.Time `json:"intro_expires,omitzero"`
 	// Own is nil in a grant from an earlier release.
 	Own *target.Own `json:"own,omitempty"`
+	// Marked puts [ticket.NodeMeta] in the agent's config. An earlier release's file stays as it was.
+	Marked bool `json:"marked,omitempty"`
 }
 
 func decodeMembership(grant *journal.Grant) (*membership, error) {

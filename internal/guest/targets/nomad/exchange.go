@@ -122,6 +122,7 @@ func (x *exchange) Redeem(ctx context.Context) (grant *journal.Grant, err error)
 		return nil, err
 	}
 	m.Addresses, m.Own = x.finder.Answered(m.Addresses), x.job.Own()
+	m.Marked = m.Mode == modeClient
 	m.ByAddress = x.byAddress()
 	grant.Details = x.Details()
 	grant.Data, err = json.Marshal(m)

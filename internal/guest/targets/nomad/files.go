@@ -67,7 +67,10 @@ func (l link) files(out *folder, known string) (files []disk.File, err error) {
 // dropIn is the agent's config. It is JSON and not HCL, so that no value can be read as anything but text.
 func (l link) dropIn(out *folder) object {
 	m := l.member
-	client := object{"enabled": true, "meta": object{ticket.NodeMeta: "true"}}
+	client := object{"enabled": true}
+	if m.Marked {
+		client["meta"] = object{ticket.NodeMeta: "true"}
+	}
 	c := object{"client": client, "acl": object{"enabled": true}}
 	if m.Pool != "" {
 		client["node_pool"] = m.Pool

@@ -32,6 +32,8 @@ type membership struct {
 	ByAddress bool `json:"by_address,omitempty"`
 	// Own is nil in a grant from an earlier release.
 	Own *target.Own `json:"own,omitempty"`
+	// Marked puts [ticket.NodeMeta] in the agent's config. An earlier release's file stays as it was.
+	Marked bool `json:"marked,omitempty"`
 
 	// Name is the one that the ACL token was minted under, if any.
 	Name     string   `json:"name,omitempty"`
