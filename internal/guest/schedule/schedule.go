@@ -39,9 +39,10 @@ type Work func(ctx context.Context, turn *Turn) report.Report
 // run is one command.
 type run struct {
 	*discover.Guest
-	req  discover.Request
-	mode Mode
-	work Work
+	req   discover.Request
+	mode  Mode
+	work  Work
+	began time.Time
 
 	// baton is full while a goroutine is at work. It guards all that follows, and the sources.
 	baton chan struct{}
@@ -67,7 +68,7 @@ func Run(
 	defer cancel()
 	r := &run{
 		Guest: g, req: req, mode: mode, work: work, turns: map[string]*Turn{}, warned: map[string]bool{},
-		baton: make(chan struct{}, 1), ended: make(chan struct{}, 1),
+		baton: make(chan struct{}, 1), ended: make(chan struct{}, 1), began: time.Now(),
 	}
 	r.take()
 	err := r.pass(ctx)
@@ -95,7 +96,7 @@ func (r *run) aside(wait func()) {
 
 // pass starts a turn for each join that is still open.
 func (r *run) pass(ctx context.Context) error {
-	defer heartbeat(r.Log, "working")()
+	defer heartbeat(r.Log, "working", r.began)()
 	if r.mode == AwaitTokens {
 		// A run that may go on to wait must not leave a token where any user can read it.
 		if _, err := erase.Conceal(ctx, r.Guest); err != nil && !errors.Is(err, fs.ErrPermission) {

@@ -74,7 +74,7 @@ func (r *run) failures(err error) (atLeast time.Duration, temporary, missing err
 
 // sleep returns once a turn has ended or the time is up, or with true once wake is signalled.
 func (r *run) sleep(ctx context.Context, doing string, wake <-chan struct{}) (woken bool) {
-	defer heartbeat(r.Log, doing)()
+	defer heartbeat(r.Log, doing, r.began)()
 	r.aside(func() {
 		select {
 		case <-wake:
@@ -87,11 +87,10 @@ func (r *run) sleep(ctx context.Context, doing string, wake <-chan struct{}) (wo
 }
 
 // heartbeat logs a line now and then until stop is called, so that no wait is silent.
-func heartbeat(log *slog.Logger, doing string) (stop func()) {
+func heartbeat(log *slog.Logger, doing string, start time.Time) (stop func()) {
 	ctx, stop := context.WithCancel(context.Background())
 	go func() {
-		start := time.Now()
-		for pause := time.Second; retry.Sleep(ctx, pause); pause = min(4*pause, 30*time.Second) {
+		for retry.Sleep(ctx, min(time.Second+3*time.Since(start), 30*time.Second)) {
 			log.Info(fmt.Sprintf("still %s after %v", doing, time.Since(start).Round(time.Second)))
 		}
 	}()
