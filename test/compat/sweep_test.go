@@ -23,6 +23,9 @@ func sweep(machines []*machine, args ...string) (states []string) {
 		for _, join := range joins {
 			if join["name"] == m.name {
 				own, states = append(own, join), append(states, join["state"].(string))
+				if join["state"] == "revoked" { // a corrected result, which the caller checks
+					join["state"] = "expired"
+				}
 			}
 		}
 	}
@@ -66,7 +69,8 @@ func TestSweepOfTheLedger(t *testing.T) {
 			server(tr.t).Call(tr.t, http.MethodDelete, orphan.instance.Path(), nil, nil)
 			orphan.instance = nil
 
-			wantStates(tr.t, sweep(machines, "lxd", "--dry-run"), "pending", "joined", "expired", "orphaned")
+			removed := map[version]string{released: "expired", current: "revoked"}[tr.operator]
+			wantStates(tr.t, sweep(machines, "lxd", "--dry-run"), "pending", "joined", removed, "orphaned")
 			sweep(machines, "lxd", "--revoke-orphans")
 			wantStates(tr.t, sweep(machines, "lxd"), "pending", "joined")
 

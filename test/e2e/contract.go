@@ -371,7 +371,8 @@ func (c Contract) SpentToken(t *testing.T) {
 
 	m := lab.NewMachine(t)
 	second := Attempt{m, first.Ticket, c.Deliver(t, m, first.Text())}
-	plain, asJSON := second.Join(t), second.Join(t, "--json")
+	// LXD answers alike for a token that its restart has lost, so the first run waits for another.
+	plain, asJSON := second.Join(t, "--timeout=5s"), second.Join(t, "--json")
 	WantFailure(t, plain, ExitRefused)
 	if failure := ParseReport(t, asJSON.Expect(t, ExitRefused)).Error; failure == nil ||
 		failure.Code != ExitRefused || failure.Message == "" || failure.Hint == "" {

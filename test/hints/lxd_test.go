@@ -40,13 +40,13 @@ var lxdCures = []cure{
 		s.trustAddAsHinted(lab.UniqueName("client"))
 		s.cured()
 	}},
-	{4, "the credentials have not worked since", func(s *scene) {
+	{4, "the credentials have not worked", func(s *scene) {
 		token := s.lxd().Mint(s)
 		s.give(token.Text())
 		s.cured()
 		s.lxd().Revoke(s, token.Name)
 		s.shows(lab.Exec(s, s.Command("renew", "--state-dir", s.State)))
-		s.give(s.lxd().Mint(s).Text())
+		s.replace(s.lxd().Mint(s).Text())
 		s.cured()
 	}},
 	{4, "the server does not know the token", func(s *scene) {

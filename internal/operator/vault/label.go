@@ -13,6 +13,7 @@ import (
 
 	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/setting"
 )
 
 // ErrName is for a name that a machine cannot be given.
@@ -55,7 +56,7 @@ func checkName(name string) error {
 	const longest = 128
 	odd := func(r rune) bool { return r == ' ' || r == utf8.RuneError || !unicode.IsPrint(r) }
 	if len(name) > longest || strings.HasPrefix(name, "-") || strings.ContainsFunc(name, odd) {
-		return fault.New(fault.Usage, "--name %w", ErrName).
+		return fault.New(fault.Usage, "%s %w", setting.ClientName, ErrName).
 			Next("use up to %d printable characters, with no space and no '-' at the start", longest)
 	}
 	return nil

@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/tokenjoin/tokenjoin/internal/guest/discover"
 	"github.com/tokenjoin/tokenjoin/test/e2e"
 	"github.com/tokenjoin/tokenjoin/test/lab"
 )
@@ -42,18 +43,18 @@ func TestWatchOutlastsFailuresAndARestart(t *testing.T) {
 		e2e.WantTrusted(t, s, token, m.Out)
 		return token
 	}
-	failures := func(n int) func() bool {
-		return func() bool { return strings.Count(watch.Stderr(), "\nhint: ") == n }
+	says := func(text string) func() bool {
+		return func() bool { return strings.Contains(watch.Stderr(), text) }
 	}
 
 	unknown := s.Mint(t)
 	unknown.Secret = strings.Repeat("0", 64)
 	instance.Set(t, e2e.TokenKey, unknown.Text())
-	until(t, watch, "the refusal", failures(1))
+	until(t, watch, "the refusal", says("does not know the token"))
 	first := give()
 
 	instance.Set(t, "user.tokenjoin.config", "joins: {default: {ownr: root}}")
-	until(t, watch, "the mistake", failures(2))
+	until(t, watch, "the mistake", says(discover.ErrBadConfig.Error()))
 	instance.Set(t, "user.tokenjoin.config", "joins: {default: {files: [{path: "+m.Dir+"/made, template: x}]}}")
 	until(t, watch, "the file is rendered", func() bool { return e2e.Exists(m.Dir + "/made") })
 	e2e.WantRenewal(t, timer(t, m, "--force"), "renewed") // which takes the lock

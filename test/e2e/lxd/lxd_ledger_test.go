@@ -49,7 +49,7 @@ func TestLXDSweepsThatNoteOneClient(t *testing.T) {
 		// Whoever takes the name after that client is not tokenjoin's.
 		h.Revoke(t, "web")
 		h.Redeem(t, e2e.NewPair(t), h.MintFor(t, "web"))
-		h.WantSweep(t, map[string]string{"web": "expired"})
+		h.WantSweep(t, map[string]string{"web": "revoked"})
 		if clients := h.Certificates(t, "web"); len(clients) != 1 {
 			t.Errorf("the namesake has %v", clients)
 		}

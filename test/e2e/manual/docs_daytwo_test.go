@@ -56,7 +56,8 @@ var dayTwo = walk{
 			watcher.Wait(w).Expect(w, 0)
 		}},
 		{"docs/mint.md: NAME", showsTable("tokenjoin announce lxd --dry-run")},
-		{"help announce: tokenjoin announce lxd maas", keepsWorking("told")},
+		// The lab puts the server's own address into an example, and the rotation has told the guest of that.
+		{"help announce: tokenjoin announce lxd maas", keepsWorking("unchanged")},
 		{"help announce: tokenjoin announce lxd", keepsWorking("unchanged")},
 		{"docs/day-two.md: lxc config set", func(w *world, script string) {
 			w.run(w.host, "tokenjoin announce lxd --server-addresses")

@@ -104,7 +104,12 @@ func TestVaultNeverUsesATokenUp(t *testing.T) {
 			Given(t, v.Direct("creation_path: auth/token/create, read: {a: secret/"+late+"}"))
 		a.Join(t).Expect(t, e2e.ExitRefused)
 		v.Put(t, late, map[string]any{"key": "value"})
-		wantNoTokenWritten(t, a.Machine, a.Join(t), e2e.ExitRefused, vault.ErrRevoked)
+		wantNoTokenWritten(t, a.Machine, a.Join(t), e2e.ExitUsage, vault.ErrUses)
+		a.GiveConfig(t, v.Direct("creation_path: auth/token/create"))
+		a.Join(t).Expect(t, 0)
+		if !v.Accepts(t, e2e.HeldToken(t, a.Machine)) {
+			t.Error("the token has lost its last use")
+		}
 	})
 	t.Run("a login is made again once its role allows more", func(t *testing.T) {
 		m, signer := lab.NewMachine(t), lab.NewSigner(t)
