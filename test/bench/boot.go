@@ -14,7 +14,10 @@ import (
 // joinUnit is a path from the top of the repository, where `make bench` runs.
 const joinUnit = "packaging/systemd/tokenjoin.service"
 
-const cloudInitLog = "/var/log/cloud-init.log"
+const (
+	cloudInitLog = "/var/log/cloud-init.log"
+	logLine      = "2026-01-01 00:00:01,234 - util.py[DEBUG]: Reading from /var/lib/cloud/instance/obj.pkl (quiet=False)\n"
+)
 
 // bootScenarios time the unit's own command line, with every folder at its default.
 func bootScenarios() []scenario {
@@ -29,15 +32,25 @@ func bootScenarios() []scenario {
 		row("boot-joined", boot(joined, firstBoot)),
 		row("boot-no-token-cloud-init", boot(idle, cloudInitFiles)),
 		row("boot-joined-cloud-init", boot(joined, cloudInitFiles, firstBoot)),
+		{name: "boot-large-logs", unit: "ms", ours: boot(joined, cloudInitFiles, largeLogs, firstBoot),
+			peer: runEmpty, peerName: peer, goal: 2.5},
+		{name: "boot-memory", unit: "MiB", ours: measured(peakMemory, joined, cloudInitFiles, largeLogs, firstBoot),
+			peer: func(lab.T) float64 { return 20 }, peerName: "the limit", goal: 1},
 	}
 }
 
-// boot sets a machine up once, and proves that its unit then connects nowhere and writes nothing.
 func boot(status string, setUp ...func(lab.T, *lab.Machine)) sample {
+	return measured(wallTime, status, setUp...)
+}
+
+// measured sets a machine up once, and proves that its unit then connects nowhere and writes nothing.
+func measured(measure func(lab.T, *exec.Cmd) float64, status string, setUp ...func(lab.T, *lab.Machine)) sample {
 	var m *lab.Machine
 	return func(t lab.T) float64 {
 		if m == nil {
-			for _, path := range []string{journal.DefaultDir, "/var/lib/cloud", "/run/cloud-init", cloudInitLog} {
+			for _, path := range []string{
+				journal.DefaultDir, "/var/lib/cloud", "/run/cloud-init", cloudInitLog, cloudInitLog + ".1",
+			} {
 				lab.Must(t, os.RemoveAll(path))
 			}
 			m = lab.NewMachine(t)
@@ -54,7 +67,7 @@ func boot(status string, setUp ...func(lab.T, *lab.Machine)) sample {
 					run.Result)
 			}
 		}
-		return wallTime(t, m.UnitCommand(t, joinUnit))
+		return measure(t, m.UnitCommand(t, joinUnit))
 	}
 }
 
@@ -83,7 +96,12 @@ func cloudInitFiles(t lab.T, _ *lab.Machine) {
 		"/run/cloud-init/instance-data-sensitive.json"} {
 		fill(path, `  "local_hostname": "web1", "public_ssh_keys": [],`+"\n", 10<<10)
 	}
-	fill(cloudInitLog, "2026-01-01 00:00:01,234 - util.py[DEBUG]: Reading from /var/lib/cloud/instance/obj.pkl "+
-		"(quiet=False)\n", 200<<10)
+	fill(cloudInitLog, logLine, 200<<10)
 	lab.Must(t, os.Symlink(instance, "/var/lib/cloud/instance"))
+}
+
+// largeLogs makes 100 MB of them, most of it in the log that is being written.
+func largeLogs(t lab.T, _ *lab.Machine) {
+	lab.WriteFile(t, cloudInitLog, strings.Repeat(logLine, 70e6/len(logLine)))
+	lab.WriteFile(t, cloudInitLog+".1", strings.Repeat(logLine, 30e6/len(logLine)))
 }

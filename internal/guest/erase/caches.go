@@ -47,6 +47,7 @@ func Conceal(ctx context.Context, g *discover.Guest) (erased []journal.TokenLoca
 // Redact hides every token that any user could read, and erases the spent ones from this machine's other caches. It
 // needs neither the network nor the lock, and leaves the journal as it is.
 func Redact(ctx context.Context, g *discover.Guest) ([]journal.TokenLocation, error) {
+	defer g.Sources.Remember()
 	concealed, failure := Conceal(ctx, g)
 	digests, unread := Finished(g)
 	scrubbed, err := scrub(ctx, g, digests)

@@ -81,6 +81,9 @@ func Run(
 	for r.busy() {
 		r.aside(func() { <-r.ended })
 	}
+	if mode == AwaitTokens {
+		g.Sources.Remember()
+	}
 	return r.result(), cmp.Or(err, r.mistake)
 }
 

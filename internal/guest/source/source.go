@@ -49,6 +49,8 @@ type Source struct {
 	// Conceal is set where those copies are files on this machine. It overwrites what match accepts in the ones that
 	// any user can read, and never in a place from which a token could be taken.
 	Conceal func(ctx context.Context, match func(text string) bool) (changed []string, err error)
+	// Remember stores what will spare later runs some of the work of Cached. Only a command that may write calls it.
+	Remember func()
 }
 
 // Set is the sources, in the order of the search. Config from a later one overrides that from an earlier.
@@ -63,6 +65,15 @@ func (s Set) Find(kind string) (Source, error) {
 	}
 	return Source{}, fault.New(fault.Local, "the journal names the source %q, which this tokenjoin lacks", kind).
 		Next("upgrade tokenjoin")
+}
+
+// Remember calls that of each source which has one.
+func (s Set) Remember() {
+	for _, source := range s {
+		if source.Remember != nil {
+			source.Remember()
+		}
+	}
 }
 
 // IsRemote reports whether a place is across the network.

@@ -44,10 +44,8 @@ func (s *Source) caches() []string {
 	if !exists(s.path(libDir)) && !exists(s.path(runDir)) {
 		return paths
 	}
-	for _, top := range []string{
-		runDir, libDir, "/etc/cloud/cloud.cfg.d", "/var/lib/waagent/ovf-env.xml",
-		logDir + "/cloud-init.log", logDir + "/cloud-init-output.log",
-	} {
+	tops := []string{runDir, libDir, "/etc/cloud/cloud.cfg.d", "/var/lib/waagent/ovf-env.xml"}
+	for _, top := range append(tops, s.logs()...) {
 		if top, err := filepath.EvalSymlinks(s.path(top)); err == nil {
 			_ = filepath.WalkDir(top, add) // which never fails
 		}
@@ -86,6 +84,8 @@ func (s *Source) holds(path string, match func(string) bool) bool {
 	info, err := os.Stat(path)
 	if err != nil || s.barren[path] == stampOf(info) {
 		return false
+	} else if s.isLog(path, info) {
+		return s.logHolds(path, match)
 	}
 	data, err := s.readCache(path)
 	asked := false

@@ -40,13 +40,14 @@ type Source struct {
 
 	mu sync.Mutex
 	// barren are the files that hold nothing like a token, as they were when that was found.
-	barren map[string]stamp
+	barren    map[string]stamp
+	bookmarks map[string]*bookmark
 }
 
 // New returns a source for the machine whose files are under root. It also reads the given files.
 func New(fs *disk.FS, root string, stdin io.Reader, given ...string) *Source {
 	return &Source{fs: fs, root: root, given: given, streams: stream.NewReader(stdin, "user-data", userdata.MaxSize),
-		barren: map[string]stamp{}}
+		barren: map[string]stamp{}, bookmarks: map[string]*bookmark{}}
 }
 
 // Declare tells the engine what the source can do.
@@ -54,6 +55,7 @@ func (s *Source) Declare() source.Source {
 	return source.Source{
 		Kind: Kind, CheckKey: s.CheckKey, Read: s.Read, Erase: s.Erase,
 		Search: s.Search, Places: s.Places, IsStream: s.IsStream, Cached: s.Cached, Conceal: s.Conceal,
+		Remember: s.Remember,
 	}
 }
 

@@ -68,6 +68,9 @@ func errSpelling() error {
 // scrub overwrites the tokens in a file that match accepts, and reports whether there were any.
 func (s *Source) scrub(ctx context.Context, path string, match func(string) bool) (found bool, err error) {
 	defer takeTurn(ctx, filepath.Dir(path))()
+	if info, err := os.Stat(path); err == nil && s.isLog(path, info) {
+		return s.scrubLog(path, match)
+	}
 	info, err := s.fs.Stat(path)
 	var data []byte
 	if err == nil {
@@ -82,17 +85,17 @@ func (s *Source) scrub(ctx context.Context, path string, match func(string) bool
 	switch {
 	case !found:
 		return false, nil
-	case s.within(logDir, path), info.Links > 1:
-		err = overwrite(path, data, clean)
+	case info.Links > 1:
+		err = overwrite(path, 0, data, clean)
 	default:
 		_, err = s.fs.Write(disk.File{Path: path, Data: clean, Mode: info.Mode & 0o7777})
 	}
 	return true, errors.Join(err, partial)
 }
 
-// overwrite changes a file where it lies. Replacing it would cut a log off from its writer, and would leave
+// overwrite changes a file where it lies, from offset on. Replacing it would cut a log off from its writer, and would leave
 // the token under a file's other names.
-func overwrite(path string, old, clean []byte) error {
+func overwrite(path string, offset int64, old, clean []byte) error {
 	//nolint:gosec // It was just read, as a regular file.
 	f, err := os.OpenFile(path, os.O_WRONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
 	if err == nil {
@@ -104,7 +107,7 @@ func overwrite(path string, old, clean []byte) error {
 		for first < end && old[end-1] == clean[end-1] {
 			end--
 		}
-		_, err = f.WriteAt(clean[first:end], int64(first))
+		_, err = f.WriteAt(clean[first:end], offset+int64(first))
 		err = errors.Join(err, f.Sync())
 	}
 	if err != nil {

@@ -1,0 +1,35 @@
+package redact
+
+import (
+	"errors"
+	"io"
+)
+
+// Data of any length is searched in windows that overlap. Whatever is no longer than the overlap, such as a token or
+// the base64 around it, is whole in one of them.
+const (
+	Window  = 1 << 20
+	Overlap = 256 << 10
+)
+
+// Windows shows visit all of r in memory of one size, and returns how much it read. visit may overwrite its window,
+// and the next one has the changes. The first done bytes are in no later window.
+func Windows(r io.Reader, visit func(offset int64, window []byte, done int) error) (int64, error) {
+	buffer := make([]byte, Window)
+	for offset, kept := int64(0), 0; ; offset, kept = offset+Window-Overlap, Overlap {
+		n, err := 0, error(nil)
+		for read := 0; kept+n < Window && err == nil; n += read {
+			read, err = r.Read(buffer[kept+n:])
+		}
+		if size := kept + n; err != nil {
+			if errors.Is(err, io.EOF) {
+				err = nil
+			}
+			return offset + int64(size), errors.Join(visit(offset, buffer[:size], size), err)
+		}
+		if err := visit(offset, buffer, Window-Overlap); err != nil {
+			return offset, err
+		}
+		copy(buffer, buffer[Window-Overlap:])
+	}
+}
