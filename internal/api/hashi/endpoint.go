@@ -21,6 +21,9 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/setting"
 )
 
+// ErrTenancy is for a namespace or a partition of Consul Enterprise.
+var ErrTenancy = errors.New("and tokenjoin works only in Consul's default namespace and partition")
+
 // operatorReply is generous, since an operator lists a whole fleet at once.
 const operatorReply = 256 << 20
 
@@ -33,6 +36,8 @@ type Endpoint struct {
 	ForceTLS bool
 	// Realm is Vault's namespace or Nomad's region.
 	Realm string
+	// Unsupported is a variable that is set, and would send the requests where tokenjoin cannot follow.
+	Unsupported setting.Name
 
 	// The token is the first that is not blank of TokenFile's content, Token, and SavedTokenFile's content. Only
 	// the last file may be missing.
@@ -55,6 +60,9 @@ func (s *Server) Variable(suffix string) setting.Name {
 
 // FromEnv reads the variables that the server's own CLI reads. It opens no file.
 func (s *Server) FromEnv(getenv func(string) string) Endpoint {
+	if s == Vault {
+		getenv = withOpenBao(getenv)
+	}
 	get := func(suffix string) string { return getenv(string(s.Variable(suffix))) }
 	e := Endpoint{
 		URL: getenv(string(s.AddressVariable)), Token: secret.New(getenv(string(s.TokenVariable))),
@@ -65,6 +73,11 @@ func (s *Server) FromEnv(getenv func(string) string) Endpoint {
 	case Consul:
 		e.ForceTLS, _ = strconv.ParseBool(get("HTTP_SSL"))
 		e.TokenFile, e.BasicAuth = get("HTTP_TOKEN_FILE"), secret.New(get("HTTP_AUTH"))
+		for _, suffix := range []string{"NAMESPACE", "PARTITION"} {
+			if cmp.Or(get(suffix), "default") != "default" {
+				e.Unsupported = s.Variable(suffix)
+			}
+		}
 	case Vault:
 		e.Realm = get("NAMESPACE")
 		if home := getenv("HOME"); home != "" {
@@ -76,9 +89,28 @@ func (s *Server) FromEnv(getenv func(string) string) Endpoint {
 	return e
 }
 
+// withOpenBao lets each BAO_ variable stand for its VAULT_ one. The address decides which comes first, so that one
+// server's token does not go to the other.
+func withOpenBao(getenv func(string) string) func(string) string {
+	if getenv("VAULT_ADDR") != "" {
+		return getenv
+	}
+	return func(name string) string {
+		bao := getenv(strings.Replace(name, "VAULT_", "BAO_", 1))
+		if getenv("BAO_ADDR") != "" {
+			return cmp.Or(bao, getenv(name))
+		}
+		return cmp.Or(getenv(name), bao)
+	}
+}
+
 // Open reads the endpoint's files, and returns a client and the CAs that it trusts, which are none if it uses the
 // system's roots. It makes no request.
 func (s *Server) Open(e Endpoint, network pinned.Network) (Client, []*x509.Certificate, error) {
+	if e.Unsupported != "" {
+		return Client{}, nil, fault.New(fault.Usage, "%s is set, %w", string(e.Unsupported), ErrTenancy).
+			Next("unset it to work there")
+	}
 	conn, cas, err := s.connect(e, network)
 	if err != nil {
 		return Client{}, nil, err

@@ -2,10 +2,12 @@ package hashi_test
 
 import (
 	"crypto/x509"
+	"errors"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/tokenjoin/tokenjoin/internal/api/hashi"
@@ -32,6 +34,11 @@ func TestVariablesAreReadAsEachCLIReadsThem(t *testing.T) {
 		{hashi.Consul, env{"CONSUL_HTTP_TOKEN": "own", "CONSUL_HTTP_TOKEN_FILE": file}, local, "saved", ""},
 		{hashi.Vault, env{"HOME": home, "VAULT_NAMESPACE": "/team/"}, "127.0.0.1:8200", "saved", "team"},
 		{hashi.Vault, env{"HOME": home, "VAULT_TOKEN": "own", "VAULT_ADDR": "https://v.test"}, "v.test:443", "own", ""},
+		{hashi.Vault, env{"BAO_ADDR": "https://b.test", "BAO_TOKEN": "b", "VAULT_TOKEN": "v"}, "b.test:443", "b", ""},
+		{hashi.Vault, env{"BAO_ADDR": "https://b.test", "VAULT_NAMESPACE": "n"}, "b.test:443", "", "n"},
+		{hashi.Vault, env{"VAULT_ADDR": "v.test", "BAO_ADDR": "b.test", "BAO_TOKEN": "b"}, "v.test:443", "", ""},
+		{hashi.Vault, env{"BAO_TOKEN": "b", "VAULT_TOKEN": "v", "BAO_NAMESPACE": "n"}, "127.0.0.1:8200", "v", "n"},
+		{hashi.Consul, env{"CONSUL_NAMESPACE": "default", "CONSUL_PARTITION": "default"}, local, "", ""},
 		{hashi.Nomad, env{"HOME": home, "NOMAD_REGION": "west"}, "http://127.0.0.1:4646", "", "west"},
 	} {
 		got := open(t, c.server, c.server.FromEnv(func(name string) string { return c.env[name] }))
@@ -62,6 +69,16 @@ func TestBadEndpointIsBadUsage(t *testing.T) {
 	} {
 		if _, _, err := hashi.Consul.Open(e, pinned.System()); !fault.Is(err, fault.Usage) || fault.Of(err).Hint == "" {
 			t.Errorf("%s: %v", name, err)
+		}
+	}
+}
+
+func TestAnotherNamespaceOrPartitionOfConsulIsRefused(t *testing.T) {
+	for _, variable := range []string{"CONSUL_NAMESPACE", "CONSUL_PARTITION"} {
+		e := hashi.Consul.FromEnv(func(name string) string { return map[string]string{variable: "team"}[name] })
+		_, _, err := hashi.Consul.Open(e, pinned.System())
+		if !errors.Is(err, hashi.ErrTenancy) || !fault.Is(err, fault.Usage) || !strings.Contains(err.Error(), variable) {
+			t.Errorf("%s gave %v", variable, err)
 		}
 	}
 }
