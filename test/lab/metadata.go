@@ -3,6 +3,7 @@ package lab
 import (
 	"maps"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 )
@@ -52,6 +53,26 @@ func StartLinkLocalMetadata(t T, cloud Cloud) *Metadata {
 	Must(t, execute("ip", "address", "add", "169.254.169.254/32", "dev", "lo"))
 	t.Cleanup(func() { _ = execute("ip", "address", "delete", "169.254.169.254/32", "dev", "lo") })
 	return StartMetadata(t, cloud, "169.254.169.254:80")
+}
+
+// StartIPv6Metadata serves at a cloud's IPv6 address, on a new link of the lab that has the default route. A second
+// link stands for a container's, where the returned impostor has the same link-local address.
+func StartIPv6Metadata(t T, cloud Cloud) (service, impostor *Metadata) {
+	t.Helper()
+	Dir(t)                                                  // fails outside the lab
+	uplink, container := "up-"+cloud.Name, "ct-"+cloud.Name // Go remembers the index of a name
+	Must(t, execute("ip", "link", "add", uplink, "type", "veth", "peer", "name", container))
+	t.Cleanup(func() { _ = execute("ip", "link", "delete", uplink) })
+	for _, command := range []string{
+		"link set " + uplink + " up", "link set " + container + " up",
+		"address add fd00:ec2::254/128 nodad dev " + uplink, "route add ::/0 src fd00:ec2::254 dev " + uplink,
+		"address add fe80::a9fe:a9fe/64 nodad dev " + uplink, "address add fe80::a9fe:a9fe/64 nodad dev " + container,
+	} {
+		Must(t, execute("ip", strings.Fields(command)...))
+	}
+	on := func(link string) string { return "[fe80::a9fe:a9fe%" + link + "]:80" }
+	address := map[string]string{EC2.Name: "[fd00:ec2::254]:80", OpenStack.Name: on(uplink)}
+	return StartMetadata(t, cloud, address[cloud.Name]), StartMetadata(t, cloud, on(container))
 }
 
 // Set replaces the user-data and the tags, attributes or properties.

@@ -54,8 +54,14 @@ func (f Firmware) SetFwCfg(t T, name, content string) {
 // Exec runs a command that sees this firmware.
 func (f Firmware) Exec(t T, cmd *exec.Cmd) Result {
 	t.Helper()
+	return f.Start(t, cmd).Wait(t)
+}
+
+// Start starts a command that sees this firmware.
+func (f Firmware) Start(t T, cmd *exec.Cmd) *Process {
+	t.Helper()
 	const script = `mount -n --rbind "$0/sys" /sys && mount -n --rbind "$0/run" /run && exec "$@"`
 	wrapped := exec.Command("unshare", append([]string{"--mount", "sh", "-c", script, f.dir}, cmd.Args...)...)
 	wrapped.Dir, wrapped.Env = cmd.Dir, cmd.Env
-	return Exec(t, wrapped)
+	return Start(t, wrapped)
 }

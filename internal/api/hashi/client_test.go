@@ -92,6 +92,7 @@ func TestErrorsAreNamedAndClassified(t *testing.T) {
 		{vault, 502, "wrapping token is not valid or does not exist", later, nil, hashi.ErrUnknownWrapper},
 		{vault, 400, "error making upstream request: dial tcp", refused, hashi.ErrUpstream, nil},
 		{vault, 400, "error making upstream request: received error code 403", refused, nil, hashi.ErrUpstream},
+		{vault, 400, "upstream request: received error code 400 from STS: Throttling", refused, hashi.ErrUpstream, nil},
 	} {
 		err := served(t, c.server, answering(c.status, c.body)).Do(t.Context(), http.MethodGet, "/v1/x", nil, nil)
 		if !fault.Is(err, c.class) || c.is != nil && !errors.Is(err, c.is) || errors.Is(err, c.isNot) {

@@ -49,6 +49,8 @@ var Vault = &Server{
 		{phrase: "cannot be renewed", means: ErrNotRenewable},
 		{phrase: "past the max TTL", means: ErrMaxTTL},
 		{phrase: "error making upstream request", unless: "received error code 4", means: ErrUpstream},
+		{phrase: "received error code 429 from STS", means: ErrUpstream},
+		{phrase: "Throttling", means: ErrUpstream}, // STS sends that with a 400
 		{phrase: "CIDR restrictions on the secret ID", means: ErrSecretIDAddress},
 		{phrase: "CIDR restrictions", means: ErrSourceAddress},
 	},

@@ -40,7 +40,9 @@ func (e *EC2) get(ctx context.Context, path string) ([]byte, error) {
 func (e *EC2) open(ctx context.Context) error {
 	header := http.Header{"X-Aws-Ec2-Metadata-Token-Ttl-Seconds": {"300"}}
 	body, err := e.client.do(ctx, http.MethodPut, "/latest/api/token", header)
-	if err != nil {
+	if errors.Is(err, ErrBusy) {
+		return err
+	} else if err != nil {
 		return fault.New(fault.Unreachable, "no IMDSv2 session: %s", err.Error()).
 			Next("check that the instance's metadata options have http-endpoint enabled " +
 				"and, for a container, a hop limit of 2")

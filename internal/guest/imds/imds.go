@@ -8,17 +8,12 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/url"
-	"strings"
 	"time"
 
 	"github.com/hashicorp/go-retryablehttp"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
 )
-
-// LinkLocal is where every cloud serves its metadata.
-const LinkLocal = "http://169.254.169.254"
 
 // MaxReply bounds a reply.
 const MaxReply = 4 << 20
@@ -29,36 +24,26 @@ const connectLimit = 1500 * time.Millisecond
 // Errors that callers and tests tell apart.
 var (
 	ErrNotFound = errors.New("404 Not Found")
-	ErrAddress  = errors.New("must be HOST, HOST:PORT, or an http:// or https:// URL with no path")
+	// ErrBusy means that the service is there, and cannot answer yet.
+	ErrBusy = errors.New("the service is not ready")
 
 	errUnauthorized = errors.New("401 Unauthorized")
 )
 
-// URL turns a service's address into a base URL.
-func URL(address string) (string, error) {
-	if !strings.Contains(address, "://") {
-		address = "http://" + address
-	}
-	address = strings.TrimSuffix(address, "/")
-	u, err := url.Parse(address)
-	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" ||
-		u.User != nil || u.Path != "" || strings.ContainsAny(address, "?#") {
-		return "", ErrAddress
-	}
-	return address, nil
-}
-
-// Client makes requests of one service. Its errors are all temporary.
+// Client makes requests of one service, for one goroutine. Its errors are all temporary.
 type Client struct {
-	base  string
-	limit time.Duration
-	http  *retryablehttp.Client
+	base string
+	// spares are tried if base takes no connection.
+	spares []string
+	limit  time.Duration
+	http   *retryablehttp.Client
 }
 
-// New returns a client for a base URL, which gives each request, with its retries, the time limit.
-func New(base string, limit time.Duration) *Client {
+// New returns a client for the first of some base URLs that takes a connection. It gives each request, with its
+// retries, the time limit.
+func New(limit time.Duration, bases ...string) *Client {
 	dialer := &net.Dialer{Timeout: connectLimit}
-	return &Client{base: base, limit: limit, http: &retryablehttp.Client{
+	return &Client{base: bases[0], spares: bases[1:], limit: limit, http: &retryablehttp.Client{
 		HTTPClient: &http.Client{
 			Transport: &http.Transport{
 				DialContext:            dialer.DialContext,
@@ -84,12 +69,20 @@ func worthRepeating(ctx context.Context, reply *http.Response, err error) (bool,
 		return false, nil
 	}
 	if err != nil {
-		failed, ok := errors.AsType[*net.OpError](err)
-		return !ok || failed.Op != "dial", nil
+		return !absent(err), nil
 	}
+	return busy(reply) && reply.Header.Get("Retry-After") == "", nil
+}
+
+func absent(err error) bool {
+	failed, ok := errors.AsType[*net.OpError](err)
+	return ok && failed.Op == "dial"
+}
+
+func busy(reply *http.Response) bool {
 	// Azure answers 410 while its service is being updated.
 	return reply.StatusCode >= http.StatusInternalServerError ||
-		reply.StatusCode == http.StatusTooManyRequests || reply.StatusCode == http.StatusGone, nil
+		reply.StatusCode == http.StatusTooManyRequests || reply.StatusCode == http.StatusGone
 }
 
 // Get returns what is at path, or an error that wraps [ErrNotFound].
@@ -100,19 +93,24 @@ func (c *Client) Get(ctx context.Context, path string, header http.Header) ([]by
 func (c *Client) do(ctx context.Context, method, path string, header http.Header) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, c.limit)
 	defer cancel()
-	request, err := retryablehttp.NewRequestWithContext(ctx, method, c.base+path, nil)
-	if err != nil {
-		return nil, err
+	reply, err := c.send(ctx, method, c.base+path, header)
+	for _, base := range c.spares {
+		if !absent(err) {
+			break
+		}
+		if other, failure := c.send(ctx, method, base+path, header); !absent(failure) {
+			c.base, reply, err = base, other, failure
+		}
 	}
-	if header != nil {
-		request.Header = header.Clone()
-	}
-	reply, err := c.http.Do(request)
 	if err != nil {
 		return nil, c.silent(err)
 	}
 	defer reply.Body.Close()
-	if reply.StatusCode != http.StatusOK && reply.StatusCode != http.StatusNoContent {
+	if c.spares = nil; busy(reply) {
+		failure := fault.New(fault.Unreachable, "%w: %w", ErrBusy, c.refused(path, reply.StatusCode))
+		failure.RetryAfter = retryablehttp.DefaultBackoff(0, 0, 0, reply)
+		return nil, failure.Next("run again, or set `metadata: {cloud: none}` if it holds nothing for tokenjoin")
+	} else if reply.StatusCode != http.StatusOK && reply.StatusCode != http.StatusNoContent {
 		return nil, c.refused(path, reply.StatusCode)
 	}
 	body, err := io.ReadAll(io.LimitReader(reply.Body, MaxReply+1))
@@ -124,6 +122,17 @@ func (c *Client) do(ctx context.Context, method, path string, header http.Header
 			Next(checkAddress)
 	}
 	return body, nil
+}
+
+func (c *Client) send(ctx context.Context, method, url string, header http.Header) (*http.Response, error) {
+	request, err := retryablehttp.NewRequestWithContext(ctx, method, url, nil)
+	if err != nil {
+		return nil, err
+	}
+	if header != nil {
+		request.Header = header.Clone()
+	}
+	return c.http.Do(request)
 }
 
 const checkAddress = "check that the instance's metadata service is turned on, " +

@@ -3,6 +3,7 @@
 package sources_test
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -152,9 +153,6 @@ func TestMetadataThatFailsHoldsNothingUp(t *testing.T) {
 		"403 Forbidden": serving(func(w http.ResponseWriter, _ *http.Request) {
 			w.WriteHeader(http.StatusForbidden)
 		}),
-		"500 Internal": serving(func(w http.ResponseWriter, _ *http.Request) {
-			w.WriteHeader(http.StatusInternalServerError)
-		}),
 		"302 Found": serving(func(w http.ResponseWriter, r *http.Request) {
 			http.Redirect(w, r, "http://"+elsewhere.Address+r.URL.Path, http.StatusFound)
 		}),
@@ -177,6 +175,42 @@ func TestMetadataThatFailsHoldsNothingUp(t *testing.T) {
 				t.Errorf("want %q from %v", cause, result)
 			}
 			token := g.server.Mint(t)
+			lab.WriteFile(t, g.Path("/run/tokenjoin/token"), token.Text())
+			g.wantSpent(t, token, g.join(t, "--timeout=1h"))
+		})
+	}
+}
+
+func TestMetadataThatIsNotReadyIsWaitedFor(t *testing.T) {
+	t.Parallel()
+	for status, cloud := range map[int]lab.Cloud{410: lab.Azure, 429: lab.EC2, 500: lab.OpenStack, 503: lab.GCE} {
+		t.Run(cloud.Name, func(t *testing.T) {
+			t.Parallel()
+			g := onCloud(t, cloud)
+			token := g.server.Mint(t)
+			g.service.Set(userDataWith(token.Text()), nil)
+			g.service.Intercept(func(w http.ResponseWriter, r *http.Request) bool {
+				if status == http.StatusTooManyRequests {
+					w.Header().Set("Retry-After", "3")
+				}
+				return answering(status)(w, r)
+			})
+			e2e.WantFailure(t, g.Exec(t, g.JoinCommand("--if-present", e2e.Once)), e2e.ExitUnreached, fmt.Sprint(status))
+
+			run := g.Start(t, g.JoinCommand("--if-present"))
+			lab.Eventually(t, func() error {
+				if !strings.Contains(run.Stderr(), "next try") {
+					return errors.New("it is not waiting")
+				}
+				return nil
+			})
+			g.service.Intercept(nil)
+			g.wantSpent(t, token, run.Wait(t))
+
+			// It holds up no token that is at hand.
+			g = onCloud(t, cloud)
+			g.service.Intercept(answering(status))
+			token = g.server.Mint(t)
 			lab.WriteFile(t, g.Path("/run/tokenjoin/token"), token.Text())
 			g.wantSpent(t, token, g.join(t, "--timeout=1h"))
 		})

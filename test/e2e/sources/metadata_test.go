@@ -193,6 +193,22 @@ func TestMetadataAtItsUsualAddressWithNoConfig(t *testing.T) {
 	}
 }
 
+// It changes the lab's routes, so it runs alone.
+func TestMetadataOverIPv6Alone(t *testing.T) {
+	for _, cloud := range []lab.Cloud{lab.EC2, lab.OpenStack} {
+		t.Run(cloud.Name, func(t *testing.T) {
+			g := newGuest(t)
+			service, impostor := lab.StartIPv6Metadata(t, cloud)
+			token := g.server.Mint(t)
+			service.Set(userDataWith(token.Text()), nil)
+			g.SetDMI(t, cloud.DMI)
+			if g.wantSpent(t, token, g.join(t, "--if-present")); impostor.Requests() != 0 {
+				t.Error("a container's link was asked")
+			}
+		})
+	}
+}
+
 func TestMetadataIsAskedOnlyOnItsCloud(t *testing.T) {
 	t.Parallel()
 	xen := func(uuid string) map[string]string {

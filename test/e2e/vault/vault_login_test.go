@@ -5,12 +5,14 @@ package vault_test
 import (
 	"encoding/json"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/tokenjoin/tokenjoin/internal/guest/targets/vault"
 	"github.com/tokenjoin/tokenjoin/test/e2e"
 	"github.com/tokenjoin/tokenjoin/test/lab"
 )
@@ -48,6 +50,32 @@ func TestVaultAWSLogin(t *testing.T) {
 		m := instance(role.EC2(), "region: eu-west-1, mount: "+v.NewAWSLogin(t, role, "eu-west-1", "", policy))
 		m.Join(t).Expect(t, 0)
 		m.Status(t, "--verify").Expect(t, 0)
+	})
+	container := func(env ...string) *lab.Machine {
+		m := lab.NewMachine(t)
+		m.GiveConfig(t, v.Direct("aws: {role: web, "+usual+"}"))
+		m.Env = env
+		return m
+	}
+	t.Run("in a container", func(t *testing.T) {
+		for _, env := range [][]string{role.ECS(t), role.PodIdentity(t), role.WebIdentity(t)} {
+			m := container(env...)
+			m.Join(t).Expect(t, 0)
+			e2e.WantCLIReads(t, m, path, "key", "value")
+		}
+	})
+	t.Run("a container's refusals", func(t *testing.T) {
+		const variable, secretPath = "AWS_CONTAINER_CREDENTIALS_FULL_URI=", "/v2/credentials/known-to-few"
+		e2e.WantFailure(t, container(append(role.WebIdentity(t), "AWS_ROLE_ARN=another")...).Join(t),
+			e2e.ExitRefused, vault.ErrWebIdentity.Error(), "AccessDenied")
+		e2e.WantFailure(t, container(variable+"http://"+lab.FreeAddress()).Join(t),
+			e2e.ExitUsage, vault.ErrContainerURI.Error())
+		agent := httptest.NewServer(http.NotFoundHandler())
+		defer agent.Close()
+		result := container(variable+agent.URL+secretPath).Join(t, e2e.Once)
+		if e2e.WantFailure(t, result, e2e.ExitUnreached, "404"); strings.Contains(result.Stderr, secretPath) {
+			t.Errorf("the path is shown by %v", result)
+		}
 	})
 	t.Run("refusals", func(t *testing.T) {
 		wrongKey := role

@@ -38,7 +38,7 @@ func FuzzAnswers(f *testing.F) {
 		_, _ = io.WriteString(w, strings.ReplaceAll(answer, "@@", canary))
 	}))
 	f.Cleanup(server.Close)
-	client := imds.New(server.URL, patience)
+	client := imds.New(patience, server.URL)
 
 	f.Fuzz(func(t *testing.T, which uint8, answer, data string) {
 		answers.Store(&[2]string{answer, data})

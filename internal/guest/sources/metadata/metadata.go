@@ -3,7 +3,6 @@
 package metadata
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -40,13 +39,11 @@ func (s *Settings) Validate() error {
 	if _, ok := cloudNamed(s.Cloud); !ok && s.Cloud != "" && s.Cloud != "none" {
 		return fmt.Errorf("cloud must be one of %s, none", cloudNames())
 	}
-	if _, err := s.url(); err != nil {
+	if _, err := imds.Bases("", s.Address); err != nil {
 		return fmt.Errorf("address %w", err)
 	}
 	return nil
 }
-
-func (s *Settings) url() (string, error) { return imds.URL(cmp.Or(s.Address, imds.LinkLocal)) }
 
 // Source is the metadata services. A key is CLOUD/user-data, with #NAME for a named join, or CLOUD/LABELS/LABEL.
 type Source struct {
@@ -113,10 +110,6 @@ func (s *Source) Places(key, name string) []string {
 // Ask implements [source.Source].
 func (s *Source) Ask(ctx context.Context, q source.Query) (source.Reply, error) {
 	settings, _ := q.Settings.(*Settings)
-	base, err := settings.url()
-	if err != nil {
-		return source.Reply{}, err
-	}
 	here := settings.Cloud
 	if here == "" {
 		here = detect(s.fs)
@@ -133,9 +126,10 @@ func (s *Source) Ask(ctx context.Context, q source.Query) (source.Reply, error) 
 		if !required && (q.Hurried || q.Optional && !named) {
 			limit = moment
 		}
-		// Silence proves nothing while DHCP is still at work, and a boot that went on now would never join.
-		required = required || !q.Hurried && machine.Offline()
-		err := s.ask(ctx, c, base, limit, q.Keys)
+		// A boot that went on while DHCP or the service is still getting ready would never join.
+		offline := !q.Hurried && machine.Offline()
+		err := s.ask(ctx, c, settings.Address, limit, q.Keys)
+		required = required || offline || !q.Hurried && errors.Is(err, imds.ErrBusy)
 		h := s.held[c.name]
 		switch {
 		case h == nil && required, errors.As(err, new(contentError)):
@@ -156,14 +150,18 @@ func (s *Source) Ask(ctx context.Context, q source.Query) (source.Reply, error) 
 	return reply, nil
 }
 
-func (s *Source) ask(ctx context.Context, c cloud, base string, limit time.Duration, keys []string) error {
+func (s *Source) ask(ctx context.Context, c cloud, address string, limit time.Duration, keys []string) error {
+	bases, err := imds.Bases(c.name, address)
+	if err != nil {
+		return err
+	}
 	// Half of the run's time is kept for the tokens that other sources have.
 	if deadline, ok := ctx.Deadline(); ok {
 		limit = min(limit, time.Until(deadline)/2)
 	}
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	service := c.open(imds.New(base, patience))
+	service := c.open(imds.New(patience, bases...))
 	got, err := service.fetch(ctx, func(label string) bool {
 		return config.Resembles(label) || slices.Contains(keys, c.labelKey(label))
 	})

@@ -8,48 +8,44 @@ import (
 	"encoding/base64"
 	"encoding/hex"
 	"encoding/json"
-	"errors"
 	"maps"
 	"net/http"
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/tokenjoin/tokenjoin/internal/fault"
-	"github.com/tokenjoin/tokenjoin/internal/guest/imds"
-	"github.com/tokenjoin/tokenjoin/internal/secret"
 )
-
-// ErrNoRole means that the EC2 instance has no IAM role to log in with.
-var ErrNoRole = errors.New("this instance has no IAM role")
 
 const (
-	stsBody       = "Action=GetCallerIdentity&Version=2011-06-15"
-	metadataLimit = 5 * time.Second
+	stsVersion = "2011-06-15"
+	stsBody    = "Action=GetCallerIdentity&Version=" + stsVersion
+	stsForm    = "application/x-www-form-urlencoded; charset=utf-8"
 )
 
-type awsCredentials struct {
-	AccessKeyID     string `json:"AccessKeyId"`
-	SecretAccessKey secret.Value
-	Token           secret.Value
+// stsHost is that of a region, whose name tells its partition, or with "" the global one.
+func stsHost(region string) string {
+	if region == "" {
+		return "sts.amazonaws.com"
+	}
+	for prefix, domain := range map[string]string{
+		"cn-": "amazonaws.com.cn", "eusc-": "amazonaws.eu", "eu-isoe-": "cloud.adc-e.uk",
+		"us-iso-": "c2s.ic.gov", "us-isob-": "sc2s.sgov.gov", "us-isof-": "csp.hci.ic.gov",
+	} {
+		if strings.HasPrefix(region, prefix) {
+			return "sts." + region + "." + domain
+		}
+	}
+	return "sts." + region + ".amazonaws.com"
 }
 
 // signIdentity signs a request that asks STS who we are. Vault is what sends it, so the machine needs no route
 // to AWS. The signature is dated by Vault's clock.
 func (c *client) signIdentity(ctx context.Context) (map[string]any, error) {
 	o := c.options.AWS
-	credentials, err := instanceCredentials(ctx, cmp.Or(o.Metadata, imds.LinkLocal))
+	credentials, err := c.roleCredentials(ctx)
 	if err != nil {
 		return nil, err
 	}
-	host := "sts.amazonaws.com"
-	if o.Region != "" {
-		host = "sts." + o.Region + ".amazonaws.com"
-		if strings.HasPrefix(o.Region, "cn-") {
-			host += ".cn"
-		}
-	}
-	header := http.Header{"Content-Type": {"application/x-www-form-urlencoded; charset=utf-8"}}
+	host, header := stsHost(o.Region), http.Header{"Content-Type": {stsForm}}
 	if o.ServerID != "" {
 		header.Set("X-Vault-AWS-IAM-Server-ID", o.ServerID)
 	}
@@ -63,27 +59,6 @@ func (c *client) signIdentity(ctx context.Context) (map[string]any, error) {
 		"iam_request_body":        encode([]byte(stsBody)),
 		"iam_request_headers":     encode(headers),
 	}, err
-}
-
-func instanceCredentials(ctx context.Context, address string) (a awsCredentials, err error) {
-	base, err := imds.URL(address)
-	if err != nil {
-		return a, err
-	}
-	const folder = "meta-data/iam/security-credentials/"
-	ec2 := imds.NewEC2(imds.New(base, metadataLimit))
-	data, err := ec2.Get(ctx, folder)
-	if role, _, _ := strings.Cut(strings.TrimSpace(string(data)), "\n"); err == nil && role != "" {
-		data, err = ec2.Get(ctx, folder+role)
-	}
-	switch {
-	case err != nil && !errors.Is(err, imds.ErrNotFound):
-		return a, fault.New(fault.Unreachable, "cannot get the instance's credentials: %w", err).
-			Next("check that this is an EC2 instance, and that its metadata service is on")
-	case err != nil || json.Unmarshal(data, &a) != nil || a.AccessKeyID == "":
-		return a, fault.New(fault.NoToken, "%w", ErrNoRole).Next("attach an instance profile, then run again")
-	}
-	return a, nil
 }
 
 // sign adds AWS Signature Version 4 to the headers of the one request that is ever signed here, which is too
