@@ -5,50 +5,49 @@ NAME that cloud-init has. Naming it in ``datasource_list`` instead would switch 
 so the detection of the platform.
 """
 
-from __future__ import annotations
-
 import importlib
 import importlib.util
 import sys
 from importlib.machinery import ModuleSpec
-from typing import TYPE_CHECKING
+from types import ModuleType
+from typing import List, Optional
 
 from tokenjoin_joining import Joining
 
-if TYPE_CHECKING:
-    from types import ModuleType
-
 # This makes the module a package, whose members come from the importer below.
-__path__: list[str] = []
+__path__: List[str] = []
+
+
+class _Wrapper(ModuleType):
+    """Has a joining subclass of each datasource in one of cloud-init's modules."""
+
+    def get_datasource_list(self, depends: List[str]) -> List[type]:
+        platform = sys.modules[_platform(self.__name__)]
+        return [getattr(self, base.__name__) for base in platform.get_datasource_list(depends)]
+
+    # Unpickling asks for a class by name, in a process that has listed none.
+    def __getattr__(self, name: str) -> type:
+        base = None
+        if name.startswith("DataSource"):
+            base = getattr(sys.modules[_platform(self.__name__)], name)
+        if not isinstance(base, type):
+            raise AttributeError(name)
+        wrapped = type(name, (Joining, base), {"__module__": self.__name__})
+        setattr(self, name, wrapped)
+        return wrapped
 
 
 class _Importer:
-    def find_spec(self, name: str, *_where: object) -> ModuleSpec | None:
+    def find_spec(self, name: str, *_where: object) -> Optional[ModuleSpec]:
         if name.rpartition(".")[0] != __name__ or not importlib.util.find_spec(_platform(name)):
             return None
         return ModuleSpec(name, self)  # type: ignore[arg-type]  # importlib.abc is slow to import.
 
-    def create_module(self, _spec: ModuleSpec) -> None:
-        return None
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return _Wrapper(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
-        platform = importlib.import_module(_platform(module.__name__))
-        members = vars(module)
-
-        # Unpickling asks for a class by name, in a process that has listed none.
-        def wrapped(name: str) -> type:
-            if name not in members:
-                base = getattr(platform, name) if name.startswith("DataSource") else None
-                if not isinstance(base, type):
-                    raise AttributeError(name)
-                members[name] = type(name, (Joining, base), {"__module__": module.__name__})
-            found: type = members[name]
-            return found
-
-        def get_datasource_list(depends: list[str]) -> list[type]:
-            return [wrapped(base.__name__) for base in platform.get_datasource_list(depends)]
-
-        members.update(__getattr__=wrapped, get_datasource_list=get_datasource_list)
+        importlib.import_module(_platform(module.__name__))
 
 
 def _platform(name: str) -> str:

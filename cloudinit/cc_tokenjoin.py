@@ -1,8 +1,6 @@
 """Tokenjoin: spend the one-time tokens that cloud-config's ``tokenjoin:`` block describes."""
 
-from __future__ import annotations
-
-from typing import Any
+from typing import Any, Dict
 
 from cloudinit.distros import ALL_DISTROS
 from cloudinit.settings import PER_ALWAYS
@@ -20,7 +18,7 @@ meta = {
 
 # cloud-init passes five positional arguments up to 23.1, and four keywords since. It calls a
 # handler deprecated if it declares five parameters.
-def handle(name: str, cfg: dict[str, Any], *_positional: object, **_keywords: object) -> None:
+def handle(name: str, cfg: Dict[str, Any], *_positional: object, **_keywords: object) -> None:
     """Join, and fail the stage if that fails.
 
     The binary reads the block from user-data itself. In cfg, cloud-init's YAML has already turned

@@ -1,15 +1,10 @@
 """Runs the tokenjoin binary. Secrets reach it through file descriptors only."""
 
-from __future__ import annotations
-
 import contextlib
 import json
-import os
 import subprocess
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-if TYPE_CHECKING:
-    from collections.abc import Iterable
+import tempfile
+from typing import Any, Dict, Iterable, List, NamedTuple, Optional
 
 PROGRAM = "tokenjoin"
 
@@ -20,8 +15,8 @@ _PENDING = 6
 class Outcome(NamedTuple):
     """How a run of ``tokenjoin join`` ended."""
 
-    joins: list[dict[str, Any]]
-    failure: str | None
+    joins: List[Dict[str, Any]]
+    failure: Optional[str]
 
 
 def join(user_data: Iterable[bytes] = (), flags: Iterable[str] = ()) -> Outcome:
@@ -29,7 +24,8 @@ def join(user_data: Iterable[bytes] = (), flags: Iterable[str] = ()) -> Outcome:
     with contextlib.ExitStack() as stack:
         descriptors = []
         for data in user_data:
-            memory = stack.enter_context(os.fdopen(os.memfd_create("user-data"), "w+b"))
+            # The file has no name, and /run is in memory.
+            memory = stack.enter_context(tempfile.TemporaryFile(dir="/run"))
             memory.write(data)
             memory.seek(0)
             descriptors.append(memory.fileno())

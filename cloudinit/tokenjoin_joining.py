@@ -1,13 +1,12 @@
 """What the wrapping datasource adds to the platform's own."""
 
-from __future__ import annotations
-
+import contextlib
 import json
 import logging
 import pickle
 from email.message import Message
 from pathlib import Path
-from typing import Any
+from typing import Any, Dict, List, Optional, Union
 
 from cloudinit import sources, util
 
@@ -25,14 +24,14 @@ _HELD = "tokenjoin_held_in"
 class Joining(sources.DataSource):  # type: ignore[misc]  # cloud-init's types are not at hand.
     """Goes ahead of a platform's datasource among the bases of a class."""
 
-    _tokenjoin_results: dict[str, dict[str, Any]] | None = None
+    _tokenjoin_results: Optional[Dict[str, Dict[str, Any]]] = None
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> Dict[str, Any]:
         """Keep the state off the disk until the join has had its turn.
 
         cloud-init hands the datasource from its local stage to its network stage as a pickle.
         """
-        state: dict[str, Any] = super().__getstate__()
+        state: Dict[str, Any] = super().__getstate__()
         if self._tokenjoin_results is not None or self.dsmode != sources.DSMODE_NETWORK:
             return state
         # Paths refers back to this object, so it has to stay in the same pickle.
@@ -41,7 +40,7 @@ class Joining(sources.DataSource):  # type: ignore[misc]  # cloud-init's types a
         rest = {key: value for key, value in state.items() if key not in data}
         return {**rest, _HELD: str(self._held())}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: Dict[str, Any]) -> None:
         """Take back what was held. If a restart has lost it, cloud-init fetches it anew."""
         if _HELD in state:
             try:
@@ -63,10 +62,11 @@ class Joining(sources.DataSource):  # type: ignore[misc]  # cloud-init's types a
             # Whatever escaped would end the stage, before it installs the SSH keys.
             LOG.exception("tokenjoin could not be run")
         self.persist_instance_data()
-        self._held().unlink(missing_ok=True)
+        with contextlib.suppress(FileNotFoundError):
+            self._held().unlink()
 
-    def _get_standardized_metadata(self, instance_data: dict[str, Any]) -> dict[str, Any]:
-        standard: dict[str, Any] = super()._get_standardized_metadata(instance_data)
+    def _get_standardized_metadata(self, instance_data: Dict[str, Any]) -> Dict[str, Any]:
+        standard: Dict[str, Any] = super()._get_standardized_metadata(instance_data)
         if self._tokenjoin_results:
             standard["tokenjoin"] = self._tokenjoin_results
         return standard
@@ -105,12 +105,12 @@ class Joining(sources.DataSource):  # type: ignore[misc]  # cloud-init's types a
         return Path(self.paths.run_dir, "tokenjoin-held.pkl")
 
 
-def _data(attributes: dict[str, Any]) -> dict[str, Any]:
+def _data(attributes: Dict[str, Any]) -> Dict[str, Any]:
     kinds = (str, bytes, dict, list, Message)
     return {key: value for key, value in attributes.items() if isinstance(value, kinds)}
 
 
-def _encode(raw: str | bytes | list[Any]) -> bytes:
+def _encode(raw: Union[str, bytes, List[Any]]) -> bytes:
     if isinstance(raw, list):
         raw = "#cloud-config-archive\n" + json.dumps(raw, ensure_ascii=False)
     return raw.encode() if isinstance(raw, str) else raw

@@ -3,16 +3,14 @@
 Without it, each of them draws a warning, and "cloud-init status" calls the boot degraded.
 """
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, Dict, List
 
 from cloudinit.config import schema
 
 
-def list_types() -> list[str]:
+def list_types() -> List[str]:
     """Claim the MIME type. cloud-init calls this before it validates cloud-config."""
     _declare_block()
     return ["text/x-tokenjoin"]
@@ -29,8 +27,8 @@ def _declare_block() -> None:
     if original is None:
         return
 
-    def get_schema(*args: object, **kwargs: object) -> dict[str, Any]:
-        whole: dict[str, Any] = original(*args, **kwargs)
+    def get_schema(*args: object, **kwargs: object) -> Dict[str, Any]:
+        whole: Dict[str, Any] = original(*args, **kwargs)
         if "runcmd" in whole.get("properties", {}):
             ours = Path(__file__).resolve().with_name("schema-tokenjoin.json")
             whole["properties"].update(json.loads(ours.read_bytes())["properties"])

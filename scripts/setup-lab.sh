@@ -13,7 +13,7 @@ runtime=(attr rsync squashfs-tools xz-utils liblxc1 libuv1 libsqlite3-0 libacl1 
 install_missing e2fsprogs iproute2 nftables
 [ "$(id -u)" -eq 0 ] || install_missing uidmap
 
-[ $# -gt 0 ] || set -- lxd incus consul vault nomad opentofu release
+[ $# -gt 0 ] || set -- lxd incus consul vault nomad opentofu python release
 for server; do
 	case $server in
 	lxd)
@@ -35,11 +35,15 @@ for server; do
 	opentofu)
 		from_conda_forge opentofu 1.11.5
 		;;
+	python)
+		# The one that RHEL 8's cloud-init runs on.
+		from_conda_forge python 3.6.15
+		;;
 	release)
 		"$(dirname "$0")/setup-release.sh"
 		;;
 	*)
-		echo "usage: $0 [lxd] [incus] [consul] [vault] [nomad] [opentofu] [release]" >&2
+		echo "usage: $0 [lxd] [incus] [consul] [vault] [nomad] [opentofu] [python] [release]" >&2
 		exit 2
 		;;
 	esac
