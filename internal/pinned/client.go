@@ -35,6 +35,13 @@ var (
 	ErrTooLarge = errors.New("the reply is over the limit of 4 MiB")
 )
 
+// RedirectError is [ErrRedirect], with the URL that the server has named.
+type RedirectError struct{ Location string }
+
+func (*RedirectError) Error() string { return ErrRedirect.Error() }
+
+func (*RedirectError) Unwrap() error { return ErrRedirect }
+
 // Dialer opens a TCP connection.
 type Dialer func(ctx context.Context, network, address string) (net.Conn, error)
 
@@ -209,7 +216,7 @@ func (c *Client) Send(req *http.Request, maxReply int) (*http.Response, error) {
 
 	switch code := resp.StatusCode; {
 	case code >= 300 && code < 400:
-		err = ErrRedirect
+		err = &RedirectError{resp.Header.Get("Location")}
 	case code == http.StatusTooManyRequests, code == http.StatusServiceUnavailable:
 		busy := fault.New(fault.Unreachable, "%w (HTTP %d)", ErrBusy, code)
 		busy.RetryAfter = retryAfter(resp.Header.Get("Retry-After"), now)

@@ -1,6 +1,7 @@
 package pinned
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -31,29 +32,42 @@ func (f *Finder) Connect(ctx context.Context, addresses []string, trust Trust) e
 		return fault.New(fault.Usage, "nothing says where the server's HTTPS API is").
 			Next("give it with %s HOST:PORT, or `addresses` in the config", setting.Address)
 	}
+	instead, err := f.try(ctx, addresses, trust)
+	if err == nil || instead == "" || ctx.Err() != nil {
+		return err
+	} else if _, failure := f.try(ctx, []string{instead}, trust); failure != nil {
+		// The server that named it has been proven, and may yet name another or take over.
+		return fault.New(fault.Unreachable, "%w; and in its place, %s", err, failure.Error()).
+			Next("%s", fault.Of(err).Hint)
+	}
+	return nil
+}
+
+// try also returns the address that an unfit server has named in its place.
+func (f *Finder) try(ctx context.Context, addresses []string, trust Trust) (string, error) {
 	var mu sync.Mutex
-	var hint string
+	var hint, instead string
 	f.Close()
 	f.race = NewRace(f.Network, addresses, trust, func(ctx context.Context, c *Client) (struct{}, error) {
 		err := f.Probe(ctx, c)
 		if unfit, ok := errors.AsType[*UnfitError](err); ok {
 			mu.Lock()
 			defer mu.Unlock()
-			hint = unfit.Hint
+			hint, instead = unfit.Hint, cmp.Or(unfit.Instead, instead)
 		}
 		return struct{}{}, err
 	})
 	winner, err := f.race.Next(ctx)
 	if err == nil {
 		f.Client = winner.Client
-		return nil
+		return "", nil
 	}
 	mu.Lock()
 	defer mu.Unlock()
 	if hint != "" && fault.Is(err, fault.Unreachable) {
-		return fault.Of(err).Next("%s", hint)
+		err = fault.Of(err).Next("%s", hint)
 	}
-	return err
+	return instead, err
 }
 
 // Answered returns addresses with the one in use first.
@@ -76,6 +90,8 @@ func (f *Finder) Close() {
 type UnfitError struct {
 	Err  error
 	Hint string
+	// Instead is the address of a server that can, if this one has named any. It has to be proven in the same way.
+	Instead string
 }
 
 func (e *UnfitError) Error() string { return e.Err.Error() }

@@ -130,10 +130,21 @@ func probeVault(ctx context.Context, c Client) error {
 		if _, err := c.Call(ctx, http.MethodGet, MountsPath, nil); fault.IsTemporary(err) {
 			const hint = "give the active server's address with " + string(setting.Address) +
 				", or wait until there is one"
-			return &pinned.UnfitError{Err: ErrStandby, Hint: hint}
+			return &pinned.UnfitError{Err: ErrStandby, Hint: hint, Instead: activeServer(err)}
 		}
 	}
 	return nil
+}
+
+// activeServer returns the address to which a standby has redirected a request, if that is one for HTTPS.
+func activeServer(err error) string {
+	if redirect, ok := errors.AsType[*pinned.RedirectError](err); ok {
+		if to, err := url.Parse(redirect.Location); err == nil && to.Scheme == "https" {
+			address, _ := pinned.Address("https://"+to.Host, "443")
+			return address
+		}
+	}
+	return ""
 }
 
 // CheckNamespace catches Vault's free edition, which would ignore the client's namespace and serve its root.

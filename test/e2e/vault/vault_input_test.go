@@ -245,6 +245,19 @@ func TestVaultStandby(t *testing.T) {
 		Given(t, "joins: {default: {vault: {read: {app: "+path+"}}}}")
 	forwarded.WantJoined(t, forwarded.Join(t))
 
+	redirected := v.NewTicket(t, "--policy", policy, "--address", v.Redirecting(t, v.Servers[1], "")).Given(t, "")
+	redirected.WantJoined(t, redirected.Join(t))
+	if env := lab.ReadFile(t, redirected.Out+"/tokenjoin.env"); !strings.Contains(env, v.Address()) {
+		t.Error("VAULT_ADDR is not the active server")
+	}
+	stranger := lab.ServeTLS(t, e2e.NewPair(t), http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+		t.Error("a server that the CA does not prove got a request")
+	}))
+	for _, location := range []string{"https://" + stranger, "http://" + stranger} {
+		misled := v.NewTicket(t, "--policy", policy, "--address", v.Redirecting(t, v.Servers[1], location)).Given(t, "")
+		misled.WantUnspent(t, misled.Join(t, e2e.Once).Expect(t, e2e.ExitUnreached))
+	}
+
 	alone := v.NewTicket(t, "--policy", policy, "--address", standby).Given(t, "")
 	v.Servers[0].Stop()
 	e2e.WantFailure(t, alone.Join(t, "--timeout=3s"), e2e.ExitUnreached, "standby", "active server")
