@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"encoding/base64"
 	"encoding/json"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -41,10 +42,15 @@ const IdentityToken = "Client certificate"
 
 // Mint makes a token of the given type that lasts for the given time.
 func (s *Six) Mint(kind string, lifetime time.Duration) Token {
+	return s.MintFor(UniqueName("client"), kind, lifetime)
+}
+
+// MintFor is Mint for a client of the given name.
+func (s *Six) MintFor(name, kind string, lifetime time.Duration) Token {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	token := Token{
-		Name: UniqueName("client"), Fingerprint: s.fingerprint, Addresses: []string{s.Address},
+		Name: name, Fingerprint: s.fingerprint, Addresses: []string{s.Address},
 		Secret: rand.Text(), ExpiresAt: time.Now().Add(lifetime), Type: kind,
 	}
 	s.pending[token.Secret], s.identities[token.Name] = token, kind != ""
@@ -191,6 +197,8 @@ func (s *Six) addCertificate(request trustRequest, trusted bool) (status int, me
 		return http.StatusBadRequest, "No client certificate provided"
 	case request.tooEarly:
 		return http.StatusBadRequest, "The provided certificate is not valid yet"
+	case slices.Contains(slices.Collect(maps.Values(s.trusted)), token.Name):
+		return http.StatusConflict, "Certificate already exists"
 	}
 	s.trusted[request.caller] = token.Name
 	return 0, ""

@@ -16,6 +16,7 @@ var (
 	ErrGone   = errors.New("it does not exist")
 
 	ErrExpiredToken = errors.New("the token has expired")
+	ErrNameTaken    = errors.New("the server has used up the token, since it already trusts a client of that name")
 	ErrWrongMember  = errors.New("this cluster member did not mint the token, and has cancelled it, as LXD 5.0 does")
 	ErrUnknownToken = errors.New("the server does not know the token: " +
 		"it is spent, was cancelled, or was lost when the server restarted")
@@ -66,4 +67,10 @@ func Cause(err error) error {
 		}
 	}
 	return nil
+}
+
+// NameTaken reports the answer of LXD 5.21.5 and later to a token whose client's name is in the trust store. Earlier
+// servers, and Incus, let clients share a name.
+func NameTaken(err error) bool {
+	return Status(err) != 0 && strings.HasSuffix(err.Error(), "Certificate already exists")
 }

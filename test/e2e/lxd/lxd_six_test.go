@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	lxdapi "github.com/tokenjoin/tokenjoin/internal/api/lxd"
 	"github.com/tokenjoin/tokenjoin/test/e2e"
 	"github.com/tokenjoin/tokenjoin/test/lab"
 )
@@ -41,6 +42,15 @@ func TestSixIsNeverSentAPassword(t *testing.T) {
 			t.Error("the token was sent in the password field")
 		}
 	})
+}
+
+func TestSixNameThatIsTakenIsGivenAsTheCause(t *testing.T) {
+	t.Parallel()
+	s, old, rebuilt := lab.StartSix(t), lab.NewMachine(t), lab.NewMachine(t)
+	old.GiveToken(t, s.MintFor("web", "", time.Hour).Text())
+	old.Join(t).Expect(t, 0)
+	rebuilt.GiveToken(t, s.MintFor("web", "", time.Hour).Text())
+	e2e.WantFailure(t, rebuilt.Join(t), e2e.ExitRefused, lxdapi.ErrNameTaken.Error(), `"web"`, "tokenjoin revoke lxd")
 }
 
 func TestSixExpiredTokenIsFinal(t *testing.T) {

@@ -105,9 +105,11 @@ func (l *link) has(extension string) bool { return slices.Contains(l.Reply.APIEx
 // legacy reports whether the server wants a token in `password`, as LXD 5.0 does.
 func (l *link) legacy() bool { return !l.has("explicit_trust_token") && !l.incus() }
 
-// incus tells the two servers apart. An untrusted client is not told the name, but is told the extensions.
+// incus tells the two servers apart. An untrusted client is not told the name. LXD and Incus 6.0 tell it their
+// extensions, and Incus 7 does not.
 func (l *link) incus() bool {
-	return l.Reply.Environment.Server == "incus" || l.has("image_restriction_privileged")
+	return l.Reply.Environment.Server == "incus" || l.has("image_restriction_privileged") ||
+		len(l.Reply.APIExtensions) == 0
 }
 
 // failure classifies an error that says nothing of the token.

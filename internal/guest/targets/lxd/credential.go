@@ -37,6 +37,9 @@ func (t Target) Load(given target.Job, grant *journal.Grant) (_ target.Credentia
 	return c, nil
 }
 
+// Registered implements [target.Credential]. No agent uses the certificate.
+func (*credential) Registered(context.Context) error { return nil }
+
 // ID implements [target.Credential].
 func (c *credential) ID() string { return c.member.certificates()[0] + c.member.fingerprint() }
 

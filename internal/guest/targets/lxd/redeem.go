@@ -151,14 +151,20 @@ func (l *link) send(ctx context.Context, t *lxdapi.Token) error {
 		request = api.CertificatesPost{Type: api.CertificateTypeClient, Password: text}
 	}
 	if err := lxdapi.Query(ctx, padded{l.Client}, http.MethodPost, path, request, nil); err != nil {
-		return l.verdict(err)
+		return l.verdict(t, err)
 	}
 	return nil
 }
 
 // verdict classifies the answer to a token. Some clear refusals come as a 500, which would otherwise be waited out.
-func (l *link) verdict(err error) error {
+func (l *link) verdict(t *lxdapi.Token, err error) error {
 	switch code, cause := lxdapi.Status(err), lxdapi.Cause(err); {
+	case code == http.StatusForbidden && t.Fields.ExpiresAt.Unix() > 0 && !l.now().Before(t.Fields.ExpiresAt) &&
+		cause == nil: // Incus 7 says only "not authorized"
+		return fault.New(fault.Refused, "%w", lxdapi.ErrExpiredToken).Next(mintAnother)
+	case lxdapi.NameTaken(err):
+		return fault.New(fault.Refused, "%w: %q", lxdapi.ErrNameTaken, t.Fields.ClientName).
+			Next("on the host, revoke that client with `tokenjoin revoke lxd NAME`, or choose another name; then mint again")
 	case errors.Is(cause, lxdapi.ErrExpiredToken), errors.Is(cause, lxdapi.ErrUnknownToken):
 		return fault.New(fault.Refused, "%w", cause).Next(mintAnother)
 	case errors.Is(cause, lxdapi.ErrWrongMember):
