@@ -14,6 +14,8 @@ type ConsulExtra struct {
 	Domain string   `json:"domain,omitempty"`
 	// Cluster says which cluster minted the ticket.
 	Cluster string `json:"cluster,omitempty"`
+	// OwnCertificate is set if the servers want a client certificate for RPC, and the ticket gets the agent none.
+	OwnCertificate bool `json:"own_certificate,omitempty"`
 }
 
 // VaultExtra is the Extra of a Vault ticket.

@@ -14,6 +14,8 @@ type ConsulAgent struct {
 	IP      string
 	HTTP    string // its own API
 	DataDir string
+	// ChoosesAddress starts it without -bind.
+	ChoosesAddress bool
 
 	cluster   *Consul
 	configDir string
@@ -33,12 +35,21 @@ func (c *Consul) NewAgent(t T, configDir string) *ConsulAgent {
 func (a *ConsulAgent) Start(t T) {
 	t.Helper()
 	cmd := ConsulCommand(t, nil, "agent", "-config-dir", a.configDir, "-data-dir", a.DataDir,
-		"-bind", a.IP, "-client", strings.TrimSuffix(a.HTTP, ":8500"), "-hcl", "disable_update_check = true")
-	if a.namespace != "" {
-		entered := exec.Command("nsenter", append([]string{a.namespace}, cmd.Args...)...)
-		entered.Env, cmd = cmd.Env, entered
+		"-client", strings.TrimSuffix(a.HTTP, ":8500"), "-hcl", "disable_update_check = true")
+	if !a.ChoosesAddress {
+		cmd.Args = append(cmd.Args, "-bind", a.IP)
 	}
-	a.process = Start(t, cmd)
+	a.process = Start(t, a.Beside(cmd))
+}
+
+// Beside returns a command that runs in the agent's network.
+func (a *ConsulAgent) Beside(cmd *exec.Cmd) *exec.Cmd {
+	if a.namespace == "" {
+		return cmd
+	}
+	entered := exec.Command("nsenter", append([]string{a.namespace}, cmd.Args...)...)
+	entered.Dir, entered.Env = cmd.Dir, cmd.Env
+	return entered
 }
 
 // Stop ends the agent as a crash would.

@@ -75,3 +75,19 @@ func isConsulNode(t *testing.T, s vm.Shell, file, node string) {
 		t.Errorf("want the token of the node %s, got %q", node, self.Description)
 	}
 }
+
+// The unit stands for that of HashiCorp's package, which is not enabled.
+func TestAgentsUnitIsEnabledForLaterBoots(t *testing.T) {
+	t.Parallel()
+	const name = "vendor"
+	c := machine{
+		name: name, image: vm.Plain, keys: map[string]string{consulKey: mintConsul(t, name)},
+		files: map[string]string{units + "consul.service": "[Service]\nExecStart=/bin/sleep infinity\n" +
+			"[Install]\nWantedBy=multi-user.target\n"},
+	}.create(t)
+	c.Boot(t)
+	c.Until(t, "systemctl", "is-active", "consul.service")
+	guest.Must(t, "lxc", "stop", name)
+	c.Boot(t)
+	c.Until(t, "systemctl", "is-active", "consul.service")
+}

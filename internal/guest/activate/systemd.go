@@ -32,6 +32,8 @@ func (s System) restart(ctx context.Context, units []string, ifPresent bool) err
 			if state, err := conn.GetUnitPropertyContext(ctx, unit, "LoadState"); err == nil &&
 				state.Value.Value() != "loaded" {
 				continue
+			} else if err := s.enable(ctx, conn, unit); err != nil {
+				return err
 			}
 		}
 		if _, err := conn.RestartUnitContext(ctx, unit, "replace", nil); err != nil {
@@ -39,6 +41,20 @@ func (s System) restart(ctx context.Context, units []string, ifPresent bool) err
 				Next("install the unit or correct its name, then run again")
 		}
 		s.Log.Info("restarting " + unit)
+	}
+	return nil
+}
+
+// enable has an agent start on later boots too. HashiCorp's packages leave their units disabled.
+func (s System) enable(ctx context.Context, conn *dbus.Conn, unit string) error {
+	state, err := conn.GetUnitPropertyContext(ctx, unit, "UnitFileState")
+	if err == nil && state.Value.Value() == "disabled" {
+		s.Log.Info("enabling " + unit)
+		_, _, err = conn.EnableUnitFilesContext(ctx, []string{unit}, false, false)
+	}
+	if err != nil {
+		return fault.New(fault.Local, "cannot enable %s: %w", unit, err).
+			Next("enable it in the image, or name it under `restart`; then run again")
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"context"
+	"errors"
 	"reflect"
 	"slices"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/guest/journal"
 	"github.com/tokenjoin/tokenjoin/internal/guest/report"
 	"github.com/tokenjoin/tokenjoin/internal/guest/schedule"
+	"github.com/tokenjoin/tokenjoin/internal/guest/target"
 )
 
 // Status reports on each join without changing anything. With verify it asks each joined server.
@@ -26,6 +28,7 @@ func (e *Engine) Status(ctx context.Context, req Request, verify bool) ([]report
 			r.Err = fault.New(fault.NoToken, "not joined, so there is nothing to verify").Next("run `tokenjoin`")
 		} else {
 			t.inspect(ctx, &r, func(*journal.Entry) bool { return verify })
+			t.inspectAgents(ctx, &r)
 		}
 		r.Err = t.doubt(ctx, r.Err)
 		return r
@@ -47,6 +50,25 @@ func (t *task) inspect(ctx context.Context, r *report.Report, ask func(*journal.
 			}
 		}
 		r.Err = worse(r.Err, failure)
+	}
+}
+
+// inspectAgents adds to a report whether the agents are members whose credentials have been verified.
+func (t *task) inspectAgents(ctx context.Context, r *report.Report) {
+	for _, e := range t.Record.Active {
+		part := r.Of(e.Type)
+		if !part.Verified {
+			continue
+		}
+		c, err := t.credential(e)
+		if err == nil {
+			err = t.askServer(ctx, e, func() error { return c.Registered(ctx) })
+		}
+		if errors.Is(err, target.ErrNoAgent) {
+			part.Notes = append(part.Notes, err.Error())
+		} else {
+			r.Err = worse(r.Err, err)
+		}
 	}
 }
 

@@ -2,9 +2,11 @@ package imds
 
 import (
 	"errors"
-	"net"
+	"net/netip"
 	"net/url"
 	"strings"
+
+	"github.com/tokenjoin/tokenjoin/internal/guest/machine"
 )
 
 // LinkLocal is where every cloud serves its metadata.
@@ -49,22 +51,10 @@ func Bases(cloud, address string) ([]string, error) {
 
 // uplink names the interface of the default IPv6 route, or none.
 func uplink() string {
-	conn, err := net.DialUDP("udp6", nil, &net.UDPAddr{IP: net.ParseIP("2001:db8::1"), Port: 9}) // sends nothing
-	if err != nil {
-		return ""
-	}
-	defer conn.Close()
-	own, _ := conn.LocalAddr().(*net.UDPAddr)
-	if own.Zone != "" {
-		return own.Zone
-	}
-	links, _ := net.Interfaces()
-	for _, link := range links {
-		addresses, _ := link.Addrs()
-		for _, a := range addresses {
-			if network, ok := a.(*net.IPNet); ok && network.IP.Equal(own.IP) {
-				return link.Name
-			}
+	own := machine.Toward(netip.MustParseAddr("2001:db8::1")).WithZone("")
+	for _, a := range machine.Addresses() {
+		if a.IP == own {
+			return a.Interface
 		}
 	}
 	return ""

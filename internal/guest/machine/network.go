@@ -2,6 +2,7 @@ package machine
 
 import (
 	"net"
+	"net/netip"
 	"slices"
 )
 
@@ -12,4 +13,38 @@ func Offline() bool {
 		network, ok := a.(*net.IPNet)
 		return ok && network.IP.IsGlobalUnicast()
 	})
+}
+
+// Address is one of the machine's own.
+type Address struct {
+	Interface string
+	IP        netip.Addr
+}
+
+// Addresses lists those of the interfaces that are up, but for the loopback one.
+func Addresses() (all []Address) {
+	links, _ := net.Interfaces()
+	for _, link := range links {
+		if link.Flags&net.FlagUp == 0 || link.Flags&net.FlagLoopback != 0 {
+			continue
+		}
+		addresses, _ := link.Addrs()
+		for _, a := range addresses {
+			if prefix, err := netip.ParsePrefix(a.String()); err == nil {
+				all = append(all, Address{link.Name, prefix.Addr()})
+			}
+		}
+	}
+	return all
+}
+
+// Toward returns the address from which the machine would reach another, or the zero one. It sends nothing.
+func Toward(ip netip.Addr) netip.Addr {
+	conn, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(ip, 9)))
+	if err != nil {
+		return netip.Addr{}
+	}
+	defer conn.Close()
+	own, _ := conn.LocalAddr().(*net.UDPAddr)
+	return own.AddrPort().Addr().Unmap()
 }

@@ -29,6 +29,8 @@ var (
 	ErrNoRights = errors.New("its rights were taken away")
 	// ErrAgentStopped means that the server has forgotten an agent which is not running, and may take it back.
 	ErrAgentStopped = errors.New("the agent is not running")
+	// ErrNoAgent is the answer of [Credential.Registered] while the user has yet to start the agent.
+	ErrNoAgent = errors.New("no agent has registered yet")
 	// ErrTokenLost means that the server does not know a token which has not expired, as after a restart. Whoever
 	// minted it may be about to deliver another.
 	ErrTokenLost = errors.New("it has not expired")
@@ -143,6 +145,8 @@ type Credential interface {
 	// Verify asks the server whether the installed credential works, and a [fault.Refused] error says that it does not.
 	// The timer calls it on each run, so it must cost the credential nothing. See also [Altered].
 	Verify(ctx context.Context) error
+	// Registered follows a Verify that has passed. It asks whether the agent that uses the credential is a member.
+	Registered(ctx context.Context) error
 	// Due returns when to renew, or an error from [NotRenewable]. It uses no network.
 	Due() (time.Time, error)
 	// Renew is [Target.Begin] for a renewal. The job's Claim is that of one which may have reached the server. The
@@ -171,6 +175,9 @@ func (Basic) Refresh(context.Context) error { return nil }
 
 // Finalize implements [Credential].
 func (Basic) Finalize(context.Context) error { return nil }
+
+// Registered implements [Credential].
+func (Basic) Registered(context.Context) error { return nil }
 
 // Outdated implements [Credential].
 func (Basic) Outdated() (bool, []string) { return false, nil }

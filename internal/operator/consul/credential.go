@@ -33,9 +33,9 @@ func methodOf(token hashi.ConsulToken) string {
 	switch _, attempt := loginOf(token); {
 	case attempt > 0:
 		return modeLogin
-	case token.AuthMethod != "" || len(token.NodeIdentities) == 0:
+	case token.AuthMethod != "" || nodeOf(token) == "":
 		return ""
-	case token.Description == agentDescription+token.NodeIdentities[0].NodeName:
+	case token.Description == agentDescription+nodeOf(token):
 		return modeTicket
 	case len(token.NodeIdentities) == 1 && strings.HasPrefix(token.Description, "Auto Config Token"):
 		return modeAutoConfig

@@ -4,11 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"net"
 	"net/http"
-	"os"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -32,27 +29,32 @@ type MintRequest struct {
 	AutoEncrypt   *bool
 }
 
-var nodeName = regexp.MustCompile(`^[a-z0-9]([a-z0-9_-]*[a-z0-9])?$`)
-
 func (r MintRequest) validate() error {
 	if len(r.Node) > 256 || !nodeName.MatchString(r.Node) {
-		return fault.New(fault.Usage, "%s must be a name that Consul takes for a node identity", setting.Node).
-			Next("use lower-case letters and digits, with '-' or '_' between them")
+		return fault.New(fault.Usage, "%s must be a node's name", setting.Node).
+			Next("use letters and digits, with '.', '-' or '_' between them")
 	}
 	return r.Validate()
 }
 
 // agent is what /v1/agent/self says. DebugConfig is not a stable API, so nothing depends on a key being there.
 type agent struct {
-	Config      struct{ Datacenter string }
+	Config struct {
+		Datacenter string
+		Server     bool
+	}
 	DebugConfig struct {
 		DNSDomain                            string
 		HTTPSPort                            int
 		AutoEncryptAllowTLS, AutoEncryptTLS  bool
 		AutoConfig                           autoConfig
 		VerifyOutgoing, VerifyServerHostname *bool
+		VerifyIncoming, VerifyIncomingRPC    bool
 		TLS                                  struct {
-			InternalRPC struct{ VerifyOutgoing, VerifyServerHostname *bool }
+			InternalRPC struct {
+				VerifyOutgoing, VerifyServerHostname *bool
+				VerifyIncoming                       bool
+			}
 		}
 	}
 	Stats struct {
@@ -71,8 +73,9 @@ type autoConfig struct {
 type cluster struct {
 	consulkv.Grant
 	ticket ticket.Ticket
-	// encrypted is set when the gossip needs a key.
-	encrypted bool
+	// encrypted is set when the gossip needs a key, and mutualRPC when an agent needs a certificate. Neither is known
+	// if blind is set, for a token that may not read the agent's settings.
+	encrypted, mutualRPC, blind bool
 	// departed is the agent of that name which has failed or left, if there is one.
 	departed string
 }
@@ -87,8 +90,9 @@ func (o *Operator) discover(ctx context.Context, req MintRequest, mode string, o
 				return nil, err
 			} else if req.Datacenter == "" || len(req.Join) == 0 {
 				return nil, fault.Of(err).
-					Next(`give the token read on agent_prefix "" and node_prefix "", or pass %s, %s and %s`,
-						setting.Datacenter, setting.RetryJoin, setting.Address)
+					Next(`give the token read on agent_prefix "" and node_prefix "", or pass %s, %s and %s, `+
+						"and %s and %s if the cluster uses them", setting.Datacenter, setting.RetryJoin,
+						setting.Address, setting.GossipKeyFile, setting.AutoEncrypt)
 			}
 		} else if err := o.ask(ctx, http.MethodGet, "/v1/agent/members", nil, &members); err != nil {
 			return nil, err
@@ -102,6 +106,9 @@ func (o *Operator) discover(ctx context.Context, req MintRequest, mode string, o
 		AnyServerName: !*cmp.Or(debug.VerifyServerHostname, debug.TLS.InternalRPC.VerifyServerHostname, new(true)),
 		PlainRPC:      !*cmp.Or(debug.VerifyOutgoing, debug.TLS.InternalRPC.VerifyOutgoing, new(true)),
 	}}
+	c.blind = !offline && self.Config.Datacenter == ""
+	c.mutualRPC = self.Config.Server &&
+		(debug.VerifyIncoming || debug.VerifyIncomingRPC || debug.TLS.InternalRPC.VerifyIncoming)
 	c.PlainRPC = c.PlainRPC && c.AnyServerName && !c.AutoEncrypt // either of those turns TLS on by itself
 	if own := self.Config.Datacenter; own != "" && own != c.Datacenter {
 		return nil, fault.New(fault.Usage, "%w: %s is %q, and %s is in %q",
@@ -140,7 +147,11 @@ func (o *Operator) discover(ctx context.Context, req MintRequest, mode string, o
 		c.ticket.Pins = nil // a pin would forbid plain HTTP
 	}
 	c.ticket.Expires = c.ticket.Issued.Add(req.TTL)
-	return c, o.rehearse(ctx, c.ticket, len(req.Addresses) == 0)
+	err := o.rehearse(ctx, c.ticket, len(req.Addresses) == 0)
+	if mode == modeAutoConfig && errors.Is(err, errMutualHTTPS) { // the agent needs only RPC
+		c.ticket.Addresses, err = nil, nil
+	}
+	return c, err
 }
 
 func isPlain(address string) bool { return pinned.URL(address) == address }
@@ -189,6 +200,8 @@ func (o *Operator) guestAddresses(hosts []string, httpsPort int, haveCA bool) []
 	return pinned.Addresses(hashi.Consul.DefaultPort, servers)
 }
 
+var errMutualHTTPS = errors.New("the servers' HTTPS API wants a client certificate, which a new machine does not have")
+
 // rehearse connects as a guest will, so that a ticket that could never work is not minted. The operator's
 // network need not reach the guests' addresses, so silence is no error. Nor is a stranger, unless the addresses
 // are the cluster's own.
@@ -203,8 +216,7 @@ func (o *Operator) rehearse(ctx context.Context, t ticket.Ticket, discovered boo
 	switch err := guest.Connect(ctx, t.Addresses, t.Route().Trust()); {
 	case err == nil:
 	case strings.Contains(err.Error(), "certificate required"), strings.Contains(err.Error(), "bad certificate"):
-		const wants = "the servers' HTTPS API wants a client certificate, which a new machine does not have"
-		return fault.New(fault.Usage, wants).
+		return fault.New(fault.Usage, "%w", errMutualHTTPS).
 			Next("turn off verify_incoming for HTTPS, or use %s", setting.AutoConfig)
 	case discovered && fault.Is(err, fault.Unproven) && !fault.IsTemporary(err):
 		return fault.New(fault.Unproven, "no guest could use this ticket: %w", err).
@@ -214,31 +226,4 @@ func (o *Operator) rehearse(ctx context.Context, t ticket.Ticket, discovered boo
 		fault.Warn(o.conn.Log, "a guest may not be able to use this ticket: %v", err)
 	}
 	return nil
-}
-
-// gossipKey reads the key from a file, or else from the cluster's keyring if that holds just one.
-func (o *Operator) gossipKey(ctx context.Context, path string, c *cluster) (string, error) {
-	if path != "" {
-		data, err := os.ReadFile(path)
-		if err != nil {
-			return "", fault.New(fault.Usage, "%s: %w", setting.GossipKeyFile, err).Next("check the path")
-		}
-		return consulkv.ParseGossipKey(path, data)
-	}
-	if !c.encrypted {
-		return "", nil
-	}
-	var rings []struct {
-		WAN  bool
-		Keys map[string]int
-	}
-	err := o.conn.API.Do(ctx, http.MethodGet, "/v1/operator/keyring?local-only=true", nil, &rings)
-	for _, ring := range rings {
-		if !ring.WAN && len(ring.Keys) == 1 {
-			return slices.Collect(maps.Keys(ring.Keys))[0], nil
-		}
-	}
-	err = cmp.Or(err, errors.New("the keyring holds several"))
-	return "", fault.New(fault.Usage, "the cluster's gossip is encrypted, and its key cannot be read: %w", err).
-		Next("pass %s FILE", setting.GossipKeyFile)
 }

@@ -60,9 +60,8 @@ func (o *Operator) inventory(ctx context.Context) (*inventory, error) {
 		c := &credential{name: token.AccessorID, accessor: token.AccessorID, method: methodOf(*token), token: token}
 		if c.method == "" || byAccessor[c.accessor] != nil {
 			continue
-		} else if len(token.NodeIdentities) > 0 {
-			c.name = token.NodeIdentities[0].NodeName
 		}
+		c.name = cmp.Or(nodeOf(*token), c.name)
 		who, attempt := loginOf(*token)
 		c.lost = attempt < lastAttempt[who]
 		inv.credentials, byAccessor[c.accessor] = append(inv.credentials, c), c

@@ -71,6 +71,10 @@ func (c *credential) rights() (rights operator.Rights) {
 		parts = append(parts, "service "+identity.ServiceName)
 	}
 	for _, policy := range c.token.Policies {
+		if policy.Name == agentPolicy(c.accessor) {
+			rights.Node, parts = c.name, append(parts, "node "+c.name)
+			continue
+		}
 		const globalManagement = "00000000-0000-0000-0000-000000000001"
 		rights.Everything = rights.Everything || policy.ID == globalManagement
 		rights.Policies, parts = append(rights.Policies, policy.Name), append(parts, "policy "+policy.Name)

@@ -20,9 +20,6 @@ import (
 // ErrSuperseded means that a later mint for the same node cancelled this one before it was done.
 var ErrSuperseded = errors.New("another mint for this node came in at the same time, and its ticket is the live one")
 
-// agentDescription comes before the node's name in the description of its token.
-const agentDescription = "tokenjoin agent "
-
 // Mint makes a ticket, and cancels any other that the node has not spent.
 func (o *Operator) Mint(ctx context.Context, req MintRequest) (*ticket.Ticket, error) {
 	if err := req.validate(); err != nil {
@@ -48,7 +45,13 @@ func (o *Operator) Mint(ctx context.Context, req MintRequest) (*ticket.Ticket, e
 		return nil, err
 	}
 	t := &c.ticket
-	var from ticket.ConsulExtra
+	from := ticket.ConsulExtra{OwnCertificate: c.mutualRPC && !c.AutoEncrypt}
+	if from.OwnCertificate {
+		fault.Warn(o.conn.Log, "the servers want a client certificate for RPC, so the machine must have its own")
+	} else if c.blind && req.AutoEncrypt == nil {
+		fault.Warn(o.conn.Log, "cannot tell whether the servers hand out certificates, so the agent will ask for none; "+
+			"if they do, pass %s", setting.AutoEncrypt)
+	}
 	if from.Cluster, err = o.clusterID(ctx); err != nil {
 		return nil, err
 	}
@@ -88,10 +91,7 @@ func (o *Operator) issue(ctx context.Context, t *ticket.Ticket, g consulkv.Grant
 	if err := create(ctx, o.conn, "/v1/acl/policy", policy); err != nil {
 		return err
 	}
-	if err := create(ctx, o.conn, "/v1/acl/token", hashi.ConsulToken{
-		AccessorID: r.Agent, SecretID: g.Token, Description: agentDescription + r.Node,
-		NodeIdentities: []hashi.NodeIdentity{{NodeName: r.Node, Datacenter: g.Datacenter}},
-	}); err != nil {
+	if err := o.createAgentToken(ctx, g); err != nil {
 		return err
 	}
 	err = create(ctx, o.conn, "/v1/acl/token", hashi.ConsulToken{

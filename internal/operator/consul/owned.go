@@ -71,7 +71,7 @@ func (o *Operator) RevokeTicket(ctx context.Context, node, id string) error {
 		return err
 	}
 	if state := r.state(); state == operator.Joined || state == operator.Claimed {
-		if err := deleteToken(ctx, o.conn, r.Agent); err != nil {
+		if err := o.deleteAgentToken(ctx, node, r.Agent); err != nil {
 			return err
 		}
 		// Minting has never taken the rights for this.
@@ -137,7 +137,8 @@ func (o *Operator) unrecorded(ctx context.Context, node string) (left []string, 
 // evictUnused takes a node out of the cluster if no token has its identity.
 func (o *Operator) evictUnused(ctx context.Context, name string) error {
 	others, err := o.tokens(ctx, func(token hashi.ConsulToken) bool {
-		return slices.ContainsFunc(token.NodeIdentities, func(n hashi.NodeIdentity) bool { return n.NodeName == name })
+		return nodeOf(token) == name ||
+			slices.ContainsFunc(token.NodeIdentities, func(n hashi.NodeIdentity) bool { return n.NodeName == name })
 	})
 	if err != nil || len(others) > 0 {
 		return err

@@ -198,7 +198,7 @@ func (o *Operator) discard(ctx context.Context, r *record) error {
 	if err := o.dropTicket(ctx, r); err != nil {
 		return err
 	}
-	if err := deleteToken(ctx, o.conn, r.Agent); err != nil {
+	if err := o.deleteAgentToken(ctx, r.Node, r.Agent); err != nil {
 		return err
 	}
 	return o.txn(ctx, r.removal()...)

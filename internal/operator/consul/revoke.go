@@ -58,7 +58,7 @@ func (o *Operator) revocation(name string, n node, credentials ...*credential) (
 				Do: func(ctx context.Context) error { return o.txn(ctx, c.sighting().step("set")) },
 			})
 		}
-		token := records.Step{Do: o.deleting(c.accessor)}
+		token := records.Step{Do: o.deleting(c)}
 		if c.token != nil {
 			token.What = "delete the ACL token " + c.accessor
 		}
@@ -97,8 +97,8 @@ func needs(err error, right string) error {
 	return err
 }
 
-func (o *Operator) deleting(accessor string) func(context.Context) error {
-	return func(ctx context.Context) error { return deleteToken(ctx, o.conn, accessor) }
+func (o *Operator) deleting(c *credential) func(context.Context) error {
+	return func(ctx context.Context) error { return o.deleteAgentToken(ctx, c.name, c.accessor) }
 }
 
 func (o *Operator) forgetting(c *credential) func(context.Context) error {

@@ -97,6 +97,10 @@ func (o *Operator) MintIntro(ctx context.Context, req MintRequest, key *SigningK
 	if err := req.validate(); err != nil {
 		return nil, err
 	}
+	if needsPolicy(req.Node) {
+		return nil, fault.New(fault.Usage, "with %s, %s cannot have dots or capitals", setting.AutoConfig, setting.Node).
+			Next("the servers give such an agent no rights; choose another name, or mint a ticket")
+	}
 	const unused = "%s has no effect on %s, where the servers hand that out"
 	if req.AutoEncrypt != nil {
 		fault.Warn(o.conn.Log, unused, setting.AutoEncrypt, setting.AutoConfig)

@@ -29,7 +29,7 @@ func (o *Operator) Sweep(ctx context.Context, options records.Options) ([]operat
 		d := o.standing(c, inv.now)
 		switch {
 		case c.lost:
-			d.End = records.Step{What: "delete a login's token, whose reply was lost", Do: o.deleting(c.accessor)}
+			d.End = records.Step{What: "delete a login's token, whose reply was lost", Do: o.deleting(c)}
 		case c.foreign:
 			return records.Record{}
 		case replaced(c), c.token == nil && c.record == nil && c.node != nil && !c.node.known():

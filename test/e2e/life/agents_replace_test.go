@@ -112,7 +112,10 @@ func TestSecondAutoConfigToken(t *testing.T) {
 		t.Fatal("the agent was not restarted with its old config, after a token that expired")
 	}
 	m.WantErased(t, m.Join(t))
+	m.Agent.Start(t)
+	m.Agent.AwaitMember(t, m.Node)
 	m.Status(t, "--verify").Expect(t, 0)
+	m.Agent.Stop()
 	wantNoSteps(t, m.Machine)
 
 	m.Give(t)

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/tokenjoin/tokenjoin/internal/guest/targets/nomad"
 	"github.com/tokenjoin/tokenjoin/test/e2e"
 	"github.com/tokenjoin/tokenjoin/test/lab"
 )
@@ -57,6 +58,24 @@ func TestNomadClientJoins(t *testing.T) {
 	e2e.WantFailure(t, w.Status(t, "--verify"), e2e.ExitRefused, "no longer knows")
 	w.GiveToken(t, n.Mint(t, "--node", w.Node, "--node-pool", w.Pool))
 	e2e.WantFailure(t, w.Join(t), e2e.ExitLocal, "already registered")
+}
+
+func TestNomadTokenIsNotSpentOnAnAgentThatWouldElectItself(t *testing.T) {
+	n := e2e.SharedNomadCluster(t)
+	w := n.NewWorker(t, "")
+	line := n.Mint(t, "--node", w.Node)
+	file := w.GiveToken(t, line)
+	vendors := lab.WriteFile(t, filepath.Join(w.Out, "nomad.hcl"),
+		"server {\n  enabled          = true\n  bootstrap_expect = 1\n}\n\nclient {\n  enabled = true\n}\n")
+	for _, result := range []lab.Result{w.Check(t), w.Join(t)} {
+		e2e.WantFailure(t, result, e2e.ExitUsage, nomad.ErrOwnCluster.Error(), vendors)
+	}
+	if !e2e.Exists(file) || e2e.Exists(w.Intro()) {
+		t.Fatal("the token was handed over")
+	}
+	// The cluster's servers are at the lab's own addresses, as if this machine were one.
+	lab.Must(t, os.MkdirAll(filepath.Join(w.Dir, "data", "server"), 0o700))
+	w.Check(t).Expect(t, 0)
 }
 
 func TestNomadBareIntroductionToken(t *testing.T) {

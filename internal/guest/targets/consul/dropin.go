@@ -23,6 +23,9 @@ func (f *folder) dropIn(m *membership, tlsBlock bool) object {
 	if f.dataDir != f.user.Settings["data_dir"].Value {
 		c["data_dir"] = f.dataDir
 	}
+	if m.Bind != "" && !f.user.Sets("bind_addr", "advertise_addr", "advertise_addr_ipv4", "advertise_addr_ipv6") {
+		c["bind_addr"] = m.Bind
+	}
 	if m.Mode == modeAutoConfig {
 		// The setting has to stay when the file is gone. An agent that has saved its config does not read it.
 		c["auto_config"] = object{"enabled": true, "intro_token_file": f.Path(introFile), "server_addresses": m.Join}

@@ -15,10 +15,14 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/guest/target"
 	"github.com/tokenjoin/tokenjoin/internal/guest/targets/credfolder"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
+	"github.com/tokenjoin/tokenjoin/internal/ticket"
 )
 
-// ErrNode means that a ticket is for some other node.
-var ErrNode = errors.New("wrong node")
+// Why a ticket is not for this machine.
+var (
+	ErrNode        = errors.New("wrong node")
+	ErrCertificate = errors.New("the servers want a client certificate for RPC, and the agent would have none")
+)
 
 // claim marks this machine's requests. Its JSON form is part of the state format.
 type claim struct {
@@ -68,7 +72,7 @@ func (x *exchange) prepare(ctx context.Context) error {
 	}
 	out.user.Warn(x.job.Log)
 	drafts, err := out.drafts(m, credfolder.InUse(x.job))
-	if err = cmp.Or(x.checkNames(out), err); err != nil {
+	if err = cmp.Or(x.checkNames(out), x.checkCertificate(out), err); err != nil {
 		return err
 	}
 	x.job.Reserve(drafts...)
@@ -142,6 +146,18 @@ func (x *exchange) checkNames(out *folder) error {
 	return nil
 }
 
+// checkCertificate refuses to make an agent that would gossip and never register.
+func (x *exchange) checkCertificate(out *folder) error {
+	var extra ticket.ConsulExtra
+	if x.ticket == nil || json.Unmarshal(x.ticket.Extra, &extra) != nil || !extra.OwnCertificate ||
+		out.user.Sets("cert_file", "tls.defaults.cert_file", "tls.internal_rpc.cert_file", "auto_encrypt.tls") {
+		return nil
+	}
+	return fault.New(fault.Usage, "%w", ErrCertificate).
+		Next("set cert_file and key_file in a file in %s; or set auto_encrypt.allow_tls on the servers, and mint again",
+			out.Dir)
+}
+
 // Details implements [target.Exchange].
 func (x *exchange) Details() map[string]string {
 	m := x.member
@@ -182,7 +198,7 @@ func (x *exchange) Redeem(ctx context.Context) (*journal.Grant, error) {
 func (x *exchange) grant() (*journal.Grant, error) {
 	m := x.member
 	m.Addresses, m.Own = x.finder.Answered(m.Addresses), x.job.Own()
-	m.Marked = m.Mode == modeAutoConfig
+	m.Marked, m.Bind = m.Mode == modeAutoConfig, x.bindAddress()
 	data, err := json.Marshal(m)
 	return &journal.Grant{Data: data, Details: x.Details(), RedeemedByAgent: m.Mode == modeAutoConfig}, err
 }

@@ -32,6 +32,8 @@ type membership struct {
 	Own *target.Own `json:"own,omitempty"`
 	// Marked puts [ticket.NodeMeta] in the agent's config. An earlier release's file stays as it was.
 	Marked bool `json:"marked,omitempty"`
+	// Bind is the agent's bind_addr, unless the user's files say where it is.
+	Bind string `json:"bind,omitempty"`
 }
 
 func decodeMembership(grant *journal.Grant) (*membership, error) {

@@ -2,6 +2,7 @@ package credfolder
 
 import (
 	"encoding/json"
+	"fmt"
 	"log/slog"
 	"path/filepath"
 	"slices"
@@ -18,7 +19,7 @@ type Setting struct{ Value, File string }
 
 // Config is what an agent's own files say, with which a drop-in must agree.
 type Config struct {
-	// Settings are the top-level ones that hold text. Later files win, as they do in the agent.
+	// Settings have paths such as "server.enabled" for keys. Later files win, as they do in the agent.
 	Settings map[string]Setting
 	// Malformed are the files that could not be parsed.
 	Malformed []string
@@ -38,13 +39,31 @@ func (f *Folder) Config() (Config, error) {
 		if !ok {
 			c.Malformed = append(c.Malformed, f.Path(name))
 		}
-		for key, value := range values {
-			if text, ok := value.(string); ok {
-				c.Settings[strings.ToLower(key)] = Setting{text, f.Path(name)}
-			}
-		}
+		c.add("", values, f.Path(name))
 	}
 	return c, err
+}
+
+func (c Config) add(key string, value any, file string) {
+	switch value := value.(type) {
+	case map[string]any:
+		for name, inner := range value {
+			c.add(strings.TrimPrefix(key+"."+strings.ToLower(name), "."), inner, file)
+		}
+	case []map[string]any: // as HCL gives a block
+		for _, block := range value {
+			c.add(key, block, file)
+		}
+	case string, bool, int, float64:
+		c.Settings[key] = Setting{fmt.Sprint(value), file}
+	}
+}
+
+// Sets reports whether any of the settings has a value other than false.
+func (c Config) Sets(keys ...string) bool {
+	return slices.ContainsFunc(keys, func(key string) bool {
+		return c.Settings[key].Value != "" && c.Settings[key].Value != "false"
+	})
 }
 
 // Warn names the files whose settings are not known. It leaves out the parser's message, which may quote a secret.

@@ -4,10 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"net"
+	"net/netip"
+	"path/filepath"
 	"slices"
 	"time"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/guest/machine"
 	"github.com/tokenjoin/tokenjoin/internal/guest/targets/handoff"
 	"github.com/tokenjoin/tokenjoin/internal/secret"
 	"github.com/tokenjoin/tokenjoin/internal/ticket"
@@ -17,6 +21,7 @@ import (
 var (
 	ErrAgentWaiting = errors.New("the Nomad client has not saved a node identity yet")
 	ErrAnotherNode  = errors.New("the Nomad client is already registered as a node")
+	ErrOwnCluster   = errors.New("the agent would make a cluster of its own")
 )
 
 func (x *exchange) describeClient() error {
@@ -43,9 +48,33 @@ func (x *exchange) describeClient() error {
 	}
 	name, region := out.user.Settings["name"], out.user.Settings["region"]
 	return cmp.Or(
+		x.checkNoServer(out),
 		agree("node", m.Node, x.options.Node, "nomad.node"),
 		agree("node", m.Node, name.Value, "name in "+name.File),
 		agree("region", m.Region, region.Value, "region in "+region.File))
+}
+
+// checkNoServer refuses the config of HashiCorp's package, in which the agent elects itself. No drop-in can turn a
+// server off. A machine that already is the token's server may be its client too.
+func (x *exchange) checkNoServer(out *folder) error {
+	if !out.user.Sets("server.enabled") || out.user.Settings["server.bootstrap_expect"].Value != "1" {
+		return nil
+	}
+	isHere := func(server string) bool {
+		host, _, _ := net.SplitHostPort(server)
+		ips, _ := net.LookupHost(cmp.Or(host, server))
+		return slices.ContainsFunc(ips, func(text string) bool {
+			ip, _ := netip.ParseAddr(text)
+			return ip.IsLoopback() || machine.Toward(ip) == ip
+		})
+	}
+	servers := slices.Concat(x.options.Servers, x.member.Cluster.Servers, x.member.Addresses, x.job.Settings.Addresses)
+	if !out.FS.Missing(filepath.Join(out.dataDir, "server")) && slices.ContainsFunc(servers, isHere) {
+		return nil
+	}
+	file := out.user.Settings["server.enabled"].File
+	return fault.New(fault.Usage, "%w: %s turns the server on, with bootstrap_expect = 1", ErrOwnCluster, file).
+		Next("remove its server block, and the client's servers if they name this machine; then run again")
 }
 
 // earlier returns the last client that this join has made, if any, and whether that was on another machine.
