@@ -22,7 +22,7 @@ resource "tokenjoin_bootstrap" "nomad" {
 
 ephemeral "tokenjoin_bootstrap_token" "consul" {
   vault_path = tokenjoin_bootstrap.consul.vault_path
-  depends_on = [tokenjoin_bootstrap.consul]
+  accessor   = tokenjoin_bootstrap.consul.accessor
 }
 
 provider "tokenjoin" {

@@ -17,7 +17,8 @@ type bootstrapToken struct{ *plugin }
 
 type bootstrapTokenModel struct {
 	storeModel
-	Token types.String `tfsdk:"token"`
+	Accessor types.String `tfsdk:"accessor"`
+	Token    types.String `tfsdk:"token"`
 }
 
 func (*bootstrapToken) Metadata(_ context.Context, req ephemeral.MetadataRequest, resp *ephemeral.MetadataResponse) {
@@ -32,6 +33,11 @@ func (*bootstrapToken) Schema(_ context.Context, _ ephemeral.SchemaRequest, resp
 	attributes := map[string]schema.Attribute{
 		"vault": schema.SingleNestedAttribute{Optional: true, Attributes: settings, Description: vault.Description},
 		"token": schema.StringAttribute{Computed: true, Sensitive: true, Description: "The management token's secret."},
+		// Terraform, unlike OpenTofu, opens an ephemeral resource in the plan whatever its depends_on says.
+		"accessor": schema.StringAttribute{
+			Optional:    true,
+			Description: "The accessor of a tokenjoin_bootstrap. The read then waits until that has stored the token.",
+		},
 	}
 	for name, a := range storeAttributes() {
 		attributes[name] = schema.StringAttribute{Optional: true, Description: a.Description, Validators: a.Validators}
@@ -71,7 +77,7 @@ func (r *bootstrapToken) Open(ctx context.Context, req ephemeral.OpenRequest, re
 			return err
 		case held.Secret.Empty():
 			return errEmpty(store).
-				Next("check the path; if this configuration bootstraps, add depends_on = [tokenjoin_bootstrap.NAME]")
+				Next("check the path; if this configuration bootstraps, set accessor = tokenjoin_bootstrap.NAME.accessor")
 		case !held.Secret.IsUUID():
 			return bootstrap.NotUUID(store.String())
 		}

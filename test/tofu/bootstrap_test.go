@@ -65,7 +65,7 @@ func readBack(t *testing.T, place string) (hcl string, read func() string) {
 	return fmt.Sprintf(`
 ephemeral "tokenjoin_bootstrap_token" "it" {
   %s
-  depends_on = [tokenjoin_bootstrap.it]
+  accessor = tokenjoin_bootstrap.it.accessor
 }
 resource "terraform_data" "user" {
   provisioner "local-exec" {

@@ -61,7 +61,7 @@ resource "tokenjoin_bootstrap" "it" {
 
 ephemeral "tokenjoin_bootstrap_token" "it" {
   secret_file = var.store
-  depends_on  = [tokenjoin_bootstrap.it]
+  accessor    = tokenjoin_bootstrap.it.accessor
 }
 
 provider "tokenjoin" {
@@ -119,9 +119,9 @@ func TestOneApplyBootstrapsAndMintsForUserData(t *testing.T) {
 	again.GiveToken(t, line)
 	wantSaid(t, again.Join(t).Expect(t, 4), "the ticket is spent")
 
-	// A new server leaves the provider block unknown in the plan.
+	// A new server leaves the provider block unknown in the plan. OpenTofu says "Deferred", and Terraform "deferring".
 	wantSaid(t, f.Apply(t, "-replace=terraform_data.server").
-		Expect(t, 0), "Deferred due to pending dependencies", "1 to add")
+		Expect(t, 0), "eferr", "1 to add")
 	if f.Output(t, "ticket") != line {
 		t.Error("the user-data has changed")
 	}

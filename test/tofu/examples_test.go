@@ -35,7 +35,7 @@ func newExample(t *testing.T, name string, env ...string) example {
 		return os.Chmod(lab.WriteFile(t, filepath.Join(e.Dir, path), string(content)), info.Mode())
 	}))
 
-	cache := filepath.Dir(lab.Unpacked(t, "opentofu"))
+	cache := filepath.Dir(lab.Unpacked(t, "terraform-provider-hcloud"))
 	var overrides strings.Builder
 	for provider, pattern := range map[string]string{
 		"terraform.local/tokenjoin/tokenjoin": e.Home + "/.terraform.d/plugins/*/tokenjoin/tokenjoin/*/*",
@@ -49,7 +49,7 @@ func newExample(t *testing.T, name string, env ...string) example {
 		}
 		fmt.Fprintf(&overrides, "%q = %q\n", provider, filepath.Dir(found[0]))
 	}
-	lab.WriteFile(t, filepath.Join(e.Home, ".tofurc"),
+	lab.WriteFile(t, filepath.Join(e.Home, ".terraformrc"),
 		"provider_installation {\ndev_overrides {\n"+overrides.String()+"}\n}\n")
 	return e
 }

@@ -35,7 +35,7 @@ func TestBadAttributesAreRefusedBeforeAnyServerIsAsked(t *testing.T) {
 	wantSaid(t, f.Run(t, "validate").Expect(t, 1), messages...)
 
 	f.Write(t, `ephemeral "tokenjoin_bootstrap_token" "it" { secret_file = "missing.token" }`)
-	wantSaid(t, f.Plan(t).Expect(t, 1), "missing.token holds no secret", "depends_on")
+	wantSaid(t, f.Plan(t).Expect(t, 1), "missing.token holds no secret", "set accessor")
 }
 
 func TestBadLXDInputGivesTheFixAndMintsNothing(t *testing.T) {
