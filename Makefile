@@ -6,12 +6,13 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo deve
 SCRIPTS = .ci/run $(shell find . -name '*.sh' -not -path './.git/*' -not -path './dist/*')
 
 # The lab runs these binaries instead of building its own.
-LAB = TOKENJOIN_BINARY=$(CURDIR)/bin/tokenjoin TOKENJOIN_PROVIDER=$(abspath $(PROVIDER))
+LAB = TOKENJOIN_BINARY=$(CURDIR)/bin/tokenjoin TOKENJOIN_PROVIDER=$(abspath $(PROVIDER)) \
+	TOKENJOIN_SERVERS=$(abspath $(SERVERS))
 # With -trimpath, the tests reuse what the build has compiled. "make lint" runs vet.
 GOTEST = go test -trimpath -ldflags '-s -w' -vet=off -count=1
 
 .PHONY: build provider install-provider package demo bench lint clean
-.PHONY: test test-race test-setup test-packaging test-vm test-vm-quick vm-setup vm-image
+.PHONY: test test-newer test-race test-setup test-packaging test-vm test-vm-quick vm-setup vm-image
 .PHONY: soak soak-servers soak-power fuzz
 
 build:
@@ -29,10 +30,17 @@ install-provider: provider
 		'$(PLUGINS)'/terraform.local/tokenjoin/tokenjoin/$(PROVIDER_VERSION)/$$(go env GOOS)_$$(go env GOARCH)/terraform-provider-tokenjoin_v$(PROVIDER_VERSION)
 
 # Narrow it with TEST, as in: make test TEST='-run Contract/incus ./test/e2e/lxd'
+# With SERVERS=DIR it runs the builds in that folder: see docs/architecture.md.
 TEST ?= ./...
 # The tests often wait for their servers, so more run at a time than there are cores.
 test: build provider test-setup
 	$(LAB) $(GOTEST) -tags lab -p $$(($$(nproc) + 1)) -parallel 4 -timeout 30m $(TEST)
+
+# The tests of Incus on Incus 7, and those of the provider under Terraform.
+test-newer: build provider test-setup
+	servers=$$(scripts/setup-newer.sh) && \
+		$(MAKE) test SERVERS="$$servers" TEST='./test/e2e/lxd ./test/e2e/life -run /incus' && \
+		$(MAKE) test SERVERS="$$servers" TEST=./test/tofu
 
 # The tests that need no server.
 test-race:

@@ -90,7 +90,7 @@ func (k LXDTicket) Grants(t *testing.T) int { return len(k.Store.Certificates(t,
 
 func (k LXDTicket) Use(t *testing.T, out string) {
 	t.Helper()
-	lab.Exec(t, k.Client.Client(t, out, "query", "/1.0/instances")).Expect(t, 0)
+	lab.Exec(t, k.Client.Reader(t, out, "query", "/1.0/instances")).Expect(t, 0)
 }
 
 // InInstance makes the machine the inside of a new instance.
@@ -116,7 +116,7 @@ func WantTrusted(t *testing.T, s *lab.Server, token lab.Token, out string) {
 
 func WantClientWorks(t *testing.T, s *lab.Server, out string, remote ...string) {
 	t.Helper()
-	lab.Exec(t, s.Client(t, out, append([]string{"list", "-c", "n"}, remote...)...)).Expect(t, 0)
+	lab.Exec(t, s.Reader(t, out, append([]string{"list", "-c", "n"}, remote...)...)).Expect(t, 0)
 }
 
 func WantLive(t *testing.T, s TrustStore, token lab.Token) {

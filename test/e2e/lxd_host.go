@@ -124,10 +124,12 @@ func (h LXDHost) Remotely(t *testing.T, projects ...string) (far LXDHost, client
 	t.Helper()
 	far, token := LXDHost{h.Server, h.NewRemoteOperator(t)}, h.Mint(t, projects...)
 	args := []string{"remote", "add", "far", token.Text()}
-	if len(projects) > 0 {
+	if len(projects) > 1 { // Incus 7.0's client cannot add a remote with a project
 		args = append(args, "--project", projects[0])
 	}
-	far.Lxc(t, args...)
+	if far.Lxc(t, args...); len(projects) == 1 {
+		far.Lxc(t, "project", "switch", "far:"+projects[0])
+	}
 	return far, token.Name
 }
 

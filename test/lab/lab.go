@@ -18,10 +18,11 @@ import (
 )
 
 const (
-	stageVariable  = "TOKENJOIN_LAB_STAGE"
-	rootVariable   = "TOKENJOIN_LAB_ROOT"
-	cacheVariable  = "TOKENJOIN_LAB_CACHE"
-	binaryVariable = "TOKENJOIN_BINARY"
+	stageVariable   = "TOKENJOIN_LAB_STAGE"
+	rootVariable    = "TOKENJOIN_LAB_ROOT"
+	cacheVariable   = "TOKENJOIN_LAB_CACHE"
+	serversVariable = "TOKENJOIN_SERVERS"
+	binaryVariable  = "TOKENJOIN_BINARY"
 
 	systemPath = "/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -132,9 +133,17 @@ func Dir(t T) string {
 	return dir
 }
 
-// Unpacked returns the folder into which scripts/setup-lab.sh put a server.
+// Unpacked returns the folder into which scripts/setup-lab.sh put a server, or the one of that name in
+// $TOKENJOIN_SERVERS.
 func Unpacked(t T, name string) string {
 	t.Helper()
+	if own := os.Getenv(serversVariable); own != "" {
+		if _, err := os.Stat(own); err != nil {
+			t.Fatalf("the lab cannot see the folder of servers, which must not be under /run or /var: %v", err)
+		} else if _, err := os.Lstat(filepath.Join(own, name)); err == nil {
+			return filepath.Join(own, name)
+		}
+	}
 	dir := filepath.Join(os.Getenv(cacheVariable), name)
 	if _, err := os.Stat(dir); errors.Is(err, os.ErrNotExist) {
 		t.Fatalf("%s is missing: run scripts/setup-lab.sh %s", dir, name)

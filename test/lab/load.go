@@ -11,6 +11,11 @@ import (
 // CPU returns the processor time that a running process has used.
 func (p *Process) CPU(t T) time.Duration {
 	t.Helper()
+	if !p.Running() {
+		log := p.Stderr()
+		crash := max(strings.Index(log, "panic: "), strings.Index(log, "fatal error: "), strings.Index(log, "SIG"), 0)
+		t.Fatalf("%s has ended (%v):\n%.3000s", p.cmd.Path, p.cmd.ProcessState, log[crash:])
+	}
 	stat := ReadFile(t, fmt.Sprintf("/proc/%d/stat", p.cmd.Process.Pid))
 	const userTime, tick = 11, 10 * time.Millisecond // the field's place after the name, and USER_HZ
 	var total time.Duration

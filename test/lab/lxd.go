@@ -42,6 +42,15 @@ func (f Flavor) Client(t T, conf string, args ...string) *exec.Cmd {
 	return cmd
 }
 
+// Reader is Client for a command that only reads. It gets a copy of the folder, since Incus 7's client rewrites its
+// config.yml whenever it connects.
+func (f Flavor) Reader(t T, conf string, args ...string) *exec.Cmd {
+	t.Helper()
+	scratch := Dir(t)
+	Must(t, execute("cp", "--recursive", "--dereference", conf+"/.", scratch))
+	return f.Client(t, scratch, args...)
+}
+
 // Server is a real LXD or Incus daemon.
 type Server struct {
 	Flavor
@@ -170,7 +179,7 @@ func (s *Server) Identity(t T) KeyPair {
 func (s *Server) AdminCommand(t T, args ...string) *exec.Cmd {
 	t.Helper()
 	// With no config.yml the client greets a new user.
-	conf := filepath.Dir(WriteFile(t, filepath.Join(s.dir, "operator", "config.yml"), ""))
+	conf := filepath.Dir(WriteFile(t, filepath.Join(s.dir, "operator", "config.yml"), "remotes: {}\n"))
 	cmd := s.Client(t, conf, args...)
 	cmd.Env = append(cmd.Env, s.variables+"_DIR="+s.dir)
 	return cmd

@@ -18,7 +18,7 @@ func (s *Server) NewOperator(t T) *Machine {
 func (f Flavor) NewRemoteOperator(t T) *Machine {
 	t.Helper()
 	m := NewMachine(t)
-	WriteFile(t, filepath.Join(m.Out, "config.yml"), "")
+	WriteFile(t, filepath.Join(m.Out, "config.yml"), "remotes: {}\n")
 	m.Env = []string{f.variables + "_CONF=" + m.Out}
 	return m
 }

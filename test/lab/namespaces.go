@@ -49,6 +49,7 @@ func launch() (int, error) {
 		stageVariable + "=unmapped",
 		rootVariable + "=" + root,
 		cacheVariable + "=" + filepath.Join(cache, "tokenjoin"),
+		serversVariable + "=" + os.Getenv(serversVariable),
 		"HOME=" + filepath.Join(root, "work", "home"),
 		"TMPDIR=" + filepath.Join(root, "work", "tmp"),
 		"PATH=" + systemPath,

@@ -134,7 +134,7 @@ func TestLeaveKeepsWhatOthersUse(t *testing.T) {
 		m.Status(t, "--verify").Expect(t, 0)
 
 		e2e.Tend(t, m, "leave", "one").Expect(t, 0)
-		lab.Exec(t, lab.Incus.Client(t, m.Out, "list", "two:")).Expect(t, 0)
+		lab.Exec(t, lab.Incus.Reader(t, m.Out, "list", "two:")).Expect(t, 0)
 		m.Join(t).Expect(t, 0)
 		e2e.WantRenewal(t, e2e.Tend(t, m, "renew", "--force"), "renewed")
 		e2e.Tend(t, m, "leave", "--all").Expect(t, 0)
@@ -158,7 +158,7 @@ func TestLeaveKeepsWhatOthersUse(t *testing.T) {
 		m, token := e2e.WithOwnRemote(t)
 		lab.WriteFile(t, m.Out+"/notes", "mine")
 		e2e.Tend(t, m, "leave").Expect(t, 0)
-		lab.Exec(t, lab.Incus.Client(t, m.Out, "list", "mine:")).Expect(t, 0)
+		lab.Exec(t, lab.Incus.Reader(t, m.Out, "list", "mine:")).Expect(t, 0)
 		e2e.WantOnlyFiles(t, m, "client.crt", "client.key", "config.yml", "default.json", "mine.crt", "notes")
 		if len(lxd.Certificates(t, token.Name)) != 0 ||
 			strings.Contains(lab.ReadFile(t, m.Out+"/config.yml"), lxd.Address) {

@@ -29,6 +29,9 @@ type follower struct {
 
 func (f follower) lxc(t *testing.T, args ...string) lab.Result {
 	t.Helper()
+	if args[0] == "list" {
+		return lab.Exec(t, f.server.Reader(t, f.Out, args...))
+	}
 	return lab.Exec(t, f.server.Client(t, f.Out, args...))
 }
 

@@ -75,7 +75,7 @@ func TestLXDSweepReportsSnapshotsAndProfiles(t *testing.T) {
 		for _, instance := range instances {
 			token := h.MintInto(t, instance, "--ttl=1s")
 			h.Call(t, http.MethodPost, "/1.0/instances/"+instance.Name+"/snapshots?project="+instance.Project,
-				map[string]string{"name": "it's"}, nil)
+				map[string]string{"name": "a;b"}, nil)
 			h.Admin(t, "profile", "set", "default", "user."+instance.Name+"="+token.Text())
 		}
 		time.Sleep(time.Second)
