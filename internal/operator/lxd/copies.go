@@ -85,14 +85,17 @@ func (o *Operator) tokenLocations(ctx context.Context, instances []api.Instance)
 	return found, err
 }
 
-// snapshotted tells, by project and name, which instances have a snapshot. It goes by their volumes, since
-// asking after one instance has LXD 5.0 load the config of all.
+// snapshotted tells, by project and name, which instances may have a snapshot. On LXD it goes by their volumes, since
+// asking after one instance has LXD 5.0 load the config of all. Incus 7 lists no snapshot among those.
 func (o *Operator) snapshotted(ctx context.Context, instances []api.Instance) (map[[2]string]bool, error) {
-	pools, err := list(ctx, o, "", client.GetStoragePoolNames)
 	projects, found := map[string]bool{}, map[[2]string]bool{}
 	for _, inst := range instances {
-		projects[inst.Project] = true
+		projects[inst.Project], found[[2]string{inst.Project, inst.Name}] = true, o.incus()
 	}
+	if o.incus() {
+		return found, nil
+	}
+	pools, err := list(ctx, o, "", client.GetStoragePoolNames)
 	for _, pool := range pools {
 		for project := range projects {
 			volumes, err := list(ctx, o, project, func(c client) ([]api.StorageVolume, error) {
