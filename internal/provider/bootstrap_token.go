@@ -77,7 +77,7 @@ func (r *bootstrapToken) Open(ctx context.Context, req ephemeral.OpenRequest, re
 			return err
 		case held.Secret.Empty():
 			return errEmpty(store).
-				Next("check the path; if this configuration bootstraps, set accessor = tokenjoin_bootstrap.NAME.accessor")
+				Next("check the path; if this module bootstraps, set accessor = tokenjoin_bootstrap.NAME.accessor")
 		case !held.Secret.IsUUID():
 			return bootstrap.NotUUID(store.String())
 		}

@@ -17,11 +17,14 @@ const (
 func Windows(r io.Reader, visit func(offset int64, window []byte, done int) error) (int64, error) {
 	buffer := make([]byte, Window)
 	for offset, kept := int64(0), 0; ; offset, kept = offset+Window-Overlap, Overlap {
-		n, err := 0, error(nil)
-		for read := 0; kept+n < Window && err == nil; n += read {
-			read, err = r.Read(buffer[kept+n:])
+		// io.ReadFull would not tell the end of the data from a gzip stream that is cut short.
+		size, err := kept, error(nil)
+		for size < Window && err == nil {
+			var n int
+			n, err = r.Read(buffer[size:])
+			size += n
 		}
-		if size := kept + n; err != nil {
+		if err != nil {
 			if errors.Is(err, io.EOF) {
 				err = nil
 			}

@@ -77,7 +77,8 @@ func TestAnotherNamespaceOrPartitionOfConsulIsRefused(t *testing.T) {
 	for _, variable := range []string{"CONSUL_NAMESPACE", "CONSUL_PARTITION"} {
 		e := hashi.Consul.FromEnv(func(name string) string { return map[string]string{variable: "team"}[name] })
 		_, _, err := hashi.Consul.Open(e, pinned.System())
-		if !errors.Is(err, hashi.ErrTenancy) || !fault.Is(err, fault.Usage) || !strings.Contains(err.Error(), variable) {
+		if !errors.Is(err, hashi.ErrTenancy) || !fault.Is(err, fault.Usage) ||
+			!strings.Contains(err.Error(), variable) {
 			t.Errorf("%s gave %v", variable, err)
 		}
 	}

@@ -49,7 +49,7 @@ func (o *Operator) Mint(ctx context.Context, req MintRequest) (*ticket.Ticket, e
 	if from.OwnCertificate {
 		fault.Warn(o.conn.Log, "the servers want a client certificate for RPC, so the machine must have its own")
 	} else if c.blind && req.AutoEncrypt == nil {
-		fault.Warn(o.conn.Log, "cannot tell whether the servers hand out certificates, so the agent will ask for none; "+
+		fault.Warn(o.conn.Log, "cannot tell whether the servers hand out certificates, so the agent asks for none; "+
 			"if they do, pass %s", setting.AutoEncrypt)
 	}
 	if from.Cluster, err = o.clusterID(ctx); err != nil {

@@ -98,7 +98,7 @@ func (o *Operator) MintIntro(ctx context.Context, req MintRequest, key *SigningK
 		return nil, err
 	}
 	if needsPolicy(req.Node) {
-		return nil, fault.New(fault.Usage, "with %s, %s cannot have dots or capitals", setting.AutoConfig, setting.Node).
+		return nil, fault.New(fault.Usage, "%s can have no dots or capitals with %s", setting.Node, setting.AutoConfig).
 			Next("the servers give such an agent no rights; choose another name, or mint a ticket")
 	}
 	const unused = "%s has no effect on %s, where the servers hand that out"

@@ -93,8 +93,8 @@ func (s *Source) scrub(ctx context.Context, path string, match func(string) bool
 	return true, errors.Join(err, partial)
 }
 
-// overwrite changes a file where it lies, from offset on. Replacing it would cut a log off from its writer, and would leave
-// the token under a file's other names.
+// overwrite changes a file where it lies, from offset on. Replacing it would cut a log off from its writer, and
+// would leave the token under a file's other names.
 func overwrite(path string, offset int64, old, clean []byte) error {
 	//nolint:gosec // It was just read, as a regular file.
 	f, err := os.OpenFile(path, os.O_WRONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)

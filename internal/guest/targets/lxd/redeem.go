@@ -164,7 +164,7 @@ func (l *link) verdict(t *lxdapi.Token, err error) error {
 		return fault.New(fault.Refused, "%w", lxdapi.ErrExpiredToken).Next(mintAnother)
 	case lxdapi.NameTaken(err):
 		return fault.New(fault.Refused, "%w: %q", lxdapi.ErrNameTaken, t.Fields.ClientName).
-			Next("on the host, revoke that client with `tokenjoin revoke lxd NAME`, or choose another name; then mint again")
+			Next("on the host, run `tokenjoin revoke lxd NAME` or choose another name; then mint again")
 	case errors.Is(cause, lxdapi.ErrExpiredToken), errors.Is(cause, lxdapi.ErrUnknownToken):
 		return fault.New(fault.Refused, "%w", cause).Next(mintAnother)
 	case errors.Is(cause, lxdapi.ErrWrongMember):
