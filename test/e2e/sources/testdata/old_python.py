@@ -1,4 +1,4 @@
-"""Takes the cloud-init parts through a first boot, with a stand-in for the little of cloud-init that they call.
+"""Takes the cloud-init parts through a first boot, with a stand-in for cloud-init.
 
 Usage: old_python.py RUN_DIR <USER_DATA
 """
