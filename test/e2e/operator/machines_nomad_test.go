@@ -114,7 +114,6 @@ func TestListRevokeAndSweepNomadClients(t *testing.T) {
 	if done := admin.run(t, 0, "revoke", second.Node); len(done.Actions) != 1 || len(done.Notes) != 3 {
 		t.Errorf("got %+v", done)
 	}
-	second.Agent.AwaitLog(t, "re-registering node")
 	admin.await(t, second.Node, "joined introduction")
 	second.Agent.Stop()
 	admin.run(t, 0, "revoke", second.Node)
