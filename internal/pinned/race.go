@@ -102,7 +102,7 @@ func (r *Race[T]) run(c *Client) {
 	defer cancel()
 	reply, err := r.probe(ctx, c)
 	// A load balancer may know the server only by its address, and not by a name such as server.dc1.consul.
-	if other := r.byHost[c]; other != nil && err != nil && c.Seen().Chain == nil && !isDial(err) {
+	if other := r.byHost[c]; other != nil && err != nil && c.Seen().Chain == nil && !IsDial(err) {
 		if again, failure := r.probe(ctx, other); other.Seen().Chain != nil {
 			c, reply, err = other, again, failure
 		}
@@ -110,7 +110,8 @@ func (r *Race[T]) run(c *Client) {
 	r.finished <- Entrant[T]{c, reply, err}
 }
 
-func isDial(err error) bool {
+// IsDial reports whether a request failed because no connection could be made.
+func IsDial(err error) bool {
 	op, ok := errors.AsType[*net.OpError](err)
 	return ok && op.Op == "dial"
 }

@@ -12,9 +12,9 @@ const (
 	Overlap = 256 << 10
 )
 
-// Windows shows visit all of r in memory of one size, and returns how much it read. visit may overwrite its window,
-// and the next one has the changes. The first done bytes are in no later window.
-func Windows(r io.Reader, visit func(offset int64, window []byte, done int) error) (int64, error) {
+// Windows shows visit all of r in memory of one size. visit may overwrite its window, and the next one has the
+// changes. The first done bytes are in no later window.
+func Windows(r io.Reader, visit func(offset int64, window []byte, done int) error) error {
 	buffer := make([]byte, Window)
 	for offset, kept := int64(0), 0; ; offset, kept = offset+Window-Overlap, Overlap {
 		// io.ReadFull would not tell the end of the data from a gzip stream that is cut short.
@@ -28,10 +28,10 @@ func Windows(r io.Reader, visit func(offset int64, window []byte, done int) erro
 			if errors.Is(err, io.EOF) {
 				err = nil
 			}
-			return offset + int64(size), errors.Join(visit(offset, buffer[:size], size), err)
+			return errors.Join(visit(offset, buffer[:size], size), err)
 		}
 		if err := visit(offset, buffer, Window-Overlap); err != nil {
-			return offset, err
+			return err
 		}
 		copy(buffer, buffer[Window-Overlap:])
 	}

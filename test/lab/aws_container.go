@@ -11,13 +11,10 @@ import (
 // ECS stands in for the agent of a task that has the role, and returns the task's variables.
 func (role AWSRole) ECS(t T) []string {
 	t.Helper()
-	Dir(t) // fails outside the lab
-	Must(t, execute("ip", "address", "add", "169.254.170.2/32", "dev", "lo"))
-	t.Cleanup(func() { _ = execute("ip", "address", "delete", "169.254.170.2/32", "dev", "lo") })
 	path := "/v2/credentials/" + rand.Text()
-	StartMetadata(t, Cloud{answer: func(_ *Metadata, r *http.Request) (int, string) {
+	startMetadataAt(t, Cloud{answer: func(_ *Metadata, r *http.Request) (int, string) {
 		return serve(r, map[string]string{path: asJSON(role)})
-	}}, "169.254.170.2:80")
+	}}, "169.254.170.2")
 	return []string{"AWS_CONTAINER_CREDENTIALS_RELATIVE_URI=" + path}
 }
 

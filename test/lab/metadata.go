@@ -49,10 +49,15 @@ func StartMetadata(t T, cloud Cloud, address string) *Metadata {
 // StartLinkLocalMetadata serves at the clouds' own address, which it first gives to the lab's private loopback.
 func StartLinkLocalMetadata(t T, cloud Cloud) *Metadata {
 	t.Helper()
+	return startMetadataAt(t, cloud, "169.254.169.254")
+}
+
+func startMetadataAt(t T, cloud Cloud, ip string) *Metadata {
+	t.Helper()
 	Dir(t) // fails outside the lab
-	Must(t, execute("ip", "address", "add", "169.254.169.254/32", "dev", "lo"))
-	t.Cleanup(func() { _ = execute("ip", "address", "delete", "169.254.169.254/32", "dev", "lo") })
-	return StartMetadata(t, cloud, "169.254.169.254:80")
+	Must(t, execute("ip", "address", "add", ip+"/32", "dev", "lo"))
+	t.Cleanup(func() { _ = execute("ip", "address", "delete", ip+"/32", "dev", "lo") })
+	return StartMetadata(t, cloud, ip+":80")
 }
 
 // StartIPv6Metadata serves at a cloud's IPv6 address, on a new link of the lab that has the default route. A second

@@ -13,6 +13,7 @@ import (
 	"github.com/hashicorp/go-retryablehttp"
 
 	"github.com/tokenjoin/tokenjoin/internal/fault"
+	"github.com/tokenjoin/tokenjoin/internal/pinned"
 )
 
 // MaxReply bounds a reply.
@@ -69,14 +70,9 @@ func worthRepeating(ctx context.Context, reply *http.Response, err error) (bool,
 		return false, nil
 	}
 	if err != nil {
-		return !absent(err), nil
+		return !pinned.IsDial(err), nil
 	}
 	return busy(reply) && reply.Header.Get("Retry-After") == "", nil
-}
-
-func absent(err error) bool {
-	failed, ok := errors.AsType[*net.OpError](err)
-	return ok && failed.Op == "dial"
 }
 
 func busy(reply *http.Response) bool {
@@ -95,10 +91,10 @@ func (c *Client) do(ctx context.Context, method, path string, header http.Header
 	defer cancel()
 	reply, err := c.send(ctx, method, c.base+path, header)
 	for _, base := range c.spares {
-		if !absent(err) {
+		if !pinned.IsDial(err) {
 			break
 		}
-		if other, failure := c.send(ctx, method, base+path, header); !absent(failure) {
+		if other, failure := c.send(ctx, method, base+path, header); !pinned.IsDial(failure) {
 			c.base, reply, err = base, other, failure
 		}
 	}

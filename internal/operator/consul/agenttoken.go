@@ -10,18 +10,15 @@ import (
 	"github.com/tokenjoin/tokenjoin/internal/ticket/store/consulkv"
 )
 
-// A node may be called db1.example.com or WEB1, and a node identity may not. The token of such a node gets a policy of
-// its own, with the rules that an identity has.
-var (
-	nodeName     = regexp.MustCompile(`^[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$`)
-	identityName = regexp.MustCompile(`^[a-z0-9]([a-z0-9_-]*[a-z0-9])?$`)
-)
+var nodeName = regexp.MustCompile(`^[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$`)
 
 // agentDescription comes before the node's name in the description of its token.
 const agentDescription = "tokenjoin agent "
 
+// needsPolicy reports whether a node is called something like db1.example.com or WEB1, which a node identity may not
+// be. Its token gets a policy of its own, with the rules that an identity has.
 func needsPolicy(node string) bool {
-	return nodeName.MatchString(node) && !identityName.MatchString(node)
+	return nodeName.MatchString(node) && (strings.Contains(node, ".") || node != strings.ToLower(node))
 }
 
 func agentPolicy(accessor string) string { return "tokenjoin-agent-" + accessor }

@@ -32,14 +32,6 @@ type bookmark struct {
 	saved *bookmark
 }
 
-// rest is what has yet to be searched.
-func (b *bookmark) rest(gzipped bool) stretch {
-	if gzipped {
-		return whole
-	}
-	return stretch{max(0, b.Searched-anchor), whole.To}
-}
-
 // suspect adds a stretch that starts no earlier than the others.
 func (b *bookmark) suspect(s stretch) {
 	if n := len(b.Suspect); n > 0 && s.From <= b.Suspect[n-1].To {

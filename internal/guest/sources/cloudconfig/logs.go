@@ -58,7 +58,7 @@ func (f logFile) windows(in stretch, visit func(offset int64, window []byte, don
 			return 0, err
 		}
 	}
-	_, err = redact.Windows(content, func(offset int64, window []byte, done int) error {
+	err = redact.Windows(content, func(offset int64, window []byte, done int) error {
 		return visit(in.From+offset, window, done)
 	})
 	read, _ := raw.Seek(0, io.SeekCurrent)
@@ -69,8 +69,10 @@ func (f logFile) windows(in stretch, visit func(offset int64, window []byte, don
 func (f logFile) search(b *bookmark, match func(string) bool) (found bool) {
 	stretches := b.Suspect
 	if info, err := f.Stat(); err == nil && info.Size() > b.Searched {
-		if stretches = append(stretches, b.rest(f.gzipped)); f.gzipped {
-			stretches = stretches[len(stretches)-1:]
+		if f.gzipped {
+			stretches = []stretch{whole}
+		} else {
+			stretches = append(stretches, stretch{max(0, b.Searched-anchor), whole.To})
 		}
 	}
 	b.Suspect = nil
@@ -144,7 +146,6 @@ func (s *Source) scrubLog(path string, match func(string) bool) (found bool, err
 		_ = packer.Close() // writing to memory never fails
 		_, err = s.fs.Write(disk.File{Path: path, Data: packed.Bytes(), Mode: info.Mode & 0o7777})
 	} else {
-		b.Sum = f.sum(b.Searched)
 		f.search(b, match) // so that the bookmark forgets the tokens
 	}
 	return true, errors.Join(err, partial)

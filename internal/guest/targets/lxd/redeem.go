@@ -72,10 +72,15 @@ func (l *link) offer(ctx context.Context, t *lxdapi.Token) error {
 			return refusal
 		}
 	}
-	if expires := t.Fields.ExpiresAt; expires.Unix() <= 0 || l.now().Before(expires) {
+	if !l.expired(t) {
 		refusal = fmt.Errorf("%w; %w", refusal, target.ErrTokenLost)
 	}
 	return l.unknown(refusal)
+}
+
+// expired goes by the token's own deadline, if it has one, and by the server's clock.
+func (l *link) expired(t *lxdapi.Token) bool {
+	return t.Fields.ExpiresAt.Unix() > 0 && !l.now().Before(t.Fields.ExpiresAt)
 }
 
 // nextAddress returns another of the link's addresses that answers soon, or nil.
@@ -159,8 +164,7 @@ func (l *link) send(ctx context.Context, t *lxdapi.Token) error {
 // verdict classifies the answer to a token. Some clear refusals come as a 500, which would otherwise be waited out.
 func (l *link) verdict(t *lxdapi.Token, err error) error {
 	switch code, cause := lxdapi.Status(err), lxdapi.Cause(err); {
-	case code == http.StatusForbidden && t.Fields.ExpiresAt.Unix() > 0 && !l.now().Before(t.Fields.ExpiresAt) &&
-		cause == nil: // Incus 7 says only "not authorized"
+	case code == http.StatusForbidden && cause == nil && l.expired(t): // Incus 7 says only "not authorized"
 		return fault.New(fault.Refused, "%w", lxdapi.ErrExpiredToken).Next(mintAnother)
 	case lxdapi.NameTaken(err):
 		return fault.New(fault.Refused, "%w: %q", lxdapi.ErrNameTaken, t.Fields.ClientName).
